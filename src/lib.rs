@@ -1,1 +1,4 @@
 //! A Kubernetes CSI snapshot controller.
+
+#[cfg(test)]
+mod crd;

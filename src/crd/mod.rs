@@ -1,0 +1,12 @@
+//! The snapshot API as Rust types, from which `make crds` writes `deploy/crds/`.
+//!
+//! The doc comments on the types are what `kubectl explain` shows. The programs do not link this module: they decode
+//! only the fields that they read.
+
+mod common;
+mod definition;
+mod groups;
+mod rules;
+mod schema;
+mod snapshots;
+mod tests;
