@@ -2,3 +2,8 @@
 
 #[cfg(test)]
 mod crd;
+
+#[allow(dead_code)]
+mod logging;
+#[allow(dead_code)]
+mod options;
