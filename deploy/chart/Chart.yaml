@@ -1,0 +1,8 @@
+apiVersion: v2
+name: snapshot-controller
+description: A Kubernetes CSI snapshot controller and its CRDs
+type: application
+version: 0.1.0
+appVersion: 0.1.0
+kubeVersion: ">= 1.27.0-0"
+keywords: [csi, snapshot, storage]

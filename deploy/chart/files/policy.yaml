@@ -1,0 +1,1 @@
+../../protect-crds/policy.yaml

@@ -1,0 +1,1 @@
+../../controller/rbac.yaml

@@ -1,0 +1,1 @@
+../../controller/user-roles.yaml
