@@ -1,0 +1,61 @@
+# What a release is made of. The Makefile at the root includes this; docs/install.md explains the variables.
+
+VERSION := $(shell sed -n 's/^version = "\(.*\)"$$/\1/p' Cargo.toml)
+DEFAULT_IMAGE := localhost/snapshot-controller
+IMAGE ?= $(DEFAULT_IMAGE)
+SIDECAR_IMAGE ?= $(patsubst ./%,%,$(dir $(IMAGE))csi-snapshotter)
+ARCH ?= $(if $(filter aarch64 arm64,$(shell uname -m)),arm64,amd64)
+ENGINE ?= $(shell for engine in docker podman buildah; do $$engine info >/dev/null 2>&1 && echo $$engine && break; done)
+DIST ?= dist
+RELEASE_URL ?= https://releases.example.com/v$(VERSION)
+
+triple := $(if $(filter arm64,$(ARCH)),aarch64,x86_64)-unknown-linux-gnu
+# Without BINARIES, a folder of binaries that are built already, `static` builds them.
+binaries := $(or $(BINARIES),$(or $(CARGO_TARGET_DIR),target)/$(triple)/release)
+archive := kubectl-volumesnapshot-$(VERSION)-linux-$(ARCH).tar.gz
+check-image = $(if $(findstring :,$(notdir $(IMAGE))),$(error IMAGE takes no tag: the tag is the version, $(VERSION)))
+
+.PHONY: crds static image image-in-container dist
+
+crds: ## Write the CRDs from src/crd
+	WRITE_CRDS=1 cargo test --workspace --lib crd::
+
+static:
+	$(check-image)
+ifndef BINARIES
+	RUSTFLAGS='-C target-feature=+crt-static' cargo build --release --locked --target $(triple)
+endif
+
+build-image = $(or $(ENGINE),$(error no working docker, podman or buildah: install one, or set ENGINE)) build \
+	--platform linux/$(ARCH) --build-arg VERSION=$(VERSION) --build-arg REVISION=$(shell git rev-parse HEAD 2>/dev/null)
+
+define build-images
+	$(build-image) $(1) --target snapshot-controller --tag $(IMAGE):$(VERSION) .
+	$(build-image) $(1) --target csi-snapshotter --tag $(SIDECAR_IMAGE):$(VERSION) .
+endef
+
+image: static ## Build both images from binaries compiled here, with no base image
+	$(call build-images,--build-context binaries=$(binaries))
+
+image-in-container: ## Build both images with no Rust toolchain here, or for another ARCH
+	$(check-image)
+	$(call build-images)
+
+dist: static ## Write flat manifests, the chart and the plugin archive for IMAGE to dist/
+	rm -rf $(DIST)/stage && mkdir -p $(DIST)/stage/plugins
+	cp deploy/crds/snapshots.yaml $(DIST)/crds.yaml
+	kubectl kustomize deploy/controller -o $(DIST)/stage/controller.yaml
+	sed 's|$(DEFAULT_IMAGE)|$(IMAGE)|' $(DIST)/stage/controller.yaml > $(DIST)/snapshot-controller.yaml
+	cp -RL deploy/chart $(DIST)/stage/chart
+	sed 's|$(DEFAULT_IMAGE)|$(IMAGE)|' deploy/chart/values.yaml > $(DIST)/stage/chart/values.yaml
+	helm package $(DIST)/stage/chart --destination $(DIST)
+	cp LICENSE $(binaries)/kubectl-volumesnapshot $(binaries)/kubectl-create-volumesnapshot $(DIST)/stage/plugins
+	cd $(DIST)/stage/plugins && tar --owner=0 --group=0 -czf ../../$(archive) *
+	rm -r $(DIST)/stage
+	sed 's|@VERSION@|$(VERSION)|' deploy/krew/plugin.yaml > $(DIST)/volumesnapshot.yaml
+	cd $(DIST) && for file in kubectl-volumesnapshot-$(VERSION)-linux-*.tar.gz; do \
+		arch=$${file##*-}; \
+		sed -e "s|@ARCH@|$${arch%%.*}|" -e "s|@URI@|$(RELEASE_URL)/$$file|" \
+			-e "s|@SHA256@|$$(sha256sum $$file | cut -d' ' -f1)|" $(CURDIR)/deploy/krew/platform.yaml; \
+	done >> volumesnapshot.yaml
+	cd $(DIST) && sha256sum *.yaml *.tgz *.tar.gz > SHA256SUMS
