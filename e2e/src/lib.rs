@@ -1,1 +1,33 @@
-//! End-to-end test support.
+//! End-to-end test support: a real control plane on loopback, a scriptable CSI driver, and the built binaries.
+//!
+//! It knows the product only from outside: it runs the binaries and handles objects as JSON.
+//! Setting something up returns a `Result`. A step that a test relies on panics, and says what it saw.
+
+pub mod api;
+pub mod cluster;
+pub mod deployment;
+pub mod driver;
+pub mod names;
+pub mod paths;
+pub mod process;
+pub mod provisioner;
+pub mod sandbox;
+pub mod tools;
+pub mod wait;
+
+/// What nearly every test imports.
+pub mod prelude {
+    pub use std::time::Duration;
+
+    pub use serde_json::{Value, json};
+    pub use tonic::Code;
+
+    pub use crate::api::{Api, Fields, Handle, Kind, kind};
+    pub use crate::cluster::{Account, Cluster, Crds};
+    pub use crate::deployment::{Deployment, Mode, Server};
+    pub use crate::driver::{ANY, Act, Driver, Profile, Rpc};
+    pub use crate::names::*;
+    pub use crate::provisioner::Provisioner;
+    pub use crate::sandbox::{Sandbox, Volume};
+    pub use crate::wait::{eventually, stays, until};
+}

@@ -1,0 +1,92 @@
+//! The API server's own record of what service accounts asked of it.
+
+use std::fs::File;
+use std::io::{BufRead, BufReader, Seek, SeekFrom};
+use std::path::PathBuf;
+
+use serde_json::Value;
+
+use crate::api::Fields;
+
+pub struct Audit {
+    file: PathBuf,
+}
+
+#[derive(Clone, Debug)]
+pub struct Request {
+    /// The service account's name, without its namespace.
+    pub account: String,
+    pub user_agent: String,
+    pub verb: String,
+    /// With its subresource, as in `volumesnapshots/status`. Empty for discovery.
+    pub resource: String,
+    pub namespace: String,
+    pub name: String,
+    pub uri: String,
+    pub code: u16,
+    /// Refused by RBAC. Other causes of a 403, such as a terminating namespace, do not count.
+    pub denied: bool,
+    pub received: k8s_openapi::jiff::Timestamp,
+}
+
+impl Audit {
+    pub(super) fn new(file: PathBuf) -> Self {
+        Self { file }
+    }
+
+    /// The present end of the record.
+    pub fn mark(&self) -> u64 {
+        self.file.metadata().map_or(0, |file| file.len())
+    }
+
+    /// The requests answered since `mark`. A watch counts when it starts.
+    pub fn since(&self, mark: u64) -> Vec<Request> {
+        let mut file = File::open(&self.file).expect("the cluster keeps an audit log");
+        file.seek(SeekFrom::Start(mark)).expect("a file can be sought");
+        // The first and the last line may be partial.
+        let lines = BufReader::new(file).lines().map_while(Result::ok);
+        lines.filter_map(|line| Request::parse(&serde_json::from_str(&line).ok()?)).collect()
+    }
+
+    /// The requests since `mark` that were refused for want of a right.
+    pub fn denied_since(&self, mark: u64) -> Vec<Request> {
+        self.since(mark).into_iter().filter(|request| request.denied).collect()
+    }
+}
+
+impl Request {
+    fn parse(event: &Value) -> Option<Self> {
+        let stage = if event["verb"] == "watch" { "ResponseStarted" } else { "ResponseComplete" };
+        if event["stage"] != stage {
+            return None;
+        }
+        let resource = [event.text("/objectRef/resource"), event.text("/objectRef/subresource")].join("/");
+        Some(Self {
+            account: event.text("/user/username").rsplit(':').next()?.into(),
+            user_agent: event.text("/userAgent").into(),
+            verb: event.text("/verb").into(),
+            resource: resource.trim_end_matches('/').into(),
+            namespace: event.text("/objectRef/namespace").into(),
+            name: event.text("/objectRef/name").into(),
+            uri: event.text("/requestURI").into(),
+            code: event["responseStatus"]["code"].as_u64().unwrap_or_default().try_into().ok()?,
+            denied: event["annotations"]["authorization.k8s.io/decision"] == "forbid",
+            received: event.text("/requestReceivedTimestamp").parse().ok()?,
+        })
+    }
+
+    pub fn is_write(&self) -> bool {
+        !matches!(self.verb.as_str(), "get" | "list" | "watch")
+    }
+
+    /// Watches and leases, which go on whether or not there is work.
+    pub fn is_background(&self) -> bool {
+        self.verb == "watch" || self.resource == "leases"
+    }
+}
+
+impl std::fmt::Display for Request {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(f, "{}: {} {} -> {}", self.account, self.verb, self.uri, self.code)
+    }
+}

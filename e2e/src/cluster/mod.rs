@@ -1,0 +1,212 @@
+//! A real control plane on loopback: etcd, kube-apiserver with RBAC, and kube-controller-manager.
+
+mod accounts;
+mod audit;
+mod crds;
+mod files;
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+pub use accounts::Account;
+use anyhow::{Result, anyhow, bail};
+pub use audit::{Audit, Request};
+pub use crds::Crds;
+use files::Files;
+use serde_json::json;
+use tokio::sync::OnceCell;
+
+use crate::api::{Api, Fields, Method, kind};
+use crate::process::{Process, free_port};
+use crate::wait::{patience, within};
+use crate::{names, paths, tools};
+
+/// Those that deletion, binding and aggregated roles need. None needs a node.
+const CONTROLLERS: &str = "garbagecollector,namespace,pvc-protection,pv-protection,persistentvolume-binder,\
+                           clusterrole-aggregation,serviceaccount";
+
+#[derive(Clone)]
+pub struct Options {
+    pub crds: Crds,
+    /// Whether the group CRDs are installed too.
+    pub groups: bool,
+    /// Whether the requests of service accounts are recorded, for [`Cluster::audit`].
+    pub audit: bool,
+    /// Whether etcd waits for the disk, as it does in production. Only a benchmark cares.
+    pub fsync: bool,
+    pub api_server_flags: Vec<String>,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self { crds: Crds::from_env(), groups: true, audit: true, fsync: false, api_server_flags: Vec::new() }
+    }
+}
+
+/// Dropping it stops its processes and removes its state. Its logs stay.
+pub struct Cluster {
+    /// An administrator's client.
+    pub api: Api,
+    pub port: u16,
+    pub logs: PathBuf,
+    pub audit: Audit,
+    pub controller_manager: Process,
+    pub api_server: Process,
+    pub etcd: Process,
+    roles: OnceCell<()>,
+    files: Files,
+}
+
+impl Cluster {
+    /// `name` names the folder of its logs.
+    pub async fn start(name: &str, options: Options) -> Result<Self> {
+        let files = Files::create()?;
+        let logs = paths::fresh_logs(name)?;
+        let (port, etcd_port) = (free_port(), free_port());
+        let url = format!("https://127.0.0.1:{port}");
+        let admin = files.kubeconfig("admin", &url, &files.admin_token)?;
+        let manager_flags = [
+            &format!("--kubeconfig={}", admin.display()),
+            &format!("--controllers={CONTROLLERS}"),
+            "--leader-elect=false",
+            "--secure-port=0",
+            "--kube-api-qps=2000",
+            "--kube-api-burst=2000",
+        ];
+        let cluster = Self {
+            api: Api::new(&url, &files.path("ca.crt"), &files.admin_token)?,
+            audit: Audit::new(logs.join("audit.jsonl")),
+            etcd: Process::new(tools::etcd()?, etcd_flags(&files, etcd_port, &options), logs.join("etcd.log")),
+            api_server: Process::new(
+                tools::kube_apiserver()?,
+                api_server_flags(&files, &logs, port, etcd_port, &options),
+                logs.join("kube-apiserver.log"),
+            ),
+            controller_manager: Process::new(
+                tools::kube_controller_manager()?,
+                manager_flags,
+                logs.join("kube-controller-manager.log"),
+            ),
+            roles: OnceCell::new(),
+            port,
+            logs,
+            files,
+        };
+        cluster.etcd.start()?;
+        cluster.restart_api_server().await?;
+        cluster.install_crds(options.crds, options.groups).await?;
+        // Last, because its garbage collector looks for new kinds only twice a minute.
+        cluster.controller_manager.start()?;
+        // It makes this account once its controllers run.
+        let sign = cluster.api.object(kind::SERVICE_ACCOUNT, "default", "default");
+        cluster.answers(&cluster.controller_manager, &sign.path).await?;
+        Ok(cluster)
+    }
+
+    /// Kills the API server if it runs, starts it on the same port, and waits until it is ready.
+    pub async fn restart_api_server(&self) -> Result<()> {
+        self.api_server.start()?;
+        self.answers(&self.api_server, "/readyz").await
+    }
+
+    async fn answers(&self, process: &Process, path: &str) -> Result<()> {
+        let start = std::time::Instant::now();
+        while let Err(error) = self.api.request(Method::GET, path, None).await {
+            if let Some(dead) = [&self.etcd, process].into_iter().find(|process| !process.is_running()) {
+                bail!("the control plane stopped while starting\n{}", dead.log_tail());
+            }
+            if start.elapsed() > 3 * patience() {
+                bail!("the control plane did not start: {error}\n{}", process.log_tail());
+            }
+            tokio::time::sleep(crate::wait::pause(start)).await;
+        }
+        Ok(())
+    }
+
+    pub fn url(&self) -> String {
+        format!("https://127.0.0.1:{}", self.port)
+    }
+
+    /// A file in the cluster's temporary folder. `ca.crt` signed `server.crt` and `server.key`, for 127.0.0.1.
+    pub fn file(&self, name: &str) -> PathBuf {
+        self.files.path(name)
+    }
+
+    pub fn admin_kubeconfig(&self) -> PathBuf {
+        self.file("admin.kubeconfig")
+    }
+
+    /// The real kubectl, as the administrator.
+    pub fn kubectl(&self) -> Result<Command> {
+        let mut kubectl = Command::new(tools::kubectl()?);
+        kubectl.env("KUBECONFIG", self.admin_kubeconfig()).env("KUBECACHEDIR", self.file("kubectl-cache"));
+        Ok(kubectl)
+    }
+
+    /// Removes every snapshot, volume, class and lease, finalizers or not, so that another test can have the cluster.
+    pub async fn wipe(&self) -> Result<()> {
+        use kind::*;
+        let kinds = [GROUP, SNAPSHOT, GROUP_CONTENT, CONTENT, GROUP_CLASS, CLASS, PVC, PV, STORAGE_CLASS, NODE, LEASE];
+        let release = json!({"metadata": {"finalizers": null}});
+        for kind in kinds {
+            let sweep = async || {
+                let (mut objects, _) = self.api.try_list(kind, "").await?;
+                objects.retain(|object| {
+                    kind != LEASE
+                        || object.name() == names::CONTROLLER_LEASE
+                        || object.name().starts_with(names::DRIVER_LEASE_PREFIX)
+                });
+                for object in &objects {
+                    let handle = self.api.handle(object);
+                    handle.try_delete().await?;
+                    // Fails if it is gone already. Any other failure shows in the next sweep.
+                    let _ = self.api.request(Method::PATCH, &handle.path, Some(&release)).await;
+                }
+                if objects.is_empty() { Ok(()) } else { Err(anyhow!("a {} will not go", kind.name)) }
+            };
+            within(patience(), sweep).await?;
+        }
+        Ok(())
+    }
+}
+
+fn etcd_flags(files: &Files, port: u16, options: &Options) -> Vec<String> {
+    let peer = format!("http://127.0.0.1:{}", free_port());
+    vec![
+        format!("--data-dir={}", files.path("etcd").display()),
+        format!("--listen-client-urls=http://127.0.0.1:{port}"),
+        format!("--advertise-client-urls=http://127.0.0.1:{port}"),
+        format!("--listen-peer-urls={peer}"),
+        format!("--initial-advertise-peer-urls={peer}"),
+        format!("--initial-cluster=default={peer}"),
+        format!("--unsafe-no-fsync={}", !options.fsync),
+        format!("--quota-backend-bytes={}", 8_u64 << 30),
+    ]
+}
+
+fn api_server_flags(files: &Files, logs: &Path, port: u16, etcd_port: u16, options: &Options) -> Vec<String> {
+    let file = |flag: &str, name: &str| format!("--{flag}={}", files.path(name).display());
+    let mut flags = vec![
+        format!("--etcd-servers=http://127.0.0.1:{etcd_port}"),
+        format!("--secure-port={port}"),
+        "--bind-address=127.0.0.1".into(),
+        "--advertise-address=127.0.0.1".into(),
+        "--endpoint-reconciler-type=none".into(),
+        "--service-cluster-ip-range=10.96.0.0/16".into(),
+        "--authorization-mode=RBAC".into(),
+        "--service-account-issuer=https://kubernetes.default.svc".into(),
+        file("service-account-key-file", "accounts.pub"),
+        file("service-account-signing-key-file", "accounts.key"),
+        file("tls-cert-file", "server.crt"),
+        file("tls-private-key-file", "server.key"),
+        file("token-auth-file", "tokens.csv"),
+    ];
+    if options.audit {
+        flags.push(file("audit-policy-file", "audit-policy.json"));
+        flags.push(format!("--audit-log-path={}", logs.join("audit.jsonl").display()));
+        // In megabytes: a rotation would hide requests from the reader.
+        flags.push("--audit-log-maxsize=100000".into());
+    }
+    flags.extend_from_slice(&options.api_server_flags);
+    flags
+}
