@@ -22,7 +22,7 @@ pub mod prelude {
     pub use serde_json::{Value, json};
     pub use tonic::Code;
 
-    pub use crate::api::{Api, Fields, Handle, Kind, kind};
+    pub use crate::api::{Api, Fields, Handle, Kind, kind, merged};
     pub use crate::cluster::{Account, Cluster, Crds};
     pub use crate::deployment::{Deployment, Mode, Server};
     pub use crate::driver::{ANY, Act, Driver, Profile, Rpc};

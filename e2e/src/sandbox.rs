@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use crate::api::{Api, Fields, Handle, Kind, kind, merged};
 use crate::driver::{Driver, Profile};
-use crate::names::PVC_FINALIZER;
+use crate::names::*;
 
 #[derive(Clone)]
 pub struct Sandbox {
@@ -158,6 +158,19 @@ impl Sandbox {
 
     pub async fn secret(&self, name: &str, data: Value) -> Handle {
         self.create(kind::SECRET, name, json!({"stringData": data})).await
+    }
+
+    /// Waits until a snapshot is ready and all tidying is done, and returns it and its content.
+    pub async fn settled(&self, snapshot: &Handle) -> (Value, Value) {
+        let source = snapshot.ready().await.text("/spec/source/persistentVolumeClaimName").to_owned();
+        let is_tidy =
+            |content: &Value| content.has_finalizer(CONTENT_FINALIZER) && content.annotation(BEING_CREATED).is_none();
+        let content = snapshot.content().await.until("to be tidy", is_tidy).await;
+        if !source.is_empty() {
+            self.object(kind::PVC, &source).loses_finalizer(PVC_FINALIZER).await;
+        }
+        let last = if content["spec"]["deletionPolicy"] == "Delete" { BOUND_FINALIZER } else { SOURCE_FINALIZER };
+        (snapshot.gains_finalizer(last).await, content)
     }
 
     /// The contents that name a snapshot in this namespace.

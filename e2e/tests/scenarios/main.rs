@@ -4,11 +4,35 @@
 
 mod runner;
 
+mod answers;
+mod classes;
+mod deletion;
+mod drivers;
 mod dynamic;
+mod flags;
+mod imports;
+mod leases;
+mod monitoring;
+mod neighbours;
+mod requests;
+mod startup;
+mod swap;
 
 fn main() -> std::process::ExitCode {
     runner::run(vec![
         // One line per module.
         dynamic::scenarios(),
+        answers::scenarios(),
+        classes::scenarios(),
+        deletion::scenarios(),
+        drivers::scenarios(),
+        flags::scenarios(),
+        imports::scenarios(),
+        leases::scenarios(),
+        monitoring::scenarios(),
+        neighbours::scenarios(),
+        requests::scenarios(),
+        startup::scenarios(),
+        swap::scenarios(),
     ])
 }

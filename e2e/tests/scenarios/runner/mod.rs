@@ -15,9 +15,11 @@ use std::sync::{Arc, Mutex};
 
 pub use anyhow::Result;
 use anyhow::{anyhow, ensure};
+pub use e2e::deployment::Builder;
 pub use e2e::prelude::*;
 use e2e::{paths, process, sandbox};
 use futures::FutureExt;
+pub use futures::future::join_all;
 use libtest_mimic::{Arguments, Completion, Trial};
 use scenario::Isolation;
 #[allow(unused_imports)]
@@ -40,7 +42,9 @@ pub fn run(modules: Vec<Vec<Scenario>>) -> ExitCode {
     let mut arguments = Arguments::from_args();
     arguments.test_threads.get_or_insert(AT_ONCE);
     let runtime = Arc::new(Runtime::new().expect("a runtime"));
-    let scenarios: Vec<_> = modules.into_iter().flatten().map(Arc::new).collect();
+    let mut scenarios: Vec<_> = modules.into_iter().flatten().map(Arc::new).collect();
+    // Shared ones together, so that their control plane can stop early.
+    scenarios.sort_by_key(|scenario| !matches!(scenario.isolation, Isolation::Shared));
     keep_panics_for_reports();
 
     let mut modes = vec![Mode::Direct, Mode::Pair, Mode::OurController, Mode::OurSidecar];

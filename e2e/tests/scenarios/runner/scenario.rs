@@ -126,6 +126,14 @@ impl Test {
         super::stage::deployment(&self.cluster, self.mode, &[&self.driver]).logs(&self.logs)
     }
 
+    /// Waits until the controller has seen every PVC made so far: they arrive in order, so it takes a snapshot of
+    /// a newer one.
+    pub async fn claims_are_known(&self) {
+        let probe = self.snapshot("probe", &*self.volume("probe").await).await;
+        self.settled(&probe).await;
+        probe.remove().await;
+    }
+
     /// What service accounts have asked of the API server since the scenario began.
     pub fn requests(&self) -> Vec<Request> {
         self.cluster.audit.since(self.audit_mark)

@@ -1,0 +1,114 @@
+//! Metrics and logs.
+
+use e2e::deployment::Metrics;
+
+use crate::runner::*;
+
+const OPERATIONS: &str = "snapshot_controller_operation_total_seconds";
+const CALLS: &str = "csi_sidecar_operations_seconds";
+
+pub fn scenarios() -> Vec<Scenario> {
+    vec![
+        exclusive(has_upstreams_metrics),
+        exclusive(counts_snapshots_by_state).needs(Need::OurController),
+        exclusive(logs_json_and_moves_the_metrics).ours(),
+    ]
+}
+
+/// The upper bounds of one series of a histogram.
+fn buckets(metrics: &Metrics, histogram: &str, labels: &[(&str, &str)]) -> String {
+    let buckets = metrics.select(&format!("{histogram}_bucket"), labels);
+    buckets.iter().map(|bucket| bucket.labels["le"].as_str()).collect::<Vec<_>>().join(" ")
+}
+
+async fn has_upstreams_metrics(t: Test) -> Result<()> {
+    let system = t.deploy().start().await?;
+    let volume = t.volume("data").await;
+    t.driver.on_next(1, Rpc::Create, &volume.handle, Act::fail(Code::Unavailable, "once"));
+    let imported = t.import("imported", &t.driver.add_snapshot(&volume.handle), "Delete").await;
+    for snapshot in [t.snapshot("dynamic", &volume).await, imported] {
+        t.settled(&snapshot).await;
+        snapshot.remove().await;
+    }
+    let upload = t.driver.keep_unready(&volume.handle);
+    let cancelled = t.snapshot("cancelled", &volume).await;
+    upload.hit(2).await;
+    let in_flight = "snapshot_controller_operations_in_flight";
+    system.controller().metric_until(in_flight, &[], |count| count >= 1.0).await;
+    cancelled.remove().await;
+
+    let operation = |name, kind, status| {
+        [
+            ("driver_name", t.driver.name()),
+            ("operation_name", name),
+            ("snapshot_type", kind),
+            ("operation_status", status),
+        ]
+    };
+    let mut expected = vec![operation("CreateSnapshotAndReady", "dynamic", "cancel")];
+    for name in ["CreateSnapshot", "CreateSnapshotAndReady", "DeleteSnapshot"] {
+        expected.extend(["dynamic", "pre-provisioned"].map(|kind| operation(name, kind, "success")));
+    }
+    for labels in &expected {
+        system.controller().metric_until(&format!("{OPERATIONS}_count"), labels, |count| count >= 1.0).await;
+    }
+    system.controller().metric_until(in_flight, &[], |count| count == 0.0).await;
+    let metrics = system.controller().metrics().await;
+    assert_eq!(buckets(&metrics, OPERATIONS, &expected[0]), "0.1 0.25 0.5 1 2.5 5 10 15 30 60 120 300 600 +Inf");
+
+    let metrics = system.sidecar().metrics().await;
+    for (method, code) in [("Create", "Unavailable"), ("Create", "OK"), ("Delete", "OK")] {
+        let method = format!("/csi.v1.Controller/{method}Snapshot");
+        let labels = [("driver_name", t.driver.name()), ("method_name", &method), ("grpc_status_code", code)];
+        assert_eq!(buckets(&metrics, CALLS, &labels), "0.1 0.25 0.5 1 2.5 5 10 15 25 50 120 300 600 +Inf");
+    }
+    for server in system.servers().filter(|server| server.is_ours) {
+        assert!(server.metrics().await.sum("process_start_time_seconds", &[]) > Some(1e9));
+    }
+    Ok(())
+}
+
+async fn counts_snapshots_by_state(t: Test) -> Result<()> {
+    const STATES: [&str; 4] = ["ready", "pending", "failed", "terminating"];
+    let system = t.deploy().start().await?;
+    let volumes = join_all(STATES.map(|state| t.volume(state))).await;
+    t.driver.keep_unready(&volumes[1].handle);
+    t.driver.on(Rpc::Create, &volumes[2].handle, Act::fail(Code::Internal, "no"));
+    t.driver.on(Rpc::Delete, &volumes[3].handle, Act::Hang);
+    let snapshots = join_all(volumes.iter().map(|volume| t.snapshot(&volume.name, volume))).await;
+    t.settled(&snapshots[3]).await;
+    snapshots[3].delete().await;
+
+    let controller = system.controller();
+    for state in STATES {
+        let labels = [("kind", "snapshot"), ("driver_name", t.driver.name()), ("state", state)];
+        controller.metric_until("snapshot_controller_snapshots", &labels, |count| count == 1.0).await;
+    }
+    for positive in ["snapshot_controller_waits", "snapshot_controller_oldest_unready_seconds", "workqueue_adds_total"]
+    {
+        controller.metric_until(positive, &[], |value| value > 0.0).await;
+    }
+    let created = [("verb", "create"), ("resource", "volumesnapshotcontents"), ("code", "201")];
+    controller.metric_until("snapshot_controller_api_requests_total", &created, |count| count == 4.0).await;
+    Ok(())
+}
+
+async fn logs_json_and_moves_the_metrics(t: Test) -> Result<()> {
+    let system = t.deploy().flags(&["--logging-format=json", "--metrics-path=/stats", "--v=5"]).start().await?;
+    let volume = t.volume("data").await;
+    t.driver.on_next(1, Rpc::Create, &volume.handle, Act::fail(Code::Internal, "two\n\"lines\""));
+    t.snapshot("first", &volume).await.ready().await;
+
+    for server in system.servers() {
+        assert!(server.http_get("/stats").await?.1.contains("process_start_time_seconds"));
+        assert_eq!(server.http_get("/metrics").await?.0, 404);
+        assert_eq!(server.terminate().await.code(), Some(0));
+        let records: Vec<Value> = server.log().lines().map(serde_json::from_str).collect::<Result<_, _>>()?;
+        assert!(
+            records.iter().all(|record| ["timestamp", "level", "message"].iter().all(|key| record[key].is_string()))
+        );
+        assert!(records.iter().any(|record| record["level"] == "DEBUG"), "--v has no effect");
+    }
+    assert!(system.sidecar().log().contains("lines"), "the driver's error is not logged");
+    Ok(())
+}

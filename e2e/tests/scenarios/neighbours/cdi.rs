@@ -1,0 +1,120 @@
+//! KubeVirt CDI's smart clone, on Longhorn.
+
+use crate::runner::*;
+
+pub fn scenarios() -> Vec<Scenario> {
+    vec![
+        shared(clones_a_volume),
+        shared(clones_ten_at_once).needs(Need::OurController),
+        shared(is_cancelled_before_the_content_exists).needs(Need::OurController),
+        shared(is_cancelled_during_the_create_call).needs(Need::OurController),
+        shared(is_cancelled_before_readiness),
+        shared(is_cancelled_during_the_restore),
+    ]
+}
+
+struct Source {
+    t: Sandbox,
+    volume: Volume,
+}
+
+impl Source {
+    async fn new(t: &Test) -> Self {
+        let t = t.using(&t.longhorn).await;
+        let volume = t.volume_with("golden", json!({"spec": {"volumeMode": "Block"}})).await;
+        volume.write("disk image");
+        Self { t, volume }
+    }
+
+    async fn snapshot(&self, target: &str) -> Handle {
+        let owned = json!({"metadata": {"labels": {"cdi.kubevirt.io/OwnedByUID": target}}});
+        self.t.snapshot_with(&format!("tmp-snapshot-{target}"), &self.volume, owned).await
+    }
+
+    /// CDI never reads `status.error` and never gives up, so a missing field hangs it.
+    async fn claim(&self, target: &str, snapshot: &Handle) -> Handle {
+        snapshot.until("to have a time", |now| now["status"]["creationTime"].is_string()).await;
+        let size = snapshot.ready().await["status"]["restoreSize"].take();
+        assert_eq!(size, "1Gi");
+        let spec = json!({"spec": {"volumeMode": "Block", "resources": {"requests": {"storage": size}}}});
+        self.t.restore_with(&format!("tmp-pvc-{target}"), snapshot, spec).await
+    }
+
+    /// In CDI's order, and without waiting.
+    async fn clean_up(&self, target: &str) {
+        self.t.object(kind::PVC, &format!("tmp-pvc-{target}")).delete().await;
+        self.t.object(kind::SNAPSHOT, &format!("tmp-snapshot-{target}")).delete().await;
+    }
+
+    async fn clone_to(&self, target: &str) {
+        let claim = self.claim(target, &self.snapshot(target).await).await;
+        assert_eq!(self.t.bound(&claim).await.read(), "disk image");
+        self.clean_up(target).await;
+    }
+
+    async fn is_left_as_it_was(&self) -> Result<()> {
+        self.t.nothing_left(&[&self.volume]).await;
+        stays("nothing comes back", async || {
+            self.t.contents().await.is_empty() && self.t.driver.snapshots(&self.volume.handle).is_empty()
+        })
+        .await;
+        Ok(())
+    }
+}
+
+async fn clones_a_volume(t: Test) -> Result<()> {
+    let source = Source::new(&t).await;
+    source.clone_to("vm").await;
+    source.is_left_as_it_was().await
+}
+
+async fn clones_ten_at_once(t: Test) -> Result<()> {
+    let source = Source::new(&t).await;
+    join_all((0..10).map(async |vm| source.clone_to(&format!("vm{vm}")).await)).await;
+    source.is_left_as_it_was().await?;
+    assert_eq!(t.longhorn.deleted(&source.volume.handle).len(), 10);
+    Ok(())
+}
+
+async fn is_cancelled_before_the_content_exists(t: Test) -> Result<()> {
+    let source = Source::new(&t).await;
+    source.snapshot("vm").await.delete().await;
+    source.is_left_as_it_was().await
+}
+
+async fn is_cancelled_during_the_create_call(t: Test) -> Result<()> {
+    let source = Source::new(&t).await;
+    let call = t.longhorn.on(Rpc::Create, &source.volume.handle, Act::HangAfter);
+    let snapshot = source.snapshot("vm").await;
+    call.hit(1).await;
+
+    source.clean_up("vm").await;
+    stays("the snapshot waits for the answer", async || snapshot.exists().await).await;
+    assert!(source.volume.get().await.has_finalizer(PVC_FINALIZER));
+    call.end();
+    source.is_left_as_it_was().await
+}
+
+async fn is_cancelled_before_readiness(t: Test) -> Result<()> {
+    let source = Source::new(&t).await;
+    let upload = t.longhorn.keep_unready(&source.volume.handle);
+    source.snapshot("vm").await.gains_finalizer(BOUND_FINALIZER).await;
+    upload.hit(2).await;
+
+    source.clean_up("vm").await;
+    source.is_left_as_it_was().await
+}
+
+async fn is_cancelled_during_the_restore(t: Test) -> Result<()> {
+    let source = Source::new(&t).await;
+    let restore = t.longhorn.on(Rpc::Restore, &source.volume.handle, Act::Hang);
+    source.claim("vm", &source.snapshot("vm").await).await;
+    restore.hit(1).await;
+
+    source.clean_up("vm").await;
+    if t.mode.has_our_controller() {
+        stays("the backend keeps it", async || t.longhorn.snapshots(&source.volume.handle).len() == 1).await;
+    }
+    restore.end();
+    source.is_left_as_it_was().await
+}

@@ -1,0 +1,66 @@
+//! Longhorn's driver. In the modes with a sidecar, that runs under Longhorn's account.
+
+use crate::runner::*;
+
+pub fn scenarios() -> Vec<Scenario> {
+    vec![
+        shared(each_type_is_taken_restored_and_deleted),
+        shared(a_backup_stuck_on_its_target_says_so_and_can_go),
+        exclusive(its_sidecar_arguments_work).only(&[Mode::Pair, Mode::OurSidecar, Mode::Upstream]),
+    ]
+}
+
+async fn each_type_is_taken_restored_and_deleted(t: Test) -> Result<()> {
+    let t = t.using(&t.longhorn).await;
+    join_all(["snap", "bak", "bi"].map(async |kind| {
+        let class = t.class_with(kind, json!({"parameters": {"type": kind}})).await;
+        let volume = t.volume(kind).await;
+        volume.write(kind);
+        let snapshot = t.snapshot_in(kind, &volume, &class).await;
+        let (ready, content) = t.settled(&snapshot).await;
+        assert!(content.text("/status/snapshotHandle").starts_with(&format!("{kind}://")));
+        assert_eq!(ready["status"]["restoreSize"], "1Gi");
+        assert_eq!(t.restore(&format!("{kind}-copy"), &snapshot).await.read(), kind);
+
+        snapshot.remove().await;
+        // A create after the delete would make a new one.
+        stays("the backend is empty", async || t.driver.snapshots(&volume.handle).is_empty()).await;
+        assert_eq!(t.driver.deleted(&volume.handle).len(), 1);
+    }))
+    .await;
+    Ok(())
+}
+
+async fn a_backup_stuck_on_its_target_says_so_and_can_go(t: Test) -> Result<()> {
+    const REASON: &str = "backup target default is not available";
+    let t = t.using(&t.longhorn).await;
+    let volume = t.volume("data").await;
+    let outage = t.driver.on(Rpc::Create, &volume.handle, Act::fail(Code::Aborted, REASON));
+    let snapshot = t.snapshot_in("first", &volume, &t.class_with("backup", json!({})).await).await;
+    snapshot.failed(REASON).await;
+    snapshot.gains_finalizer(BOUND_FINALIZER).await;
+
+    // Aborted leaves open whether a backup was begun, so the deletion has to wait for an answer.
+    snapshot.delete().await;
+    outage.hit(outage.hits() + 1).await;
+    snapshot.failed(REASON).await;
+    outage.end();
+    t.nothing_left(&[&volume]).await;
+    Ok(())
+}
+
+async fn its_sidecar_arguments_work(t: Test) -> Result<()> {
+    let arguments = "--v=2 --timeout=1m50s --leader-election --leader-election-namespace=default \
+                     --kube-api-qps=50 --kube-api-burst=100";
+    let arguments: Vec<_> = arguments.split(' ').collect();
+    let _system = t.deploy().drivers(&[&t.longhorn]).sidecar_flags(&arguments).start().await?;
+    let t = t.using(&t.longhorn).await;
+    let volume = t.volume("data").await;
+    let snapshot = t.snapshot("first", &volume).await;
+    t.settled(&snapshot).await;
+
+    assert!(t.api.object(kind::LEASE, "default", "external-snapshotter-leader-driver-longhorn-io").exists().await);
+    snapshot.delete().await;
+    t.nothing_left(&[&volume]).await;
+    Ok(())
+}
