@@ -48,6 +48,7 @@ pub struct Cluster {
     /// An administrator's client.
     pub api: Api,
     pub port: u16,
+    pub etcd_port: u16,
     pub logs: PathBuf,
     pub audit: Audit,
     pub controller_manager: Process,
@@ -89,6 +90,7 @@ impl Cluster {
             ),
             roles: OnceCell::new(),
             port,
+            etcd_port,
             logs,
             files,
         };

@@ -1,0 +1,155 @@
+//! Installing, adopting, upgrading and uninstalling with Helm.
+
+use crate::support::*;
+
+const CHART: &str = "deploy/chart";
+
+pub fn cases() -> Vec<Case> {
+    vec![
+        case(install_upgrade_and_uninstall_keep_snapshots).needs(Need::Pods),
+        case(every_option_at_once_takes_a_group).needs(Need::Pods),
+        case(adopts_a_server_side_applied_install).needs(Need::Pods).needs(Need::Upstream),
+        case(replaces_the_piraeus_chart).needs(Need::Pods),
+    ]
+}
+
+async fn crd_count(site: &Site) -> usize {
+    site.cluster.api.list(kind::CRD, "").await.iter().filter(|crd| !crd.is_terminating()).count()
+}
+
+async fn install_upgrade_and_uninstall_keep_snapshots() -> Result<()> {
+    let site = Site::start("helm").await?;
+    site.helm("install", &[CHART]).succeeds()?;
+    let stored = Stored::take(&site).await?;
+
+    let crd = site.cluster.api.object(kind::CRD, "", "volumesnapshots.snapshot.storage.k8s.io");
+    crd.patch(json!({"spec": {"names": {"shortNames": null}}})).await;
+    site.helm("upgrade", &[CHART, "--set=groups.enabled=true"]).succeeds()?;
+    assert_eq!(crd.get().await["spec"]["names"]["shortNames"], json!(["vs"]), "CRDs upgrade with the chart");
+    assert_eq!(crd_count(&site).await, 6);
+    stored.assert_whole().await;
+
+    site.helm("upgrade", &[CHART, "--set=crds.install=false"]).succeeds()?;
+    site.helm("upgrade", &[CHART, "--reset-values"]).succeeds()?;
+    site.helm("uninstall", &[]).succeeds()?;
+    site.deployment().gone().await;
+    assert_eq!(crd_count(&site).await, 6);
+    stored.assert_whole().await;
+
+    site.helm("install", &[CHART]).succeeds()?;
+    stored.assert_whole().await;
+    Ok(())
+}
+
+async fn every_option_at_once_takes_a_group() -> Result<()> {
+    let site = Site::start("helm-options").await?;
+    site.add_foreign_kinds().await?;
+    let values = json!({
+        "crds": {"protect": true, "waitSeconds": 60},
+        "groups": {"enabled": true},
+        "distributedSnapshotting": {"enabled": true},
+        "direct": {"drivers": [{"name": site.driver.name(), "leaseNamespace": "default"}]},
+        "monitoring": {"enabled": true, "labels": {"release": "prometheus"}},
+        "imagePullSecrets": [{"name": "registry"}],
+        "tolerations": [{"operator": "Exists"}],
+        "podLabels": {"team": "storage"},
+        "podAnnotations": {"note": "yes"},
+        "extraArgs": ["--extra-create-metadata"],
+    });
+    site.helm("install", &[CHART, "--values"]).arg(site.write("values.json", &values.to_string())?).succeeds()?;
+    site.crds_served()?;
+    let _controller = site.controller(&Image::ours("snapshot-controller")?, &site.driver).await?;
+
+    let sandbox = Sandbox::new(&site.cluster.api, "shop", &site.driver).await;
+    let member = json!({"metadata": {"labels": {"app": "db"}}});
+    let volumes = [sandbox.volume_with("data", member.clone()).await, sandbox.volume_with("log", member).await];
+    sandbox.secret("backend", json!({"password": "sesame"})).await;
+    let class = json!({"driver": site.driver.name(), "deletionPolicy": "Delete", "parameters": {
+        "csi.storage.k8s.io/group-snapshotter-secret-name": "backend",
+        "csi.storage.k8s.io/group-snapshotter-secret-namespace": "shop",
+    }});
+    let class = sandbox.create_global(kind::GROUP_CLASS, "groups", class).await;
+    let source = json!({"selector": {"matchLabels": {"app": "db"}}});
+    let spec = json!({"spec": {"volumeGroupSnapshotClassName": class.name, "source": source}});
+    let group = sandbox.create(kind::GROUP, "db", spec).await;
+    group.ready().await;
+    assert_eq!(site.driver.calls(Rpc::CreateGroup, ANY)[0].secrets["password"], "sesame");
+
+    group.remove().await;
+    sandbox.nothing_left(&volumes.each_ref()).await;
+    site.assert_nothing_denied();
+    Ok(())
+}
+
+async fn adopts_a_server_side_applied_install() -> Result<()> {
+    let site = Site::start("helm-adoption").await?;
+    let apply = || site.apply_upstream("v8.2.0", &["--server-side", "--field-manager=kustomize-controller"]);
+    let adopt = |flags: &[&str]| site.helm("upgrade", &[&["--install", CHART], flags].concat());
+    apply()?;
+    let stored = Stored::take(&site).await?;
+    site.guard_crds().await;
+
+    adopt(&[]).fails_with("invalid ownership metadata")?;
+    adopt(&["--take-ownership"]).fails_with("conflict")?;
+    stored.assert_whole().await;
+
+    // The trap that the manual warns of.
+    site.helm("uninstall", &[]).succeeds()?;
+    site.deployment().gone().await;
+    stored.assert_whole().await;
+
+    apply()?;
+    let before = site.deployment().get().await;
+    adopt(&["--take-ownership"]).fails_with("conflict")?;
+    adopt(&["--take-ownership", "--force-conflicts"]).succeeds()?;
+    let after = site.deployment().get().await;
+    assert_eq!(after.uid(), before.uid());
+    assert!(after.text("/spec/template/spec/containers/0/image").ends_with(VERSION));
+    stored.assert_whole().await;
+    Ok(())
+}
+
+/// What matters of that chart: it owns all six CRDs, does not mark them to be kept, and has another selector.
+fn piraeus_stand_in(site: &Site) -> Result<String> {
+    let mut objects = kustomize("deploy/overlays/groups")?.objects()?;
+    for object in &mut objects {
+        let instance = json!({"app.kubernetes.io/instance": "snapshot-controller"});
+        let changes = match object.text("/kind") {
+            "CustomResourceDefinition" => json!({"metadata": {"annotations": {"helm.sh/resource-policy": null}}}),
+            "Deployment" => {
+                json!({"spec": {"selector": {"matchLabels": instance}, "template": {"metadata": {"labels": instance}}}})
+            }
+            _ => json!({}),
+        };
+        *object = merged(object.take(), changes);
+    }
+    let documents: Vec<_> = objects.iter().map(Value::to_string).collect();
+    site.write("piraeus/templates/all.yaml", "{{ .Files.Get \"objects.yaml\" }}")?;
+    site.write("piraeus/objects.yaml", &documents.join("\n---\n"))?;
+    site.write("piraeus/Chart.yaml", "{apiVersion: v2, name: snapshot-controller, version: 5.2.0}")?;
+    Ok(site.cluster.file("piraeus").display().to_string())
+}
+
+async fn replaces_the_piraeus_chart() -> Result<()> {
+    let site = Site::start("helm-piraeus").await?;
+    let piraeus = piraeus_stand_in(&site)?;
+
+    // The trap that the manual warns of: annotations on the live CRDs do not stop an uninstall.
+    site.helm("install", &[&piraeus]).succeeds()?;
+    site.guard_crds().await;
+    site.helm("uninstall", &["--wait"]).succeeds()?;
+    assert_eq!(crd_count(&site).await, 0);
+
+    site.helm("install", &[&piraeus]).succeeds()?;
+    let stored = Stored::take(&site).await?;
+    site.guard_crds().await;
+    site.helm("upgrade", &[CHART, "--reset-values"]).fails_with("field is immutable")?;
+    site.deployment().remove().await;
+    site.helm("upgrade", &[CHART, "--reset-values"]).succeeds()?;
+
+    assert!(site.deployment().exists().await);
+    site.helm("uninstall", &[]).succeeds()?;
+    assert_eq!(crd_count(&site).await, 6);
+    stored.assert_whole().await;
+    Ok(())
+}

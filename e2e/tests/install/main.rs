@@ -1,0 +1,22 @@
+//! Tests of what `deploy/`, the Dockerfile and `make dist` ship, through the real kubectl and helm.
+
+mod chart;
+mod crds;
+mod guards;
+mod helm;
+mod kustomize;
+mod monitoring;
+mod release;
+mod support;
+
+fn main() -> std::process::ExitCode {
+    support::run([
+        kustomize::cases(),
+        helm::cases(),
+        guards::cases(),
+        monitoring::cases(),
+        release::cases(),
+        chart::cases(),
+        crds::cases(),
+    ])
+}

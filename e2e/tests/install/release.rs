@@ -1,0 +1,147 @@
+//! The version, the files of `make dist`, and the images of `make image`.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use crate::chart::assert_same;
+use crate::support::*;
+
+const IMAGE: &str = "registry.example.com:5000/storage/snapshot-controller";
+
+pub fn cases() -> Vec<Case> {
+    let with_images = |case: Case| case.needs(Need::Program("buildah")).needs(Need::Pods);
+    vec![
+        with_images(case(the_images_take_a_snapshot)),
+        with_images(case(static_images_are_small_and_need_nothing).needs(Need::StaticBinaries)),
+        case(dist_is_complete),
+        case(one_version_stamps_everything),
+        case(the_flux_example_names_real_folders),
+    ]
+}
+
+async fn one_version_stamps_everything() -> Result<()> {
+    let deploy = paths::repository().join("deploy");
+    let chart = read_manifests(&deploy.join("chart/Chart.yaml"))?.remove(0);
+    assert_eq!([chart.text("/version"), chart.text("/appVersion")], [VERSION; 2]);
+
+    let objects =
+        [kustomize("deploy/overlays/groups")?.objects()?, read_manifests(&deploy.join("examples/sidecar.yaml"))?]
+            .concat();
+    for crd in of_kind(&objects, "CustomResourceDefinition") {
+        assert_eq!(crd["metadata"]["labels"]["app.kubernetes.io/version"], VERSION);
+    }
+    for deployment in of_kind(&objects, "Deployment") {
+        let container = &deployment["spec"]["template"]["spec"]["containers"][0];
+        let program = container.text("/name");
+        assert_eq!(container["image"], format!("localhost/{program}:{VERSION}"));
+        let printed = Command::new(paths::product()?.join(program)).arg("--version").succeeds()?;
+        assert!(printed.trim().ends_with(VERSION), "{printed}");
+    }
+    Ok(())
+}
+
+async fn the_flux_example_names_real_folders() -> Result<()> {
+    let example = read_manifests(&paths::repository().join("deploy/examples/flux.yaml"))?;
+    let [install, classes] = &example[..] else { panic!("two Kustomizations") };
+    assert_eq!(classes.text("/spec/dependsOn/0/name"), install.name());
+    for (flux, kind) in [(install, "CustomResourceDefinition"), (classes, "VolumeSnapshotClass")] {
+        let objects =
+            kustomize(flux.text("/spec/path").replace("./vendor/snapshot-controller", "deploy"))?.objects()?;
+        assert!(of_kind(&objects, kind).next().is_some());
+    }
+    Ok(())
+}
+
+async fn dist_is_complete() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let dist = folder.path();
+    let binaries = paths::product()?;
+    make("dist", &binaries)?.arg(format!("IMAGE={IMAGE}:latest")).fails_with("IMAGE takes no tag")?;
+    make("dist", &binaries)?.args([format!("IMAGE={IMAGE}"), format!("DIST={}", dist.display())]).succeeds()?;
+
+    let flat =
+        [read_manifests(&dist.join("crds.yaml"))?, read_manifests(&dist.join("snapshot-controller.yaml"))?].concat();
+    let expected = json!(kustomize("deploy")?.objects()?).to_string().replace("localhost/snapshot-controller", IMAGE);
+    assert_same(&flat, &serde_json::from_str::<Vec<_>>(&expected)?);
+    assert_same(&flat, &template(dist.join(format!("snapshot-controller-{VERSION}.tgz")), &[])?.objects()?);
+
+    let checked = Command::new("sha256sum").args(["--check", "SHA256SUMS"]).current_dir(dist).succeeds()?;
+    assert_eq!(checked.lines().count(), dist.read_dir()?.count() - 1, "{checked}");
+
+    let krew = read_manifests(&dist.join("volumesnapshot.yaml"))?.remove(0);
+    assert_eq!(krew["spec"]["version"], format!("v{VERSION}"));
+    let platform = &krew["spec"]["platforms"][0];
+    let archive = platform.text("/uri").rsplit('/').next().unwrap();
+    assert!(fs::read_to_string(dist.join("SHA256SUMS"))?.contains(&format!("{}  {archive}", platform.text("/sha256"))));
+    Command::new("tar").args(["-xzf", archive]).current_dir(dist).succeeds()?;
+    for plugin in [platform.text("/bin"), "kubectl-create-volumesnapshot"] {
+        assert!(Command::new(dist.join(plugin)).arg("--version").succeeds()?.contains(VERSION));
+    }
+
+    // The manual's way back, on these files.
+    let back = "registry.k8s.io/sig-storage/snapshot-controller";
+    let images = json!([{"name": IMAGE, "newName": back, "newTag": "v8.2.0"}]);
+    let kustomization = json!({"resources": ["crds.yaml", "snapshot-controller.yaml"], "images": images});
+    fs::write(dist.join("kustomization.yaml"), kustomization.to_string())?;
+    assert!(kustomize(dist)?.succeeds()?.contains(&format!("image: {back}:v8.2.0")));
+    Ok(())
+}
+
+/// The binaries under test are not static, so the pods borrow this machine's libraries.
+async fn the_images_take_a_snapshot() -> Result<()> {
+    let site = Site::start("images").await?;
+    let images = build_images(&site, &paths::product()?)?;
+    take_a_snapshot(&site, images.map(Image::with_libraries)).await
+}
+
+async fn static_images_are_small_and_need_nothing() -> Result<()> {
+    let site = Site::start("static-images").await?;
+    let images = build_images(&site, &paths::repository().join(std::env::var("BINARIES")?))?;
+    for image in &images {
+        let size: u64 = image.files.iter().map(|(file, _)| file.metadata().unwrap().len()).sum();
+        println!("{}: {size} bytes unpacked", image.entrypoint);
+        assert!(size <= 20_000_000);
+    }
+    take_a_snapshot(&site, images).await
+}
+
+async fn take_a_snapshot(site: &Site, [controller, sidecar]: [Image; 2]) -> Result<()> {
+    assert_eq!([&controller.user, &sidecar.user], ["65532", "0"]);
+    site.apply("deploy")?;
+    let _pods = [site.controller(&controller, &site.driver).await?, site.sidecar(&sidecar).await?];
+    site.round_trip(&Sandbox::new(&site.cluster.api, "shop", &site.driver).await).await;
+    Ok(())
+}
+
+/// Runs `make image` with a store of its own, and unpacks the controller's image and the sidecar's.
+fn build_images(site: &Site, binaries: &Path) -> Result<[Image; 2]> {
+    let store = site.cluster.file("buildah").display().to_string();
+    let options = ["--storage-driver=vfs", &format!("--root={store}/images"), &format!("--runroot={store}/run")];
+    let buildah = |args: &[&str]| Command::new("buildah").args(options).args(args).succeeds();
+
+    // Buildah copies the whole folder, and cargo keeps much else in it.
+    let context = site.cluster.file("binaries");
+    fs::create_dir(&context)?;
+    for program in ["snapshot-controller", "csi-snapshotter"] {
+        fs::copy(binaries.join(program), context.join(program))?;
+    }
+    let engine = format!("ENGINE=buildah {}", options.join(" "));
+    make("image", &context)?.arg(engine).env("BUILDAH_ISOLATION", "chroot").succeeds()?;
+
+    let unpack = |program: &str| -> Result<Image> {
+        let name = format!("localhost/{program}:{VERSION}");
+        let image: Value = serde_json::from_str(&buildah(&["inspect", "--type=image", &name])?)?;
+        let config = &image["OCIv1"]["config"];
+        assert_eq!(config["Entrypoint"], json!([format!("/{program}")]));
+        assert_eq!(config["Labels"]["org.opencontainers.image.version"], VERSION);
+        assert_eq!(config["Labels"]["org.opencontainers.image.title"], program);
+
+        let container = buildah(&["from", "--pull-never", &name])?;
+        let root = PathBuf::from(buildah(&["mount", container.trim()])?.trim());
+        let files = root.read_dir()?.flatten().map(|file| (file.path(), Path::new("/").join(file.file_name())));
+        let user = config.text("/User").split(':').next().unwrap_or_default().into();
+        Ok(Image { files: files.collect(), entrypoint: config.text("/Entrypoint/0").into(), user })
+    };
+    Ok([unpack("snapshot-controller")?, unpack("csi-snapshotter")?])
+}

@@ -1,0 +1,70 @@
+//! Running kubectl, helm and make from the root of the repository.
+
+use std::path::Path;
+use std::process::{Command, Output};
+
+use anyhow::{Context, Result, ensure};
+use e2e::{paths, tools};
+use serde_json::Value;
+
+pub trait Run {
+    /// Its stdout.
+    fn succeeds(&mut self) -> Result<String>;
+    /// It must fail, and say `text` on stderr.
+    fn fails_with(&mut self, text: &str) -> Result<()>;
+
+    /// The YAML documents that it prints.
+    fn objects(&mut self) -> Result<Vec<Value>> {
+        let documents: Vec<Value> = serde_saphyr::from_multiple(&self.succeeds()?)?;
+        Ok(documents.into_iter().filter(Value::is_object).collect())
+    }
+}
+
+impl Run for Command {
+    fn succeeds(&mut self) -> Result<String> {
+        let (output, report) = finish(self)?;
+        ensure!(output.status.success(), "failed: {report}");
+        Ok(String::from_utf8(output.stdout)?)
+    }
+
+    fn fails_with(&mut self, text: &str) -> Result<()> {
+        let (output, report) = finish(self)?;
+        let said = String::from_utf8_lossy(&output.stderr).contains(text);
+        ensure!(!output.status.success() && said, "should have failed with {text:?}: {report}");
+        Ok(())
+    }
+}
+
+fn finish(command: &mut Command) -> Result<(Output, String)> {
+    if command.get_current_dir().is_none() {
+        command.current_dir(paths::repository());
+    }
+    let output = command.output().with_context(|| format!("cannot run {command:?}"))?;
+    let (stdout, stderr) = (String::from_utf8_lossy(&output.stdout), String::from_utf8_lossy(&output.stderr));
+    let report = format!("{command:?}\n{stdout:.4000}{stderr}");
+    Ok((output, report))
+}
+
+pub fn kustomize(folder: impl AsRef<Path>) -> Result<Command> {
+    let mut kubectl = Command::new(tools::kubectl()?);
+    kubectl.arg("kustomize").arg(folder.as_ref());
+    Ok(kubectl)
+}
+
+/// `helm template`, with each of `values` given to `--set`.
+pub fn template(chart: impl AsRef<Path>, values: &[&str]) -> Result<Command> {
+    let mut helm = Command::new(tools::helm()?);
+    helm.args(["template", "snapshot-controller", "--namespace=kube-system"]).arg(chart.as_ref());
+    helm.args(values.iter().map(|value| format!("--set={value}")));
+    Ok(helm)
+}
+
+/// `make`, with kubectl and helm on its PATH.
+pub fn make(target: &str, binaries: &Path) -> Result<Command> {
+    let folders = [tools::kubectl()?, tools::helm()?].map(|tool| tool.with_file_name(""));
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let mut make = Command::new("make");
+    make.env("PATH", std::env::join_paths(folders.into_iter().chain(std::env::split_paths(&path)))?);
+    make.env_remove("MAKEFLAGS").arg(target).arg(format!("BINARIES={}", binaries.display()));
+    Ok(make)
+}
