@@ -1,0 +1,84 @@
+//! Finalizers, annotations and derived names. Upstream's other half reads and writes the same ones.
+
+use super::Family;
+
+pub const SNAPSHOT_AS_SOURCE: &str = "snapshot.storage.kubernetes.io/volumesnapshot-as-source-protection";
+pub const SNAPSHOT_IN_GROUP: &str = "snapshot.storage.kubernetes.io/volumesnapshot-in-group-protection";
+pub const CLAIM_AS_SOURCE: &str = "snapshot.storage.kubernetes.io/pvc-as-source-protection";
+/// The external-provisioner's finalizer on a snapshot that it is restoring.
+pub const PROVISIONER_RESTORING: &str = "provisioner.storage.kubernetes.io/volumesnapshot-as-source-protection";
+
+pub const MEMBER_OF: &str = "groupsnapshot.storage.k8s.io/volumeGroupSnapshotHandle";
+pub const MANAGED_BY: &str = "snapshot.storage.kubernetes.io/managed-by";
+/// Our only annotation of our own: the create call as it was first made.
+pub const CREATE_REQUEST: &str = "snapshot-controller/create-request";
+
+/// The names that differ between the families.
+pub struct Names {
+    pub api_group: &'static str,
+    pub snapshot_finalizer: &'static str,
+    pub content_finalizer: &'static str,
+    pub being_created: &'static str,
+    pub being_deleted: &'static str,
+    pub secret_name: &'static str,
+    pub secret_namespace: &'static str,
+    pub default_class: &'static str,
+    pub content_prefix: &'static str,
+}
+
+const SINGLE: Names = Names {
+    api_group: "snapshot.storage.k8s.io",
+    snapshot_finalizer: "snapshot.storage.kubernetes.io/volumesnapshot-bound-protection",
+    content_finalizer: "snapshot.storage.kubernetes.io/volumesnapshotcontent-bound-protection",
+    being_created: "snapshot.storage.kubernetes.io/volumesnapshot-being-created",
+    being_deleted: "snapshot.storage.kubernetes.io/volumesnapshot-being-deleted",
+    secret_name: "snapshot.storage.kubernetes.io/deletion-secret-name",
+    secret_namespace: "snapshot.storage.kubernetes.io/deletion-secret-namespace",
+    default_class: "snapshot.storage.kubernetes.io/is-default-class",
+    content_prefix: "snapcontent-",
+};
+
+const GROUP: Names = Names {
+    api_group: "groupsnapshot.storage.k8s.io",
+    snapshot_finalizer: "groupsnapshot.storage.kubernetes.io/volumegroupsnapshot-bound-protection",
+    content_finalizer: "groupsnapshot.storage.kubernetes.io/volumegroupsnapshotcontent-bound-protection",
+    being_created: "groupsnapshot.storage.kubernetes.io/volumegroupsnapshot-being-created",
+    being_deleted: "groupsnapshot.storage.kubernetes.io/volumegroupsnapshot-being-deleted",
+    secret_name: "groupsnapshot.storage.kubernetes.io/deletion-secret-name",
+    secret_namespace: "groupsnapshot.storage.kubernetes.io/deletion-secret-namespace",
+    default_class: "groupsnapshot.storage.kubernetes.io/is-default-class",
+    content_prefix: "groupsnapcontent-",
+};
+
+impl Family {
+    pub const fn names(self) -> &'static Names {
+        self.pick(&SINGLE, &GROUP)
+    }
+}
+
+pub const MEMBER_PREFIX: &str = "snapshot-";
+pub const CONTROLLER_LEASE: &str = "snapshot-controller-leader";
+
+/// The lease that a stock sidecar of this driver takes.
+pub fn driver_lease(driver: &str) -> String {
+    lease_safe(&format!("external-snapshotter-leader-{driver}"))
+}
+
+pub fn lease_safe(name: &str) -> String {
+    let mut safe: String = name.chars().map(|c| if c.is_ascii_alphanumeric() { c } else { '-' }).collect();
+    if safe.ends_with('-') {
+        safe.push('X');
+    }
+    safe
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn driver_leases_have_the_sidecars_names() {
+        assert_eq!(driver_lease("driver.longhorn.io"), "external-snapshotter-leader-driver-longhorn-io");
+        assert_eq!(driver_lease("Odd."), "external-snapshotter-leader-Odd-X");
+    }
+}
