@@ -1,0 +1,151 @@
+//! What a plan sees, and how it makes sure of it.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use backon::{BackoffBuilder, ExponentialBuilder};
+
+use super::memo::{NO_MEMO, Sighting};
+use super::{Doubt, Flow, Job, Key, Memo, Reason, Step, run, wait, wait_until};
+use crate::api::{Content, GroupVersion, Id, Scope, Text, Timestamp};
+use crate::cache::Cache;
+use crate::options::NameFormat;
+
+/// How long a reply counts as what a call "directly follows".
+const DIRECTLY: Duration = Duration::from_millis(100);
+
+#[derive(Clone, Copy)]
+pub struct View<'a> {
+    pub key: &'a Key,
+    pub now: Now,
+    pub cache: &'a Cache,
+    /// None for a reader that has just fetched everything in the cache, and so has nothing to confirm.
+    pub memos: Option<&'a BTreeMap<Key, Memo>>,
+    pub settings: &'a Settings,
+    /// The drivers that this process is connected to and may call.
+    pub drivers: &'a BTreeMap<Text, Driver>,
+    /// None unless the cache holds the group kinds.
+    pub groups: Option<GroupVersion>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Now {
+    /// Since the process started. Timers use this, so that a clock jump moves none.
+    pub tick: Duration,
+    pub wall: Timestamp,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Driver {
+    /// It has ListSnapshots.
+    pub lists: bool,
+    /// Another call would have to queue.
+    pub busy: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Settings {
+    pub distributed: bool,
+    pub record_volume_mode: bool,
+    pub retry_start: Duration,
+    pub retry_max: Duration,
+    pub ready_poll_max: Duration,
+    pub extra_create_metadata: bool,
+    pub snapshot_name: NameFormat,
+    pub group_name: NameFormat,
+}
+
+impl Default for Settings {
+    /// The controller's, with no flags given.
+    fn default() -> Settings {
+        let name = |prefix: &str| NameFormat { prefix: prefix.into(), uuid_length: None };
+        Settings {
+            distributed: false,
+            record_volume_mode: true,
+            retry_start: Duration::from_secs(1),
+            retry_max: Duration::from_secs(300),
+            ready_poll_max: Duration::from_secs(60),
+            extra_create_metadata: false,
+            snapshot_name: name("snapshot"),
+            group_name: name("groupsnapshot"),
+        }
+    }
+}
+
+impl Settings {
+    /// The pause after so many failures in a row.
+    pub fn backoff(&self, failures: u32) -> Duration {
+        let delays = ExponentialBuilder::new().with_min_delay(self.retry_start).with_max_delay(self.retry_max);
+        let nth = failures.saturating_sub(1).min(64) as usize;
+        delays.without_max_times().build().nth(nth).unwrap_or(self.retry_max).min(self.retry_max)
+    }
+}
+
+impl<'a> View<'a> {
+    pub(super) fn memo(&self) -> &'a Memo {
+        self.memo_of(self.key)
+    }
+
+    pub(super) fn memo_of(&self, key: &Key) -> &'a Memo {
+        self.memos.and_then(|memos| memos.get(key)).unwrap_or(&NO_MEMO)
+    }
+
+    /// Whether this process holds a driver's answer that it is about to write into the content.
+    pub(super) fn is_recording(&self, content: &Content) -> bool {
+        let memo = self.memo_of(&Job::Backend.of(content.meta.id.clone()));
+        memo.trouble.is_none() && memo.call.as_ref().is_some_and(|call| !call.recorded)
+    }
+
+    /// Reads the object, unless this pass has. For what we tell users and for what cannot be undone.
+    pub(super) fn confirm(&self, id: &Id) -> Flow {
+        self.read_unless(id, |seen| seen.in_this_pass)
+    }
+
+    pub(super) fn confirm_all(&self, scope: Scope) -> Flow {
+        if self.memos.is_none() || self.memo().listed.contains(&scope) { Ok(()) } else { run(Step::List(scope)) }
+    }
+
+    /// Reads the object, unless a reply has only just shown it. For what a driver call rests on.
+    pub(super) fn confirm_directly(&self, id: &Id) -> Flow {
+        self.read_unless(id, |seen| seen.in_this_pass && self.now.tick <= seen.answered + DIRECTLY)
+    }
+
+    /// Makes sure that the cache shows all that we, or a leader before us, did to the object. As the cache only
+    /// moves forward, one reply is enough, once no write of `writer` can still land.
+    pub(super) fn catch_up(&self, writer: &Key, id: &Id) -> Flow {
+        if self.knows(writer, id) {
+            return Ok(());
+        }
+        self.wait_out_doubt(writer)?;
+        self.read_unless(id, |seen| self.doubts(writer).all(|doubt| doubt.until <= seen.asked))
+    }
+
+    /// Whether `writer` has caught up with the object.
+    pub(super) fn knows(&self, writer: &Key, id: &Id) -> bool {
+        let is_late_enough = |seen: &Sighting| self.doubts(writer).all(|doubt| doubt.until <= seen.asked);
+        self.memos.is_none() || self.memo_of(writer).seen.get(id).is_some_and(is_late_enough)
+    }
+
+    pub(super) fn wait_out_doubt(&self, writer: &Key) -> Flow {
+        match self.doubts(writer).map(|doubt| doubt.until).max() {
+            Some(Doubt::IN_FLIGHT) => wait(Reason::WriteInDoubt),
+            Some(until) if until > self.now.tick => wait_until(until, Reason::WriteInDoubt),
+            _ => Ok(()),
+        }
+    }
+
+    /// An update cannot land once its object has moved on from the version that it names.
+    fn doubts(&self, writer: &Key) -> impl Iterator<Item = &'a Doubt> {
+        let (memo, cache) = (self.memo_of(writer), self.cache);
+        let is_current =
+            move |(id, version): &(Id, u64)| cache.object(id).is_some_and(|held| held.meta().version == *version);
+        memo.doubt.iter().chain(&memo.in_flight).filter(move |doubt| doubt.applies_to.as_ref().is_none_or(is_current))
+    }
+
+    fn read_unless(&self, id: &Id, is_enough: impl Fn(&Sighting) -> bool) -> Flow {
+        if self.memos.is_none() || self.memo().seen.get(id).is_some_and(is_enough) {
+            return Ok(());
+        }
+        run(Step::Read(id.clone()))
+    }
+}

@@ -1,0 +1,97 @@
+//! Whose plans read an object, and so must run again when it changes. There is no resync to make up for an omission.
+
+use std::collections::BTreeSet;
+
+use super::{Job, Key, claim, members};
+use crate::api::{ClaimPhase, Content, Id, Kind, Object, Snapshot};
+use crate::cache::{Cache, Link};
+
+pub type Wakes = BTreeSet<Key>;
+
+/// The keys of the object itself.
+pub fn own_keys(id: &Id) -> impl Iterator<Item = Key> {
+    let jobs: &[Job] = match id.kind {
+        Kind::Snapshot(_) => &[Job::Snapshot],
+        Kind::Content(_) => &[Job::Content, Job::Backend],
+        Kind::Claim => &[Job::Claim],
+        Kind::Class(_) | Kind::Volume | Kind::Node => &[],
+    };
+    jobs.iter().map(|job| job.of(id.clone()))
+}
+
+/// Call it for the object as it was and as it is.
+pub fn readers(cache: &Cache, object: &Object, wakes: &mut Wakes) {
+    let mut waker = Waker { cache, wakes };
+    let id = &object.meta().id;
+    waker.wakes.extend(own_keys(id));
+    waker.linked(Link::Needs(id.clone()));
+    match object {
+        Object::Snapshot(snapshot) => {
+            waker.claims_of(snapshot);
+            waker.content_and_group_of(snapshot);
+            waker.linked(Link::MemberOf(id.clone()));
+            if let Some(content) = cache.readable::<Content>(&snapshot.content_id()) {
+                members::contents(cache, content).for_each(|member| waker.content(member));
+            }
+        }
+        Object::Content(content) => {
+            waker.dependant(&content.snapshot.id);
+            members::contents(cache, content)
+                .chain(members::group_contents(cache, content))
+                .for_each(|other| waker.content(other));
+        }
+        Object::Class(_) => waker.linked(Link::NeedsDefaultClass(id.kind.family())),
+        Object::Claim(claim) => {
+            waker.linked(Link::SelectsIn(id.namespace.clone()));
+            if let ClaimPhase::Pending { restores: Some(restored) } = &claim.phase {
+                waker.dependant(restored);
+                cache.readable(restored).into_iter().for_each(|snapshot| waker.content_and_group_of(snapshot));
+            }
+        }
+        Object::Volume(volume) => {
+            for claim in volume.claim.iter().map(|claim| &claim.id) {
+                waker.wakes.extend(own_keys(claim));
+                claim::takers(cache, claim).for_each(|taker| waker.dependant(taker));
+            }
+        }
+        Object::Unreadable(unreadable) => waker.wakes.extend(unreadable.claim.iter().flat_map(own_keys)),
+        Object::Node(_) => {}
+    }
+}
+
+struct Waker<'a> {
+    cache: &'a Cache,
+    wakes: &'a mut Wakes,
+}
+
+impl Waker<'_> {
+    /// Whatever changes a snapshot's plan may also change whether it wants its claims.
+    fn dependant(&mut self, id: &Id) {
+        self.wakes.extend(own_keys(id));
+        if let Some(snapshot) = self.cache.readable(id) {
+            self.claims_of(snapshot);
+        }
+    }
+
+    fn linked(&mut self, link: Link) {
+        self.cache.linked_ids(link).for_each(|id| self.dependant(id));
+    }
+
+    fn claims_of(&mut self, snapshot: &Snapshot) {
+        self.wakes.extend(claim::concerned(self.cache, snapshot).iter().flat_map(|claim| own_keys(&claim.meta.id)));
+    }
+
+    fn content(&mut self, content: &Content) {
+        self.wakes.extend(own_keys(&content.meta.id).chain(own_keys(&content.snapshot.id)));
+    }
+
+    fn content_and_group_of(&mut self, snapshot: &Snapshot) {
+        self.wakes.extend(own_keys(&snapshot.content_id()));
+        if let Some(group) = snapshot.group_id() {
+            self.wakes.extend(own_keys(&group));
+            if let Some(group) = self.cache.readable::<Snapshot>(&group) {
+                self.wakes.extend(own_keys(&group.content_id()));
+            }
+        }
+    }
+}
