@@ -1,1 +1,3 @@
-fn main() {}
+fn main() -> std::process::ExitCode {
+    snapshot_controller::snapshot_controller()
+}

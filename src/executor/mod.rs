@@ -1,0 +1,117 @@
+//! Carries out one step and reports how it ended. It makes no choices.
+
+pub mod events;
+
+use http::StatusCode;
+
+use crate::api::text::{is_dns_label, is_dns_subdomain};
+use crate::api::{GroupVersion, Id, Object, Scope, Timestamp, decode, encode};
+use crate::client::watch::Source;
+use crate::client::{Client, Error, Request, Verb};
+use crate::csi::{self, Secrets};
+use crate::lease::Mandate;
+use crate::plan::{Answer, Call, Failure, Outcome, Step, Write};
+
+/// What the steps of one half run with.
+#[derive(Clone)]
+pub struct Executor {
+    pub client: Client,
+    pub mandate: Mandate,
+    /// None for the controller's half.
+    pub driver: Option<csi::Driver>,
+}
+
+impl Executor {
+    /// `secrets` is what a call sends, and where a read of a secret leaves its data.
+    pub async fn run(&self, step: &Step, groups: GroupVersion, secrets: &mut Secrets) -> Outcome {
+        let result = match step {
+            Step::Read(id) => self.read(id, groups).await,
+            Step::List(scope) => self.list(scope, groups).await,
+            Step::Write(write) => self.write(write, groups).await,
+            Step::ReadSecret(call) => self.read_secret(call, secrets).await,
+            Step::Call(call) => match self.driver.as_ref().filter(|_| self.mandate.holds()) {
+                Some(driver) => {
+                    Ok(Outcome::Answer(driver.call(call.family(), &call.rpc, &std::mem::take(secrets)).await))
+                }
+                None => Err(Error::NoMandate),
+            },
+        };
+        result.unwrap_or_else(|error| match error {
+            _ if error.is_object_missing() && !matches!(step, Step::Write(Write::Create(_))) => Outcome::Gone,
+            _ if error.has_code(StatusCode::CONFLICT) => Outcome::Conflict,
+            _ if error.is_in_doubt() => Outcome::InDoubt(error.to_string().into()),
+            _ => Outcome::Refused(error.to_string().into()),
+        })
+    }
+
+    async fn read(&self, id: &Id, groups: GroupVersion) -> Result<Outcome, Error> {
+        let Some(path) = id.path(groups) else { return Ok(Outcome::Gone) };
+        let reply = self.client.send(Request::new(Verb::Get, id.kind.resource(), path)).await?;
+        object(id, &reply).map(Outcome::Object)
+    }
+
+    async fn list(&self, scope: &Scope, groups: GroupVersion) -> Result<Outcome, Error> {
+        let mut objects = Vec::new();
+        let take = |page| {
+            objects.extend(page);
+            std::future::ready(())
+        };
+        let version = self.client.list(&Source::new(scope.clone(), groups), take).await?;
+        Ok(Outcome::Listed(version, objects))
+    }
+
+    async fn write(&self, write: &Write, groups: GroupVersion) -> Result<Outcome, Error> {
+        let id = &write.meta().id;
+        let Some(path) = id.path(groups) else { return Ok(Outcome::Refused(format!("{id} has no valid name").into())) };
+        let (verb, path, body) = match write {
+            Write::Create(object) => (Verb::Create, id.neighbours(id.kind).path(groups), encode::new(object, groups)),
+            Write::Update { to: Object::Claim(claim), .. } => {
+                (Verb::Update, path, encode::whole_claim(claim).map_err(Error::no_answer)?)
+            }
+            Write::Update { from, to } => (Verb::Patch, path, encode::patch(from, to)),
+            Write::Status { from, to } => {
+                (Verb::Patch, path + "/status", encode::status_patch(from, to, Timestamp::now()))
+            }
+            Write::Delete(meta) => (Verb::Delete, path, encode::delete_options(meta)),
+        };
+        let reply =
+            self.client.send(Request::new(verb, id.kind.resource(), path).body(&body).under(&self.mandate)).await?;
+        // The reply to a write that removes an object is a status, or the object as it last was.
+        let is_removed = match write {
+            Write::Delete(meta) => meta.finalizers.is_empty(),
+            Write::Update { to, .. } => to.meta().is_terminating() && to.meta().finalizers.is_empty(),
+            Write::Create(_) | Write::Status { .. } => false,
+        };
+        if is_removed { Ok(Outcome::Gone) } else { object(id, &reply).map(Outcome::Object) }
+    }
+
+    async fn read_secret(&self, call: &Call, secrets: &mut Secrets) -> Result<Outcome, Error> {
+        let Some(secret) = &call.secret else { return Ok(Outcome::SecretRead) };
+        let data = if is_dns_label(&secret.namespace) && is_dns_subdomain(&secret.name) {
+            let path = format!("/api/v1/namespaces/{}/secrets/{}", secret.namespace, secret.name);
+            match self.client.send(Request::new(Verb::Get, "secrets", path)).await {
+                Ok(reply) => Secrets::decode(&reply),
+                Err(error) if error.is_object_missing() => Err("not found; create it".into()),
+                Err(error) if error.has_code(StatusCode::FORBIDDEN) => Err(format!("{error}; grant get on it")),
+                Err(error) => return Err(error),
+            }
+        } else {
+            Err("that is no valid name; correct the content's deletion-secret annotations".into())
+        };
+        Ok(match data {
+            Ok(data) => {
+                *secrets = data;
+                Outcome::SecretRead
+            }
+            Err(why) => {
+                let (noun, content) = (call.family().noun(), &call.content.id.name);
+                let text = format!("cannot get credentials for {noun} content \"{content}\": secret {secret}: {why}");
+                Outcome::Answer(Answer::Failed(Failure::Open, text.into()))
+            }
+        })
+    }
+}
+
+fn object(id: &Id, reply: &[u8]) -> Result<Object, Error> {
+    decode::object(id.kind, &String::from_utf8_lossy(reply)).map_err(Error::no_answer)
+}

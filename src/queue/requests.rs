@@ -1,0 +1,136 @@
+//! The cap on API requests in flight, and their order: what someone waits for, then tidying and events.
+
+use std::collections::{HashSet, VecDeque};
+use std::time::Duration;
+
+use super::line::Line;
+use crate::api::Text;
+use crate::plan::{Key, Urgency};
+
+const PLACES: usize = 16;
+/// Background work leaves the other places to urgent work.
+const BACKGROUND_PLACES: usize = PLACES / 2;
+/// It lets the short gaps between one snapshot's urgent steps go by...
+const LINGER: Duration = Duration::from_millis(50);
+/// ...and gives way to urgent work for this long, but no longer.
+const PATIENCE: Duration = Duration::from_secs(5);
+/// Beyond this the API server has long been away, and more events would only use up memory.
+const BACKGROUND_LIMIT: usize = 100_000;
+
+pub enum Admitted<Event> {
+    Key(Key, Urgency),
+    Event(Event),
+}
+
+pub struct Requests<Event> {
+    urgent: Line<Key>,
+    /// Each with the tick at which it came.
+    background: VecDeque<(Duration, Admitted<Event>)>,
+    queued: HashSet<(Key, Urgency)>,
+    urgent_in_flight: usize,
+    background_in_flight: usize,
+}
+
+impl<Event> Default for Requests<Event> {
+    fn default() -> Self {
+        let (urgent, background, queued) = Default::default();
+        Requests { urgent, background, queued, urgent_in_flight: 0, background_in_flight: 0 }
+    }
+}
+
+impl<Event> Requests<Event> {
+    pub fn queue(&mut self, key: &Key, namespace: &Text, urgency: Urgency, now: Duration) {
+        if self.queued.insert((key.clone(), urgency)) {
+            match urgency {
+                Urgency::Now => self.urgent.push(namespace, key.clone()),
+                Urgency::Tidying => self.background.push_back((now, Admitted::Key(key.clone(), urgency))),
+            }
+        }
+    }
+
+    pub fn queue_event(&mut self, event: Event, now: Duration) {
+        if self.background.len() < BACKGROUND_LIMIT {
+            self.background.push_back((now, Admitted::Event(event)));
+        }
+    }
+
+    /// Who may send now. The place is taken only by `begin`, as the key's plan may have changed meanwhile.
+    pub fn admit(&mut self, now: Duration) -> Option<Admitted<Event>> {
+        let admitted = match self.background_due() {
+            Some(due) if due <= now => self.background.pop_front()?.1,
+            _ if self.has_room() => Admitted::Key(self.urgent.pop()?, Urgency::Now),
+            _ => return None,
+        };
+        if let Admitted::Key(key, urgency) = &admitted {
+            self.queued.remove(&(key.clone(), *urgency));
+        }
+        Some(admitted)
+    }
+
+    /// When the next background work can go, if nothing else changes.
+    pub fn background_due(&self) -> Option<Duration> {
+        let (since, _) =
+            self.background.front().filter(|_| self.has_room() && self.background_in_flight < BACKGROUND_PLACES)?;
+        Some(*since + if self.urgent.is_empty() && self.urgent_in_flight == 0 { LINGER } else { PATIENCE })
+    }
+
+    pub fn begin(&mut self, urgency: Urgency) {
+        *self.in_flight(urgency) += 1;
+    }
+
+    pub fn end(&mut self, urgency: Urgency) {
+        *self.in_flight(urgency) -= 1;
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.urgent.is_empty() && self.background.is_empty() && self.urgent_in_flight + self.background_in_flight == 0
+    }
+
+    pub fn queued(&self) -> impl Iterator<Item = &Key> {
+        self.queued.iter().map(|(key, _)| key)
+    }
+
+    fn has_room(&self) -> bool {
+        self.urgent_in_flight + self.background_in_flight < PLACES
+    }
+
+    fn in_flight(&mut self, urgency: Urgency) -> &mut usize {
+        match urgency {
+            Urgency::Now => &mut self.urgent_in_flight,
+            Urgency::Tidying => &mut self.background_in_flight,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::api::Kind;
+    use crate::plan::Job;
+
+    #[test]
+    fn events_give_way_to_urgent_work_but_not_for_ever() {
+        let mut requests = Requests::default();
+        requests.queue_event("event", Duration::ZERO);
+        requests.queue(&Job::Claim.of(Kind::Claim.named("a")), &Text::default(), Urgency::Now, Duration::ZERO);
+        assert!(matches!(requests.admit(LINGER), Some(Admitted::Key(..))));
+        requests.begin(Urgency::Now);
+        assert!(requests.admit(PATIENCE - LINGER).is_none());
+        assert!(matches!(requests.admit(PATIENCE), Some(Admitted::Event("event"))));
+    }
+
+    #[test]
+    fn no_more_go_than_there_are_places() {
+        let mut requests = Requests::<()>::default();
+        for name in 0..2 * PLACES {
+            requests.queue(
+                &Job::Claim.of(Kind::Claim.named(name.to_string())),
+                &Text::default(),
+                Urgency::Now,
+                Duration::ZERO,
+            );
+        }
+        let admitted = std::iter::from_fn(|| requests.admit(Duration::ZERO).map(|_| requests.begin(Urgency::Now)));
+        assert_eq!(admitted.count(), PLACES);
+    }
+}
