@@ -36,6 +36,11 @@ pub fn status_patch(from: &Object, to: &Object, now: Timestamp) -> Value {
     guarded(from.meta(), json!({ "status": change }))
 }
 
+/// Whether the two agree in every field that we write.
+pub fn is_same(a: &Object, b: &Object) -> bool {
+    a.meta().finalizers == b.meta().finalizers && status(a) == status(b) && fields(a) == fields(b)
+}
+
 /// The whole claim as we last saw it, resourceVersion included, with the record's finalizers.
 pub fn whole_claim(claim: &Claim) -> serde_json::Result<Value> {
     let mut whole: Map<String, Value> = serde_json::from_str(&claim.json)?;

@@ -11,9 +11,10 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use anyhow::Context;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep_until};
 
 pub use self::handle::Handle;
 use self::handle::Input;
@@ -59,6 +60,12 @@ struct Running {
     events: Vec<Event>,
 }
 
+enum Cue {
+    Done(Done),
+    Input(Input),
+    Timer,
+}
+
 enum Done {
     Step(Box<Flight>, Outcome, Secrets),
     Event,
@@ -100,14 +107,22 @@ impl Engine {
                 let now = self.now().tick;
                 let ends = self.terms.values().filter_map(|term| term.next_deadline(now));
                 let timer = ends.chain(self.waits.next_timer()).chain(self.requests.background_due()).min();
-                tokio::select! {
+                let cue = tokio::select! {
                     biased;
-                    Some(done) = self.tasks.join_next() => self.finish(done?),
-                    input = inputs.recv() => self.take(input.ok_or_else(|| anyhow::anyhow!("the engine has no input left"))?),
-                    () = tokio::time::sleep_until(self.started + timer.unwrap_or_default()), if timer.is_some() => {}
+                    Some(done) = self.tasks.join_next() => Cue::Done(done?),
+                    input = inputs.recv() => Cue::Input(input.context("the engine has no input left")?),
+                    () = sleep_until(self.started + timer.unwrap_or_default()), if timer.is_some() => Cue::Timer,
+                };
+                // One reading of the clock, so that a reply is still fresh for the call that follows from it.
+                let now = self.now();
+                match cue {
+                    Cue::Done(Done::Step(flight, outcome, secrets)) => self.finish(*flight, outcome, secrets, now),
+                    Cue::Done(Done::Event) => self.requests.end(Urgency::Tidying),
+                    Cue::Input(input) => self.take(input, now),
+                    Cue::Timer => {}
                 }
-                self.dispatch();
-                self.end_terms();
+                self.dispatch(now);
+                self.end_terms(now);
             }
         };
         (Handle(sender), run)
@@ -117,8 +132,7 @@ impl Engine {
         Now { tick: self.started.elapsed(), wall: Timestamp::now() }
     }
 
-    fn take(&mut self, input: Input) {
-        let now = self.now();
+    fn take(&mut self, input: Input, now: Now) {
         let wakes = match input {
             Input::News(kind, news) => self.state.hear(kind, news),
             Input::Groups(version) => self.state.start_groups(version, now),
@@ -136,12 +150,10 @@ impl Engine {
                 wakes
             }
             Input::Resign(half, reply) => {
-                return self
-                    .terms
-                    .get_mut(&half)
-                    .into_iter()
-                    .zip([reply])
-                    .for_each(|(term, reply)| term.wind_down(reply, now.tick));
+                if let Some(term) = self.terms.get_mut(&half) {
+                    term.wind_down(reply, now.tick);
+                }
+                return;
             }
             Input::Count(done) => {
                 self.count(now);
@@ -151,9 +163,7 @@ impl Engine {
         self.woken.extend(wakes);
     }
 
-    fn dispatch(&mut self) {
-        // One reading of the clock, so that a reply that has just come is as fresh for the last key as for the first.
-        let now = self.now();
+    fn dispatch(&mut self, now: Now) {
         loop {
             if let Some(key) = self.woken.pop_first().or_else(|| self.waits.pop_due(now.tick)) {
                 self.advance(key, None, now);
@@ -241,9 +251,8 @@ impl Engine {
         });
     }
 
-    fn finish(&mut self, done: Done) {
-        let Done::Step(flight, outcome, secrets) = done else { return self.requests.end(Urgency::Tidying) };
-        let (key, now) = (flight.key.clone(), self.now());
+    fn finish(&mut self, flight: Flight, outcome: Outcome, secrets: Secrets, now: Now) {
+        let key = flight.key.clone();
         let Some(Running { half, is_write, place, events }) = self.running.remove(&key) else { return };
         match place {
             Some(place) => self.requests.end(place),
@@ -254,25 +263,12 @@ impl Engine {
         );
         self.secrets.insert(key.clone(), secrets);
 
-        let (object, step) = (&key.id, &flight.step);
-        let failure = match &outcome {
-            Outcome::Refused(why) | Outcome::InDoubt(why) | Outcome::Answer(Answer::Failed(_, why)) => Some(why),
-            _ => None,
-        };
-        match (&outcome, failure) {
-            (_, Some(error)) => tracing::warn!(%object, %error, "cannot {step}"),
-            (Outcome::Answer(Answer::Found(found)), _) => {
-                tracing::debug!(%object, handle = %found.handle, ready = found.ready, "{step}")
-            }
-            (Outcome::Answer(_), _) => tracing::info!(%object, "{step}: done"),
-            (Outcome::Conflict, _) => tracing::debug!(%object, "{step}: it had changed; reading it again"),
-            _ => tracing::debug!(%object, "{step}: done"),
-        }
-        self.metrics.count_step(&key, failure.is_some());
+        log(&flight, &outcome);
+        self.metrics.count_step(&key, outcome.failure().is_some());
         if matches!(outcome, Outcome::Object(_) | Outcome::Gone) {
             events.into_iter().for_each(|event| self.queue_event(&half, event, 1, now));
         }
-        self.woken.extend(self.state.finish(*flight, outcome, now));
+        self.woken.extend(self.state.finish(flight, outcome, now));
     }
 
     fn queue_event(&mut self, half: &Half, event: Event, count: u32, now: Now) {
@@ -290,8 +286,8 @@ impl Engine {
         });
     }
 
-    fn end_terms(&mut self) {
-        let (now, running, is_idle) = (self.now(), &self.running, self.requests.is_idle());
+    fn end_terms(&mut self, now: Now) {
+        let (running, is_idle) = (&self.running, self.requests.is_idle());
         let steps = |half: &Half| {
             running.values().filter(|step| step.half == *half).map(|step| step.is_write).collect::<Vec<_>>()
         };
@@ -313,5 +309,17 @@ impl Engine {
         if self.state.controller {
             census.take(&self.state.cache, |id| self.waits.reason(&Job::Snapshot.of(id.clone())), now.wall);
         }
+    }
+}
+
+fn log(Flight { key: Key { id: object, .. }, step, .. }: &Flight, outcome: &Outcome) {
+    match (outcome, outcome.failure()) {
+        (_, Some(error)) => tracing::warn!(%object, %error, "cannot {step}"),
+        (Outcome::Answer(Answer::Found(found)), _) => {
+            tracing::debug!(%object, handle = %found.handle, ready = found.ready, "{step}: done")
+        }
+        (Outcome::Answer(_), _) => tracing::info!(%object, "{step}: done"),
+        (Outcome::Conflict, _) => tracing::debug!(%object, "{step}: it had changed; reading it again"),
+        _ => tracing::debug!(%object, "{step}: done"),
     }
 }

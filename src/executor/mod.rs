@@ -82,7 +82,19 @@ impl Executor {
             Write::Update { to, .. } => to.meta().is_terminating() && to.meta().finalizers.is_empty(),
             Write::Create(_) | Write::Status { .. } => false,
         };
-        if is_removed { Ok(Outcome::Gone) } else { object(id, &reply).map(Outcome::Object) }
+        if is_removed {
+            return Ok(Outcome::Gone);
+        }
+        Ok(match (write, object(id, &reply)?) {
+            // Taking this for success would have the plan ask for the same write again, at once and for ever.
+            (Write::Update { from, .. } | Write::Status { from, .. }, reply) if encode::is_same(from, &reply) => {
+                let why = format!(
+                    "a change to {id} was accepted but not kept; look for a mutating webhook or an outdated CRD"
+                );
+                Outcome::Refused(why.into())
+            }
+            (_, reply) => Outcome::Object(reply),
+        })
     }
 
     async fn read_secret(&self, call: &Call, secrets: &mut Secrets) -> Result<Outcome, Error> {

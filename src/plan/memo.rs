@@ -91,6 +91,15 @@ pub enum Outcome {
     InDoubt(Text),
 }
 
+impl Outcome {
+    pub fn failure(&self) -> Option<&Text> {
+        match self {
+            Outcome::Refused(why) | Outcome::InDoubt(why) | Outcome::Answer(Answer::Failed(_, why)) => Some(why),
+            _ => None,
+        }
+    }
+}
+
 impl Doubt {
     pub const IN_FLIGHT: Duration = Duration::MAX;
 
