@@ -10,6 +10,8 @@ mod id;
 pub mod names;
 mod records;
 mod selector;
+#[cfg(test)]
+mod tests;
 pub mod text;
 
 pub use family::Family;

@@ -3,6 +3,8 @@
 //! It only moves forward: whichever source brings the newer version wins, and nothing deleted comes back.
 
 mod links;
+#[cfg(test)]
+mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 

@@ -93,3 +93,43 @@ fn resolve(key: &str, template: &str, tokens: &[(String, &Text)], is_valid: fn(&
     }
     Ok(resolved.into())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::api::{Kind, Meta, Policy};
+
+    fn class(parameters: &[(&str, &str)]) -> Class {
+        Class {
+            meta: Meta::new(Kind::Class(Family::Single).named("class"), &[]),
+            driver: "driver".into(),
+            policy: Policy::Delete,
+            parameters: parameters.iter().map(|(key, value)| (key.replace('~', RESERVED), value.to_string())).collect(),
+            is_default: false,
+        }
+    }
+
+    fn secret_of(namespace: &str, name: &str) -> Result<String, Text> {
+        let class = class(&[("~snapshotter-secret-namespace", namespace), ("~snapshotter-secret-name", name)]);
+        let (content, snapshot) =
+            (Kind::Content(Family::Single).named("c"), Kind::Snapshot(Family::Single).within(&"ns".into(), "s"));
+        call_secret(&class, &content, &snapshot).map(|secret| secret.unwrap().to_string())
+    }
+
+    #[test]
+    fn templates_take_the_tokens_of_their_place() {
+        let name = "${volumesnapshot.name}-${volumesnapshotcontent.name}";
+        assert_eq!(secret_of("${volumesnapshot.namespace}", name).unwrap(), "ns/s-c");
+        assert!(secret_of("${volumesnapshot.name}", "a").unwrap_err().contains("invalid token"));
+        assert!(secret_of("a", "$home").unwrap_err().contains("invalid token"));
+        assert!(secret_of("a.b", "a").unwrap_err().contains("not a valid name"));
+        assert!(secret_of("a", "").unwrap_err().contains("must both be set"));
+    }
+
+    #[test]
+    fn reserved_keys_never_reach_the_driver() {
+        let known = class(&[("type", "snap"), ("~snapshotter-list-secret-name", "a")]);
+        assert_eq!(for_driver(&known).unwrap(), Parameters::from([("type".into(), "snap".into())]));
+        assert!(for_driver(&class(&[("~fstype", "ext4")])).unwrap_err().contains("\"csi.storage.k8s.io/fstype\""));
+    }
+}
