@@ -16,10 +16,13 @@ mod logging;
 mod metrics;
 mod options;
 mod plan;
+mod plugins;
 mod queue;
 mod server;
 
 use std::process::ExitCode;
+
+pub use plugins::{kubectl_create_volumesnapshot, kubectl_volumesnapshot};
 
 /// Runs `snapshot-controller` with the process's arguments.
 pub fn snapshot_controller() -> ExitCode {

@@ -35,7 +35,7 @@ pub fn fit(text: &str, limit: usize) -> Text {
     format!("{}{GAP}{}", &line[..head], &line[tail..]).into()
 }
 
-fn is_unprintable(c: char) -> bool {
+pub fn is_unprintable(c: char) -> bool {
     c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 

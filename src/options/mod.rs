@@ -10,7 +10,7 @@ mod ignored;
 mod resolve;
 #[cfg(test)]
 mod tests;
-mod values;
+pub(crate) mod values;
 
 use std::{collections::BTreeMap, ffi::OsString, path::PathBuf, time::Duration};
 

@@ -48,7 +48,7 @@ pub(super) fn rate(text: &str) -> Result<f64, String> {
 }
 
 /// A Go duration, with a negative one read as zero.
-pub(super) fn duration(text: &str) -> Result<Duration, String> {
+pub(crate) fn duration(text: &str) -> Result<Duration, String> {
     match text.parse::<kube::core::Duration>() {
         // kube takes "" and a lone sign for zero; Go does not.
         Ok(parsed) if text.contains(|c: char| c.is_ascii_digit()) => {

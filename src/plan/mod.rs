@@ -25,6 +25,8 @@ use std::time::Duration;
 pub use answer::{Answer, Failure, Found};
 pub use fault::{Cause, Fault, Stage};
 pub use memo::{Doubt, Memo, Outcome, WRITE_TIMEOUT};
+pub use removal::restore_hold;
+pub use snapshot::is_protected;
 pub use step::*;
 pub use view::{Driver, Now, Settings, View};
 pub use wait::{Notice, Reason, Wait};

@@ -1,0 +1,32 @@
+//! Sizes in Kubernetes's notation.
+
+/// None unless it is a size above zero.
+pub fn bytes(quantity: &str) -> Option<u64> {
+    let number = quantity.trim_end_matches(|c: char| c.is_ascii_alphabetic());
+    let power = |units: [&str; 7]| units.iter().position(|unit| *unit == &quantity[number.len()..]).map(|at| at as i32);
+    let factor = match power(["m", "", "k", "M", "G", "T", "P"]) {
+        Some(power) => 1000_f64.powi(power - 1),
+        None => 1024_f64.powi(power(["", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei"])?),
+    };
+    let bytes = (number.parse::<f64>().ok()? * factor).round();
+    (bytes >= 1.0).then_some(bytes as u64)
+}
+
+pub fn size(text: &str) -> Result<String, String> {
+    bytes(text).map(|_| text.into()).ok_or_else(|| "use a size such as 500Mi, 10Gi or 1.5T".into())
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn sizes_have_their_kubernetes_values() {
+        for (text, bytes) in
+            [("1Gi", 1 << 30), ("1.5Ki", 1536), ("1.1G", 1_100_000_000), ("12", 12), ("2e3", 2000), ("3000m", 3)]
+        {
+            assert_eq!(super::bytes(text), Some(bytes), "{text}");
+        }
+        for text in ["", "0", "-1Gi", "Gi", "1GB", "1gi", "1K", "1 Gi", "1,5Gi", "inf", "NaN"] {
+            assert_eq!(super::bytes(text), None, "{text}");
+        }
+    }
+}

@@ -1,0 +1,50 @@
+//! A file per command, and [`making`] and [`waiting`] for what those that create something share.
+
+mod create;
+mod create_group;
+mod doctor;
+mod explain;
+mod import;
+mod list;
+mod making;
+mod restore;
+mod waiting;
+
+use anyhow::Result;
+
+pub use create::Create;
+
+use super::cluster::Access;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Take a snapshot of a PVC
+    Create(Create),
+    /// Take snapshots of several PVCs at one instant
+    CreateGroup(create_group::CreateGroup),
+    /// List snapshots, and groups with their members
+    #[command(alias = "ls")]
+    List(list::List),
+    /// Show what a snapshot waits for, and what would unblock it
+    Explain(explain::Explain),
+    /// Make a new PVC from a snapshot
+    Restore(restore::Restore),
+    /// Make a snapshot from one on the backend, or from a retained content
+    Import(import::Import),
+    /// Check the cluster's snapshot set-up; changes nothing
+    Doctor(doctor::Doctor),
+}
+
+impl Command {
+    pub async fn run(self, access: &Access) -> Result<()> {
+        match self {
+            Command::Create(command) => command.run(access).await,
+            Command::CreateGroup(command) => command.run(access).await,
+            Command::List(command) => command.run(access).await,
+            Command::Explain(command) => command.run(access).await,
+            Command::Restore(command) => command.run(access).await,
+            Command::Import(command) => command.run(access).await,
+            Command::Doctor(command) => command.run(access).await,
+        }
+    }
+}

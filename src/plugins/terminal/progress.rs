@@ -1,0 +1,51 @@
+//! What a wait shows: each change on a line of its own and, on a terminal, a running clock below.
+
+use std::io;
+use std::time::{Duration, Instant};
+
+use super::{Line, Tone, note, span, takes_escapes, write_aside};
+
+const ERASE_LINE: &str = "\r\x1b[K";
+/// So that a log shows that the wait goes on.
+const REPEAT_AFTER: Duration = Duration::from_secs(60);
+
+pub struct Progress {
+    start: Instant,
+    is_live: bool,
+    last: Option<(String, Instant)>,
+}
+
+impl Progress {
+    pub fn start() -> Progress {
+        Progress { start: Instant::now(), is_live: takes_escapes(&io::stderr()), last: None }
+    }
+
+    pub fn elapsed(&self) -> Duration {
+        self.start.elapsed()
+    }
+
+    pub fn show(&mut self, stage: &'static str, reason: &str) {
+        let (clock, text) = (format!("[{:>4}] ", span(self.elapsed())), format!("{stage}: {reason}"));
+        let is_shown = |(last, at): &(String, Instant)| *last == text && (self.is_live || at.elapsed() < REPEAT_AFTER);
+        self.erase_clock();
+        if !self.last.as_ref().is_some_and(is_shown) {
+            note(Line::from(&clock).and(Tone::Strong.of(stage)).and(": ").and(reason));
+            self.last = Some((text, Instant::now()));
+        }
+        if self.is_live {
+            write_aside(&format!("{clock}{stage}"));
+        }
+    }
+
+    fn erase_clock(&self) {
+        if self.is_live {
+            write_aside(ERASE_LINE);
+        }
+    }
+}
+
+impl Drop for Progress {
+    fn drop(&mut self) {
+        self.erase_clock();
+    }
+}
