@@ -40,8 +40,8 @@ pub struct Engine {
     requests: Requests<(Half, Report)>,
     waits: Waits,
     running: HashMap<Key, Running>,
-    /// The objects being written, each with the keys whose steps would only conflict with that.
-    writing: HashMap<Id, Vec<Key>>,
+    /// What running steps occupy, each with the keys that wait for it.
+    occupied: HashMap<Id, Vec<Key>>,
     /// What a key has read for its next call.
     secrets: HashMap<Key, Secrets>,
     tasks: JoinSet<Done>,
@@ -80,7 +80,7 @@ impl Engine {
     ) -> anyhow::Result<Engine> {
         let snapshot_metrics =
             if is_controller { Some((Operations::new(&metrics)?, Census::new(&metrics)?)) } else { None };
-        let (terms, woken, requests, waits, running, writing, secrets, tasks) = Default::default();
+        let (terms, woken, requests, waits, running, occupied, secrets, tasks) = Default::default();
         let (state, started) = (State { settings: Arc::new(settings), ..State::default() }, Instant::now());
         Ok(Engine {
             state,
@@ -89,7 +89,7 @@ impl Engine {
             requests,
             waits,
             running,
-            writing,
+            occupied,
             secrets,
             tasks,
             max_calls,
@@ -224,10 +224,9 @@ impl Engine {
             return;
         }
         let is_call = matches!(action.step, Step::Call(_));
-        // A call rests on its content, so it too waits for a write to that.
-        if let Some(behind) =
-            action.step.target().or(is_call.then_some(&key.id)).and_then(|id| self.writing.get_mut(id))
-        {
+        // A read would be out of date at once, and a call rests on its content.
+        let needs = action.step.occupies().or(action.step.target().or(is_call.then_some(&key.id)).cloned());
+        if let Some(behind) = needs.and_then(|id| self.occupied.get_mut(&id)) {
             return behind.push(key);
         }
         if !is_call && place.is_none() {
@@ -237,7 +236,7 @@ impl Engine {
         let Action { step, events, .. } = action;
         let (place, is_write) = (place.filter(|_| !is_call), matches!(step, Step::Write(_)));
         place.into_iter().for_each(|place| self.requests.begin(place));
-        self.writing.extend(step.target().filter(|_| is_write).map(|id| (id.clone(), Vec::new())));
+        self.occupied.extend(step.occupies().map(|id| (id, Vec::new())));
         let (executor, ended, groups) = (term.executor.clone(), term.ended(), self.state.groups.unwrap_or_default());
         let mut secrets = self.secrets.remove(&key).unwrap_or_default();
         self.running.insert(key.clone(), Running { half, is_write, place, events });
@@ -253,14 +252,12 @@ impl Engine {
 
     fn finish(&mut self, flight: Flight, outcome: Outcome, secrets: Secrets, now: Now) {
         let key = flight.key.clone();
-        let Some(Running { half, is_write, place, events }) = self.running.remove(&key) else { return };
+        let Some(Running { half, place, events, .. }) = self.running.remove(&key) else { return };
         match place {
             Some(place) => self.requests.end(place),
             None => self.terms.values_mut().for_each(|term| term.turns.leave(&key)),
         }
-        self.woken.extend(
-            flight.step.target().filter(|_| is_write).and_then(|id| self.writing.remove(id)).into_iter().flatten(),
-        );
+        self.woken.extend(flight.step.occupies().and_then(|id| self.occupied.remove(&id)).into_iter().flatten());
         self.secrets.insert(key.clone(), secrets);
 
         log(&flight, &outcome);

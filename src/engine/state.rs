@@ -7,7 +7,7 @@ use std::time::Duration;
 use crate::api::{Content, Family, GroupVersion, Kind, Meta, Object, Text};
 use crate::cache::{Cache, Change, News};
 use crate::plan::wake::{self, Wakes};
-use crate::plan::{self, Doubt, Driver, Job, Key, Memo, Now, Outcome, Plan, Settings, Step, View};
+use crate::plan::{self, Driver, Job, Key, Memo, Now, Outcome, Plan, Settings, Step, Succession, View};
 
 /// What one lease lets a process do.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -25,6 +25,7 @@ pub struct State {
     pub controller: bool,
     /// The drivers that we act for.
     pub drivers: BTreeMap<Text, Driver>,
+    pub successions: BTreeMap<Half, Succession>,
     /// Set once the cache holds the group kinds.
     pub groups: Option<GroupVersion>,
 }
@@ -53,11 +54,10 @@ impl State {
     }
 
     pub fn plan(&self, key: &Key, now: Now) -> Plan {
-        if self.half_of(key).is_none() {
-            return Plan::Settled;
-        }
-        let State { cache, memos, settings, drivers, groups, .. } = self;
-        plan::plan(&View { key, now, cache, memos: Some(memos), settings, drivers, groups: *groups })
+        let Some(half) = self.half_of(key) else { return Plan::Settled };
+        let State { cache, memos, settings, drivers, successions, groups, .. } = self;
+        let (memos, succession) = (Some(memos), successions.get(&half));
+        plan::plan(&View { key, now, cache, memos, succession, settings, drivers, groups: *groups })
     }
 
     /// Call it when the plan is to wait or is settled.
@@ -81,6 +81,9 @@ impl State {
             (Outcome::Object(object), ..) => Vec::from_iter(self.cache.put(object.clone())),
             (Outcome::Gone, Some(id), _) => Vec::from_iter(uid.and_then(|uid| self.cache.bury(id, &uid))),
             (Outcome::Listed(version, objects), _, Step::List(scope)) => {
+                self.successions.entry(Half::Controller).and_modify(|succession| {
+                    succession.listed.insert(scope.clone());
+                });
                 let present: BTreeSet<_> = objects.iter().map(|object| object.meta().id.clone()).collect();
                 let mut changes = self.cache.hear(scope.kind, News::Page(objects.clone()));
                 changes.extend(self.cache.keep_only(scope.clone(), *version, &present));
@@ -101,7 +104,7 @@ impl State {
                 }
             }
             (outcome, _) => {
-                memo.finish(&step, &outcome, began, now, &self.settings);
+                memo.finish(&key, &step, &outcome, began, now, &self.settings);
                 // Whichever key asked, the reply is a live look at the content, which spares the call a read.
                 if let Outcome::Object(Object::Content(content)) = &outcome {
                     let backend = Job::Backend.of(content.meta.id.clone());
@@ -127,13 +130,13 @@ impl State {
     /// Starts to act as the controller. The last leader's writes can land for `doubt` more.
     pub fn lead(&mut self, doubt: Duration, now: Now) -> Wakes {
         self.controller = true;
-        self.take_over(&Half::Controller, doubt, now)
+        self.take_over(Half::Controller, doubt, now)
     }
 
     /// The same for a driver.
     pub fn serve(&mut self, name: Text, driver: Driver, doubt: Duration, now: Now) -> Wakes {
         self.drivers.insert(name.clone(), driver);
-        self.take_over(&Half::Driver(name), doubt, now)
+        self.take_over(Half::Driver(name), doubt, now)
     }
 
     /// Stops acting for a half. Returns for how long writes of its that got no answer can still land.
@@ -144,7 +147,8 @@ impl State {
             Half::Controller => self.controller = false,
             Half::Driver(name) => drop(self.drivers.remove(name)),
         }
-        until.unwrap_or_default().saturating_sub(now.tick)
+        let inherited = self.successions.remove(half).map(|succession| succession.doubt_until);
+        until.max(inherited).unwrap_or_default().saturating_sub(now.tick)
     }
 
     pub fn start_groups(&mut self, version: GroupVersion, now: Now) -> Wakes {
@@ -152,15 +156,9 @@ impl State {
         self.unsettled(now)
     }
 
-    fn take_over(&mut self, half: &Half, doubt: Duration, now: Now) -> Wakes {
-        let mut inherited = Vec::new();
-        for object in self.cache.objects().filter(|_| !doubt.is_zero()) {
-            let key = wake::own_keys(&object.meta().id).last().filter(|key| self.half_of(key).as_ref() == Some(half));
-            inherited.extend(key.zip(Doubt::inherited(&self.cache, object, doubt, now)));
-        }
-        for (key, doubt) in inherited {
-            self.memo(&key).doubt = Some(doubt);
-        }
+    fn take_over(&mut self, half: Half, doubt: Duration, now: Now) -> Wakes {
+        let doubt_until = if doubt.is_zero() { Duration::ZERO } else { now.tick + doubt };
+        self.successions.insert(half, Succession { doubt_until, ..Succession::default() });
         self.unsettled(now)
     }
 

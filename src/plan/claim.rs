@@ -7,7 +7,7 @@ use super::snapshot::is_protected;
 use super::step::{Amend, update};
 use super::{Flow, Job, Reason, View, wait, wait_until};
 use crate::api::names::CLAIM_AS_SOURCE;
-use crate::api::{Claim, Content, Id, Kind, Snapshot, SnapshotSource, Volume};
+use crate::api::{Claim, Content, Family, Id, Kind, Snapshot, SnapshotSource, Volume};
 use crate::cache::{Cache, Link};
 
 pub fn plan(view: &View, id: &Id) -> Flow {
@@ -19,6 +19,9 @@ pub fn plan(view: &View, id: &Id) -> Flow {
     }
     if !claim.meta.has(CLAIM_AS_SOURCE) {
         return Ok(());
+    }
+    for family in Family::ALL {
+        view.catch_up_with_all(id.neighbours(Kind::Snapshot(family)))?;
     }
     let mut holds_up_deletion = false;
     for taker in takers(view.cache, id) {

@@ -3,12 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use super::{Answer, Failure, Now, Reason, Settings, Step, Verb, Write};
-use crate::api::{Content, Family, Id, Kind, Meta, Object, Scope, SecretName, Text, Version, names};
-use crate::cache::Cache;
-
-/// The API server is told to give up on a request after this long, so no write lands later.
-pub const WRITE_TIMEOUT: Duration = Duration::from_secs(10);
+use super::{Answer, Doubt, Failure, Key, Now, Reason, Settings, Step, Verb, WRITE_TIMEOUT, Write, doubt};
+use crate::api::{Content, Id, Kind, Object, Scope, SecretName, Text, Version};
 
 /// A conflict means that someone else got through, so the retry is immediate until it looks like a fight.
 const CONFLICTS_WITHOUT_PAUSE: u32 = 20;
@@ -26,6 +22,8 @@ pub struct Memo {
     pub outdated: Option<Id>,
     pub in_flight: Option<Doubt>,
     pub doubt: Option<Doubt>,
+    /// A write of this key's has shown that the last leader has none under way for it.
+    pub fenced: bool,
     pub trouble: Option<Trouble>,
     pub conflicts: u32,
     /// The secret that the engine holds for the next call.
@@ -39,14 +37,6 @@ pub struct Sighting {
     pub answered: Duration,
     /// A pass lasts until the key next waits or calls.
     pub in_this_pass: bool,
-}
-
-/// A write that may yet land, and would do harm if we went on as though it could not.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Doubt {
-    pub until: Duration,
-    /// The only version that an update can apply to. None for a create.
-    pub applies_to: Option<(Id, Version)>,
 }
 
 /// A failed API request.
@@ -100,52 +90,6 @@ impl Outcome {
     }
 }
 
-impl Doubt {
-    pub const IN_FLIGHT: Duration = Duration::MAX;
-
-    fn about(write: &Write) -> Option<Doubt> {
-        let applies_to = match write {
-            Write::Create(_) => None,
-            Write::Update { from: Object::Claim(claim), .. } => Some(&claim.meta),
-            Write::Update { from: Object::Content(from), to: Object::Content(to) }
-                if from.snapshot.uid != to.snapshot.uid
-                    || (from.being_created && !to.being_created && !to.is_ready()) =>
-            {
-                Some(&from.meta)
-            }
-            // Any other write is as right late as it was on time, since its object has not changed.
-            _ => return None,
-        };
-        Some(Doubt { until: Doubt::IN_FLIGHT, applies_to: applies_to.map(|meta| (meta.id.clone(), meta.version)) })
-    }
-
-    /// What an earlier leader, whose writes can land for `lasting` more, may have in flight for this object.
-    pub fn inherited(cache: &Cache, object: &Object, lasting: Duration, now: Now) -> Option<Doubt> {
-        let update = |meta: &Meta| (lasting, Some((meta.id.clone(), meta.version)));
-        let (lasting, applies_to) = match object {
-            Object::Claim(claim) if claim.meta.has(names::CLAIM_AS_SOURCE) => update(&claim.meta),
-            Object::Content(content) if content.being_created && content.status.error.is_some() => {
-                update(&content.meta)
-            }
-            Object::Snapshot(snapshot) if super::snapshot::is_protected(snapshot) => {
-                let content = cache.readable::<Content>(&snapshot.content_id());
-                if snapshot.is_import() {
-                    update(&content.filter(|content| content.snapshot.uid.is_none())?.meta)
-                } else {
-                    // Nobody sends a create for a content that they have seen. A group goes on to create members.
-                    let made = content.map(|content| content.meta.created).or(snapshot.status.cut_at);
-                    let made = made.filter(|_| snapshot.meta.family() == Family::Single || snapshot.is_ready());
-                    let whole_seconds = made.map_or(0, |made| now.wall.as_second() - made.as_second() - 1);
-                    let age = Duration::from_secs(whole_seconds.max(0).unsigned_abs());
-                    (lasting.min(WRITE_TIMEOUT.saturating_sub(age)), None)
-                }
-            }
-            _ => return None,
-        };
-        (!lasting.is_zero()).then(|| Doubt { until: now.tick + lasting, applies_to })
-    }
-}
-
 impl Memo {
     pub const NEW: Memo = Memo {
         seen: BTreeMap::new(),
@@ -153,6 +97,7 @@ impl Memo {
         outdated: None,
         in_flight: None,
         doubt: None,
+        fenced: false,
         trouble: None,
         conflicts: 0,
         secret: None,
@@ -178,7 +123,15 @@ impl Memo {
     }
 
     /// Notes how an API request ended.
-    pub fn finish(&mut self, step: &Step, outcome: &Outcome, asked: Duration, now: Now, settings: &Settings) {
+    pub fn finish(
+        &mut self,
+        key: &Key,
+        step: &Step,
+        outcome: &Outcome,
+        asked: Duration,
+        now: Now,
+        settings: &Settings,
+    ) {
         let in_flight = self.in_flight.take();
         match (outcome, step) {
             (Outcome::Conflict, _) => {
@@ -209,6 +162,7 @@ impl Memo {
             (_, Step::Write(write)) => {
                 self.see(&write.meta().id, asked, now);
                 (self.trouble, self.conflicts) = (None, 0);
+                self.fenced |= doubt::fences(key, write);
                 if let (Write::Status { .. }, Some(call)) = (write, &mut self.call) {
                     call.recorded = true;
                 }

@@ -8,6 +8,7 @@ mod answer;
 mod backend;
 mod claim;
 mod content;
+mod doubt;
 mod fault;
 mod members;
 mod memo;
@@ -23,8 +24,9 @@ pub mod wake;
 use std::time::Duration;
 
 pub use answer::{Answer, Failure, Found};
+pub use doubt::{Doubt, Succession, WRITE_TIMEOUT};
 pub use fault::{Cause, Fault, Stage};
-pub use memo::{Doubt, Memo, Outcome, WRITE_TIMEOUT};
+pub use memo::{Memo, Outcome};
 pub use removal::restore_hold;
 pub use snapshot::is_protected;
 pub use step::*;
@@ -86,8 +88,7 @@ fn flow(view: &View) -> Flow {
         Job::Claim => claim::plan(view, id),
         Job::Backend => backend::plan(view, id),
     }?;
-    // A settled key loses its memo, and a doubt must outlast that.
-    view.wait_out_doubt(view.key)
+    view.outlast_doubts()
 }
 
 fn run<T>(action: impl Into<Action>) -> Flow<T> {

@@ -3,13 +3,16 @@
 use super::snapshot::{finalizers, is_protected, mirror, withdraw_deletion};
 use super::step::{update, update_status};
 use super::{Flow, Reason, View, Write, claim, content, members, run, wait};
-use crate::api::{Claim, Content, Policy, Snapshot, Timestamp, names};
+use crate::api::{Claim, Content, Family, Kind, Policy, Snapshot, Timestamp, names};
 use crate::cache::Link;
 
 /// `content` is the one bound to the snapshot, if any.
 pub fn plan(view: &View, snapshot: &Snapshot, content: Option<&Content>) -> Flow {
     if !is_protected(snapshot) {
         return Ok(());
+    }
+    if snapshot.meta.family() == Family::Group {
+        view.catch_up_with_all(snapshot.meta.id.neighbours(Kind::Snapshot(Family::Single)))?;
     }
     // With no content there is nothing to restore from, and to wait for a restore would be to wait for ever.
     if let Some(hold) =
@@ -40,6 +43,8 @@ pub fn plan(view: &View, snapshot: &Snapshot, content: Option<&Content>) -> Flow
 fn give_up(view: &View, snapshot: &Snapshot, content: &Content) -> Flow {
     content::protect(content)?;
     members::restore_list(view, content)?;
+    // A create in doubt could bring the content back, and the driver would cut its snapshot anew.
+    view.wait_out_doubt(view.key)?;
     update(content, |content| content.being_deleted = true)?;
     if content.policy == Policy::Delete && !content.meta.is_terminating() {
         return run(Write::Delete(content.meta.clone()));

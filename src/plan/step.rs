@@ -125,6 +125,15 @@ impl Event {
 }
 
 impl Step {
+    /// What this step keeps other keys from while it runs: they would conflict with it, or list the same again.
+    pub fn occupies(&self) -> Option<Id> {
+        match self {
+            Step::Write(write) => Some(write.meta().id.clone()),
+            Step::List(scope) => Some(scope.kind.within(&scope.namespace, "")),
+            Step::Read(_) | Step::ReadSecret(_) | Step::Call(_) => None,
+        }
+    }
+
     /// The one object that this step reads or writes.
     pub fn target(&self) -> Option<&Id> {
         match self {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use backon::{BackoffBuilder, ExponentialBuilder};
 
 use super::memo::{NO_MEMO, Sighting};
-use super::{Doubt, Flow, Job, Key, Memo, Reason, Step, run, wait, wait_until};
+use super::{Flow, Job, Key, Memo, Step, Succession, run};
 use crate::api::{Content, GroupVersion, Id, Scope, Text, Timestamp};
 use crate::cache::Cache;
 use crate::options::NameFormat;
@@ -21,6 +21,8 @@ pub struct View<'a> {
     pub cache: &'a Cache,
     /// None for a reader that has just fetched everything in the cache, and so has nothing to confirm.
     pub memos: Option<&'a BTreeMap<Key, Memo>>,
+    /// Of the key's half. None for such a reader too.
+    pub succession: Option<&'a Succession>,
     pub settings: &'a Settings,
     /// The drivers that this process is connected to and may call.
     pub drivers: &'a BTreeMap<Text, Driver>,
@@ -110,39 +112,7 @@ impl<'a> View<'a> {
         self.read_unless(id, |seen| seen.in_this_pass && self.now.tick <= seen.answered + DIRECTLY)
     }
 
-    /// Makes sure that the cache shows all that we, or a leader before us, did to the object. As the cache only
-    /// moves forward, one reply is enough, once no write of `writer` can still land.
-    pub(super) fn catch_up(&self, writer: &Key, id: &Id) -> Flow {
-        if self.knows(writer, id) {
-            return Ok(());
-        }
-        self.wait_out_doubt(writer)?;
-        self.read_unless(id, |seen| self.doubts(writer).all(|doubt| doubt.until <= seen.asked))
-    }
-
-    /// Whether `writer` has caught up with the object.
-    pub(super) fn knows(&self, writer: &Key, id: &Id) -> bool {
-        let is_late_enough = |seen: &Sighting| self.doubts(writer).all(|doubt| doubt.until <= seen.asked);
-        self.memos.is_none() || self.memo_of(writer).seen.get(id).is_some_and(is_late_enough)
-    }
-
-    pub(super) fn wait_out_doubt(&self, writer: &Key) -> Flow {
-        match self.doubts(writer).map(|doubt| doubt.until).max() {
-            Some(Doubt::IN_FLIGHT) => wait(Reason::WriteInDoubt),
-            Some(until) if until > self.now.tick => wait_until(until, Reason::WriteInDoubt),
-            _ => Ok(()),
-        }
-    }
-
-    /// An update cannot land once its object has moved on from the version that it names.
-    fn doubts(&self, writer: &Key) -> impl Iterator<Item = &'a Doubt> {
-        let (memo, cache) = (self.memo_of(writer), self.cache);
-        let is_current =
-            move |(id, version): &(Id, u64)| cache.object(id).is_some_and(|held| held.meta().version == *version);
-        memo.doubt.iter().chain(&memo.in_flight).filter(move |doubt| doubt.applies_to.as_ref().is_none_or(is_current))
-    }
-
-    fn read_unless(&self, id: &Id, is_enough: impl Fn(&Sighting) -> bool) -> Flow {
+    pub(super) fn read_unless(&self, id: &Id, is_enough: impl Fn(&Sighting) -> bool) -> Flow {
         if self.memos.is_none() || self.memo().seen.get(id).is_some_and(is_enough) {
             return Ok(());
         }

@@ -46,7 +46,7 @@ impl Forecast {
     fn view<'a>(&'a self, key: &'a Key) -> View<'a> {
         let Forecast { cache, settings, drivers, .. } = self;
         let now = Now { tick: Duration::ZERO, wall: self.now };
-        View { key, now, cache, memos: None, settings, drivers, groups: self.groups }
+        View { key, now, cache, memos: None, succession: None, settings, drivers, groups: self.groups }
     }
 
     /// As the API server would.
