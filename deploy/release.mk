@@ -7,6 +7,8 @@ SIDECAR_IMAGE ?= $(patsubst ./%,%,$(dir $(IMAGE))csi-snapshotter)
 ARCH ?= $(if $(filter aarch64 arm64,$(shell uname -m)),arm64,amd64)
 ENGINE ?= $(shell for engine in docker podman buildah; do $$engine info >/dev/null 2>&1 && echo $$engine && break; done)
 DIST ?= dist
+KUBECTL ?= kubectl
+HELM ?= helm
 RELEASE_URL ?= https://releases.example.com/v$(VERSION)
 
 triple := $(if $(filter arm64,$(ARCH)),aarch64,x86_64)-unknown-linux-gnu
@@ -44,12 +46,13 @@ image-in-container: ## Build both images with no Rust toolchain here, or for ano
 dist: static ## Write flat manifests, the chart and the plugin archive for IMAGE to dist/
 	rm -rf $(DIST)/stage && mkdir -p $(DIST)/stage/plugins
 	cp deploy/crds/snapshots.yaml $(DIST)/crds.yaml
-	kubectl kustomize deploy/controller -o $(DIST)/stage/controller.yaml
+	$(KUBECTL) kustomize deploy/controller -o $(DIST)/stage/controller.yaml
 	sed 's|$(DEFAULT_IMAGE)|$(IMAGE)|' $(DIST)/stage/controller.yaml > $(DIST)/snapshot-controller.yaml
 	cp -RL deploy/chart $(DIST)/stage/chart
 	sed 's|$(DEFAULT_IMAGE)|$(IMAGE)|' deploy/chart/values.yaml > $(DIST)/stage/chart/values.yaml
-	helm package $(DIST)/stage/chart --destination $(DIST)
+	$(HELM) package $(DIST)/stage/chart --destination $(DIST)
 	cp LICENSE $(binaries)/kubectl-volumesnapshot $(binaries)/kubectl-create-volumesnapshot $(DIST)/stage/plugins
+	ln -s kubectl-volumesnapshot $(DIST)/stage/plugins/kubectl_complete-volumesnapshot
 	cd $(DIST)/stage/plugins && tar --owner=0 --group=0 -czf ../../$(archive) *
 	rm -r $(DIST)/stage
 	sed 's|@VERSION@|$(VERSION)|' deploy/krew/plugin.yaml > $(DIST)/volumesnapshot.yaml

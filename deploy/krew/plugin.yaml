@@ -9,6 +9,8 @@ spec:
     Creates, lists, restores and imports CSI volume snapshots without YAML,
     says what a stuck one waits for, and checks a cluster's snapshot set-up.
   caveats: |
-    krew cannot install `kubectl create volumesnapshot`. For that spelling, put
-    kubectl-create-volumesnapshot from the same archive on your PATH.
+    krew links one program. For `kubectl create volumesnapshot` and for shell
+    completion, put these two from the same archive on your PATH:
+      kubectl-create-volumesnapshot
+      kubectl_complete-volumesnapshot
   platforms:

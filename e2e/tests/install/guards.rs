@@ -86,8 +86,20 @@ fn rights(objects: &[Value]) -> BTreeSet<String> {
 
 async fn the_controllers_roles_are_within_upstreams() -> Result<()> {
     let theirs = rights(&read_manifests(Path::new(&upstream("v8.6.0", "rbac-snapshot-controller.yaml")))?);
-    let beyond = |folder| Ok::<_, anyhow::Error>(&rights(&kustomize(folder)?.objects()?) - &theirs);
-    assert_eq!(beyond("deploy/overlays/groups")?, BTreeSet::new());
-    assert_eq!(beyond("deploy/overlays/longhorn-direct")?, [r#""ClusterRole" "get" [""] "secrets""#.into()].into());
+    let with_groups = rights(&kustomize("deploy/overlays/groups")?.objects()?);
+    assert_eq!(&with_groups - &theirs, BTreeSet::new());
+    // Upstream's image never uses these, so it works under our roles.
+    assert_eq!(
+        Vec::from_iter(&theirs - &with_groups),
+        [
+            r#""ClusterRole" "list" [""] "events""#,
+            r#""ClusterRole" "update" [""] "events""#,
+            r#""ClusterRole" "watch" [""] "events""#,
+            r#""Role" "delete" ["coordination.k8s.io"] "leases""#,
+        ]
+    );
+
+    let direct = rights(&kustomize("deploy/overlays/longhorn-direct")?.objects()?);
+    assert_eq!(Vec::from_iter(&direct - &theirs), [r#""ClusterRole" "get" [""] "secrets""#]);
     Ok(())
 }

@@ -78,6 +78,7 @@ async fn dist_is_complete() -> Result<()> {
     for plugin in [platform.text("/bin"), "kubectl-create-volumesnapshot"] {
         assert!(Command::new(dist.join(plugin)).arg("--version").succeeds()?.contains(VERSION));
     }
+    assert!(dist.join("kubectl_complete-volumesnapshot").is_file());
 
     // The manual's way back, on these files.
     let back = "registry.k8s.io/sig-storage/snapshot-controller";

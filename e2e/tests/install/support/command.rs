@@ -59,12 +59,10 @@ pub fn template(chart: impl AsRef<Path>, values: &[&str]) -> Result<Command> {
     Ok(helm)
 }
 
-/// `make`, with kubectl and helm on its PATH.
+/// `make`, with binaries that are built already.
 pub fn make(target: &str, binaries: &Path) -> Result<Command> {
-    let folders = [tools::kubectl()?, tools::helm()?].map(|tool| tool.with_file_name(""));
-    let path = std::env::var_os("PATH").unwrap_or_default();
     let mut make = Command::new("make");
-    make.env("PATH", std::env::join_paths(folders.into_iter().chain(std::env::split_paths(&path)))?);
-    make.env_remove("MAKEFLAGS").arg(target).arg(format!("BINARIES={}", binaries.display()));
+    make.env("KUBECTL", tools::kubectl()?).env("HELM", tools::helm()?).env("BINARIES", binaries);
+    make.env_remove("MAKEFLAGS").arg(target);
     Ok(make)
 }
