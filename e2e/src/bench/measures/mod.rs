@@ -1,0 +1,70 @@
+//! The workloads. Each has a control plane of its own, on which the contenders take turns, round by round.
+
+mod burst;
+mod failover;
+mod single;
+mod stock;
+
+use anyhow::Result;
+
+use super::report::Figure;
+use super::{Contender, Results};
+
+#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
+pub enum Measure {
+    /// One snapshot at a time: latency, requests and idle memory.
+    Single,
+    /// 300 snapshots at once: time, requests and CPU.
+    Burst,
+    /// Start-up and memory over 10,000 snapshots.
+    Stock,
+    /// The hand-over after SIGTERM and after SIGKILL.
+    Failover,
+    /// Start-up, memory and latency over 100,000 snapshots. One round.
+    Growth,
+    /// 1,000 snapshots at once, of one namespace and of one PVC. One round.
+    Crowd,
+}
+
+pub struct Bench {
+    pub contenders: Vec<Contender>,
+    pub rounds: usize,
+    /// Every count of objects is divided by this.
+    pub shrink: usize,
+    pub results: Results,
+}
+
+impl Bench {
+    pub async fn run(&mut self, measure: Measure) -> Result<()> {
+        match measure {
+            Measure::Single => single::measure(self).await,
+            Measure::Burst => burst::measure(self).await,
+            Measure::Stock => stock::measure(self).await,
+            Measure::Failover => failover::measure(self).await,
+            Measure::Growth => stock::measure_growth(self).await,
+            Measure::Crowd => burst::measure_crowds(self).await,
+        }
+    }
+
+    /// Taking turns spreads any drift of the machine over all contenders.
+    fn turns(&self) -> Vec<Contender> {
+        let round = |round| self.contenders.iter().filter(move |who| round == 0 || **who != Contender::UpstreamDefault);
+        (0..self.rounds).flat_map(round).copied().collect()
+    }
+
+    /// One round, without the contender that would take hours.
+    fn large_turns(&self) -> Vec<Contender> {
+        self.contenders.iter().copied().filter(|who| *who != Contender::UpstreamDefault).collect()
+    }
+
+    fn count(&self, full: usize) -> usize {
+        full.div_ceil(self.shrink)
+    }
+
+    fn record(&mut self, who: Contender, figure: Figure, value: f64) {
+        if who != Contender::Floor || figure.has_floor() {
+            eprintln!("  {}: {}: {}", who.title(), figure.title(), figure.show(value));
+            self.results.add(figure, who, value);
+        }
+    }
+}

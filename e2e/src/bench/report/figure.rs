@@ -1,0 +1,82 @@
+//! What is measured: one row of the table each, in this order.
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Figure {
+    CreateRequests,
+    CreateWrites,
+    CreateReads,
+    CreateEvents,
+    DeleteRequests,
+    Latency,
+    Burst,
+    BurstRequests,
+    BurstCpu,
+    IdleMemory,
+    StockMemory,
+    StockStart,
+    StockWrites,
+    AfterSigterm,
+    AfterSigkill,
+    GrownMemory,
+    GrownStart,
+    GrownWrites,
+    GrownLatency,
+    BurstCpuEach,
+    OneNamespaceCpuEach,
+    OneClaimCpuEach,
+    NeighboursWait,
+}
+
+impl Figure {
+    fn title_and_unit(self) -> (&'static str, &'static str) {
+        match self {
+            Self::CreateRequests => ("Requests per create", ""),
+            Self::CreateWrites => ("Writes among them", ""),
+            Self::CreateReads => ("Reads among them", ""),
+            Self::CreateEvents => ("Events among them", ""),
+            Self::DeleteRequests => ("Requests per delete", ""),
+            Self::Latency => ("One snapshot, create to ready", " ms"),
+            Self::Burst => ("300 at once, until all are ready", " s"),
+            Self::BurstRequests => ("Requests per create in that burst", ""),
+            Self::BurstCpu => ("Own CPU for 300, taken and deleted", " s"),
+            Self::IdleMemory => ("Resident memory, idle", " MiB"),
+            Self::StockMemory => ("Peak memory, 10,000 snapshots", " MiB"),
+            Self::StockStart => ("Start over 10,000, to a new one ready", " s"),
+            Self::StockWrites => ("Writes to those 10,000", ""),
+            Self::AfterSigterm => ("SIGTERM, to a new one ready", " s"),
+            Self::AfterSigkill => ("SIGKILL, to a new one ready", " s"),
+            Self::GrownMemory => ("Peak memory, 100,000 snapshots", " MiB"),
+            Self::GrownStart => ("Start over 100,000, to a new one ready", " s"),
+            Self::GrownWrites => ("Writes to those 100,000", ""),
+            Self::GrownLatency => ("One snapshot beside 100,000", " ms"),
+            Self::BurstCpuEach => ("Own CPU each, 300 of 300 PVCs", " ms"),
+            Self::OneNamespaceCpuEach => ("Own CPU each, 1,000 of 1,000 PVCs", " ms"),
+            Self::OneClaimCpuEach => ("Own CPU each, 1,000 of one PVC", " ms"),
+            Self::NeighboursWait => ("Another namespace's slowest, beside 1,000", " s"),
+        }
+    }
+
+    pub fn title(self) -> &'static str {
+        self.title_and_unit().0
+    }
+
+    /// With its unit.
+    pub fn show(self, value: f64) -> String {
+        format!("{}{}", rounded(value), self.title_and_unit().1)
+    }
+
+    /// The floor is no process, and deletes nothing.
+    pub fn has_floor(self) -> bool {
+        use Figure::*;
+        matches!(self, CreateRequests | CreateWrites | CreateReads | CreateEvents | Latency | Burst | GrownLatency)
+    }
+}
+
+/// To three digits or two decimals, whichever is coarser, and with no zeros at the end of a fraction.
+pub fn rounded(value: f64) -> String {
+    let scale =
+        [(100.0, 1.0), (10.0, 10.0)].into_iter().find(|(from, _)| value >= *from).map_or(100.0, |(_, scale)| scale);
+    ((value * scale).round() / scale).to_string()
+}

@@ -1,0 +1,55 @@
+//! A fresh control plane with its driver and stock, on which the contenders take turns.
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Instant;
+
+use anyhow::Result;
+
+use super::observer::Observer;
+use super::seed;
+use crate::cluster::Options;
+use crate::prelude::*;
+
+/// A new leader is wary of contents that are younger than ten seconds, which a cluster's stock is not.
+const SETTLED_AGE: Duration = Duration::from_secs(11);
+
+pub struct Site {
+    pub observer: Observer,
+    pub sandbox: Sandbox,
+    pub claims: Vec<Handle>,
+    /// A PVC in another namespace.
+    pub neighbour: Handle,
+    names: AtomicUsize,
+    pub cluster: Cluster,
+}
+
+impl Site {
+    pub async fn start(name: &str, claims: usize, snapshots: usize) -> Result<Self> {
+        eprintln!("{name}: starting a control plane; PVCs: {claims}, settled snapshots: {snapshots}");
+        let options = Options { groups: false, fsync: true, ..Options::default() };
+        let cluster = Cluster::start(&format!("bench-{name}"), options).await?;
+        let driver = Driver::start(&cluster, Driver::NAME, Profile::Full)?;
+        let provisioner = Provisioner::start(&cluster.api, &[&driver]).await?;
+        let neighbour = Sandbox::new(&cluster.api, "neighbour", &driver).await.volume("data").await.pvc;
+        let sandbox = Sandbox::new(&cluster.api, "bench", &driver).await;
+        let claims = seed(&cluster, &sandbox, claims, snapshots).await?;
+        drop(provisioner);
+        if snapshots > 1 {
+            let age = driver.all_calls().first().map_or(Duration::ZERO, |call| Instant::now() - call.started);
+            tokio::time::sleep(SETTLED_AGE.saturating_sub(age)).await;
+        }
+        let observer = Observer::start(&cluster.api).await?;
+        Ok(Self { observer, sandbox, claims, neighbour, names: AtomicUsize::new(0), cluster })
+    }
+
+    /// The user's one write.
+    pub async fn create_snapshot(&self, claim: &Handle) -> Result<Value> {
+        let name = format!("timed-{:06}", self.names.fetch_add(1, Ordering::Relaxed));
+        let mut snapshot = crate::sandbox::manifest(kind::SNAPSHOT, &claim.namespace, &name);
+        snapshot["spec"] = json!({
+            "source": {"persistentVolumeClaimName": claim.name},
+            "volumeSnapshotClassName": self.sandbox.class.name,
+        });
+        Ok(self.cluster.api.try_create(&snapshot).await?)
+    }
+}
