@@ -11,4 +11,10 @@ demo up:
 	cargo build --workspace --locked
 	$(or $(CARGO_TARGET_DIR),target)/debug/demo $(if $(filter up,$@),--up)
 
+# Measures the binaries that the images ship. ARGS=--help lists the choices; see docs/performance.md.
+.PHONY: bench
+bench: static
+	RUSTFLAGS='-C target-feature=+crt-static' cargo build --release --locked --target $(triple) --workspace --bin bench
+	PRODUCT=$(binaries) $(or $(CARGO_TARGET_DIR),target)/$(triple)/release/bench $(ARGS)
+
 include deploy/release.mk
