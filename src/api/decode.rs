@@ -74,8 +74,9 @@ impl WireMeta {
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 struct WireReference {
+    resource_version: String,
     namespace: String,
     name: Text,
     uid: Option<Text>,
@@ -83,7 +84,11 @@ struct WireReference {
 
 impl WireReference {
     fn record(self, kind: Kind) -> Reference {
-        Reference { id: kind.within(&shared(&self.namespace), self.name), uid: non_empty(self.uid), version: None }
+        Reference {
+            id: kind.within(&shared(&self.namespace), self.name),
+            uid: non_empty(self.uid),
+            version: self.resource_version.parse().ok(),
+        }
     }
 }
 

@@ -217,7 +217,7 @@ pub struct Content {
 pub struct Reference {
     pub id: Id,
     pub uid: Option<Text>,
-    /// Stored for those who look; nothing reads it back.
+    /// The object's when the reference was made.
     pub version: Option<Version>,
 }
 

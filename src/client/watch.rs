@@ -15,7 +15,7 @@ use serde_json::value::RawValue;
 use tokio::time::Instant;
 
 use super::{Client, Error, Request, Verb, within};
-use crate::api::{GroupVersion, Kind, Object, Scope, Version, decode};
+use crate::api::{GroupVersion, Kind, Meta, Object, Reference, Scope, Version, decode};
 use crate::cache::News;
 
 const PAGE_SIZE: &str = "500";
@@ -115,6 +115,31 @@ impl Client {
         let request = request.query("watch", "true").query("timeoutSeconds", &seconds.to_string());
         let (body, deadline) = self.open(&request.timeout(Duration::from_secs(seconds) + WATCH_GRACE)).await?;
         Ok(Events { body, deadline, buffer: BytesMut::new() })
+    }
+
+    /// A removed object as it last was, by a replay of its changes since the reference was made. None if the
+    /// server no longer has those.
+    pub async fn recall(
+        &self,
+        Reference { id, uid, version }: &Reference,
+        groups: GroupVersion,
+    ) -> Result<Option<Meta>, Error> {
+        let (Some(version), Some(_)) = (version, id.path(groups)) else { return Ok(None) };
+        let request = Source::new(id.neighbours(id.kind), groups).request(Verb::Watch);
+        let request = request.query("fieldSelector", &format!("metadata.name={}", id.name));
+        let replay = async {
+            let mut events = self.watch(request.query("resourceVersion", &version.to_string())).await?;
+            while let Some(event) = events.next().await? {
+                if let (_, News::Deleted(last)) = news(id.kind, &event)? {
+                    return Ok(Some(last).filter(|last| Some(&last.uid) == uid.as_ref()));
+                }
+            }
+            Err(Error::NoAnswer("the watch ended early".into()))
+        };
+        match tokio::time::timeout(WATCH_GRACE, replay).await.map_err(Error::no_answer).flatten() {
+            Err(error) if error.has_code(StatusCode::GONE) => Ok(None),
+            result => result,
+        }
     }
 
     /// Lists and watches for ever, through every error.

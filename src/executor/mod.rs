@@ -27,6 +27,7 @@ impl Executor {
         let result = match step {
             Step::Read(id) => self.read(id, groups).await,
             Step::List(scope) => self.list(scope, groups).await,
+            Step::Recall(snapshot) => self.client.recall(snapshot, groups).await.map(Outcome::Recalled),
             Step::Write(write) => self.write(write, groups).await,
             Step::ReadSecret(call) => self.read_secret(call, secrets).await,
             Step::Call(call) => match self.driver.as_ref().filter(|_| self.mandate.holds()) {

@@ -1,9 +1,14 @@
 //! The controller's care for a content by itself: its finalizer, and its deletion when no snapshot is left to ask.
 
+use std::time::Duration;
+
 use super::step::{Amend, update};
-use super::{Event, Flow, Reason, View, members, wait};
-use crate::api::{Content, Id, Policy, Snapshot};
+use super::{Event, Flow, Reason, Step, View, Write, members, run, snapshot, wait, wait_until};
+use crate::api::{Content, Id, Meta, Policy, Snapshot};
 use crate::cache::Link;
+
+/// The API server compacts its history after about this long.
+const HISTORY: Duration = Duration::from_secs(300);
 
 pub fn plan(view: &View, id: &Id) -> Flow {
     let Some(content) = view.cache.get::<Content>(id)? else { return Ok(()) };
@@ -11,12 +16,15 @@ pub fn plan(view: &View, id: &Id) -> Flow {
     let Some(uid) = &content.snapshot.uid else { return Ok(()) };
     protect(content)?;
     members::restore_list(view, content)?;
-    if !content.meta.is_terminating() || content.being_deleted || !content.is_protected() {
+    if content.being_deleted || !content.is_protected() {
         return Ok(());
     }
     let snapshot = view.cache.get::<Snapshot>(&content.snapshot.id)?.filter(|snapshot| snapshot.meta.uid == *uid);
+    if !content.meta.is_terminating() {
+        return if snapshot.is_some() { Ok(()) } else { finish_raced_deletion(view, content) };
+    }
     match snapshot.filter(|snapshot| snapshot.is_bound_to(content)) {
-        Some(snapshot) if super::snapshot::is_protected(snapshot) && snapshot.meta.is_terminating() => return Ok(()),
+        Some(snapshot) if snapshot::is_protected(snapshot) && snapshot.meta.is_terminating() => return Ok(()),
         Some(snapshot) => return wait(Reason::ContentHeld(snapshot.meta.id.clone())),
         None => view.confirm(&content.snapshot.id)?,
     }
@@ -27,6 +35,28 @@ pub fn plan(view: &View, id: &Id) -> Flow {
     }
     update(content, |content| content.meta.remove(content.meta.family().names().content_finalizer))
         .announcing(|| left_behind(content, "its snapshot is gone, and it is an import or shares its handle"))
+}
+
+/// The API server looks at finalizers once, early in a delete request, so it can remove a snapshot just after we
+/// have protected it. That a snapshot is missing proves nothing. That it went with our finalizer on it and no
+/// deletion timestamp proves that a user deleted it and that we were not asked.
+fn finish_raced_deletion(view: &View, content: &Content) -> Flow {
+    let age = Duration::try_from(view.now.wall.duration_since(content.meta.created)).unwrap_or_default();
+    let can_recall = view.memos.is_some() && content.snapshot.version.is_some() && age < HISTORY;
+    if !can_recall || !content.is_cut_by_call() {
+        return Ok(());
+    }
+    let Some(last) = &view.memo().recalled else {
+        view.confirm(&content.snapshot.id)?;
+        return run(Step::Recall(content.snapshot.clone()));
+    };
+    let was_protected = |last: &Meta| snapshot::finalizers(last.family()).iter().any(|finalizer| last.has(finalizer));
+    match (last.as_ref().is_some_and(|last| was_protected(last) && !last.is_terminating()), content.policy) {
+        // From here on it is like any deleted content whose snapshot is gone.
+        (true, Policy::Delete) => run(Write::Delete(content.meta.clone())),
+        (true, Policy::Retain) => update(content, |content| content.being_deleted = true),
+        (false, _) => wait_until(view.now.tick + (HISTORY - age), Reason::Orphaned(content.meta.id.clone())),
+    }
 }
 
 pub fn protect(content: &Content) -> Flow {

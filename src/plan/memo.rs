@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::{Answer, Doubt, Failure, Key, Now, Reason, Settings, Step, Verb, WRITE_TIMEOUT, Write, doubt};
-use crate::api::{Content, Id, Kind, Object, Scope, SecretName, Text, Version};
+use crate::api::{Content, Id, Kind, Meta, Object, Scope, SecretName, Text, Version};
 
 /// A conflict means that someone else got through, so the retry is immediate until it looks like a fight.
 const CONFLICTS_WITHOUT_PAUSE: u32 = 20;
@@ -29,6 +29,8 @@ pub struct Memo {
     /// The secret that the engine holds for the next call.
     pub secret: Option<SecretName>,
     pub call: Option<LastCall>,
+    /// What `Step::Recall` found, once it has run.
+    pub recalled: Option<Option<Meta>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -70,6 +72,8 @@ pub enum Outcome {
     /// The object does not exist, or no longer does.
     Gone,
     Listed(Version, Vec<Object>),
+    /// The snapshot as it last was. None if history no longer reaches back to it.
+    Recalled(Option<Meta>),
     SecretRead,
     /// The driver's answer or, if the secret could not be had, why there is none.
     Answer(Answer),
@@ -102,6 +106,7 @@ impl Memo {
         conflicts: 0,
         secret: None,
         call: None,
+        recalled: None,
     };
 
     pub fn begin(&mut self, step: &Step) {
@@ -155,6 +160,7 @@ impl Memo {
                 // An API server that comes back says so to nobody, so keep asking.
                 self.fail(step, why, now, settings, WRITE_TIMEOUT);
             }
+            (Outcome::Recalled(last), _) => self.recalled = Some(last.clone()),
             (_, Step::Read(id)) => {
                 self.see(id, asked, now);
                 self.outdated = None;
@@ -173,7 +179,7 @@ impl Memo {
                 self.end_pass();
                 self.secret.clone_from(&call.secret);
             }
-            (_, Step::Call(_)) => {}
+            (_, Step::Recall(_) | Step::Call(_)) => {}
         }
     }
 

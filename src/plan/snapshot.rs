@@ -84,7 +84,7 @@ fn take(view: &View, snapshot: &Snapshot) -> Flow {
 }
 
 /// A cached snapshot may be one that an earlier leader has let go, and nobody would delete what we made for it.
-/// Once a reply has shown it with our finalizer, it cannot go without us.
+/// Once a reply has shown it with our finalizer, only a delete request that was already under way can take it.
 pub fn make_sure_it_lives(view: &View, snapshot: &Snapshot) -> Flow {
     if view.memo().seen.contains_key(&snapshot.meta.id) { Ok(()) } else { view.confirm(&snapshot.meta.id) }
 }

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::{Flow, Plan, run};
-use crate::api::{CreateRequest, Family, Id, Meta, Object, Record, Scope, SecretName, Text};
+use crate::api::{CreateRequest, Family, Id, Meta, Object, Record, Reference, Scope, SecretName, Text};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Action {
@@ -20,6 +20,8 @@ pub struct Action {
 pub enum Step {
     Read(Id),
     List(Scope),
+    /// Asks the API server's recent history how a snapshot looked when it was removed.
+    Recall(Reference),
     Write(Write),
     /// Fetches the secret for this call. Its data never enters a plan.
     ReadSecret(Call),
@@ -130,7 +132,7 @@ impl Step {
         match self {
             Step::Write(write) => Some(write.meta().id.clone()),
             Step::List(scope) => Some(scope.kind.within(&scope.namespace, "")),
-            Step::Read(_) | Step::ReadSecret(_) | Step::Call(_) => None,
+            Step::Read(_) | Step::Recall(_) | Step::ReadSecret(_) | Step::Call(_) => None,
         }
     }
 
@@ -139,7 +141,7 @@ impl Step {
         match self {
             Step::Read(id) => Some(id),
             Step::Write(write) => Some(&write.meta().id),
-            Step::List(_) | Step::ReadSecret(_) | Step::Call(_) => None,
+            Step::List(_) | Step::Recall(_) | Step::ReadSecret(_) | Step::Call(_) => None,
         }
     }
 }
@@ -149,6 +151,7 @@ impl fmt::Display for Step {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Step::Read(id) => write!(f, "read {id}"),
+            Step::Recall(snapshot) => write!(f, "look up how {} went", snapshot.id),
             Step::List(scope) => write!(f, "list {}", scope.kind.resource()),
             Step::Write(write @ Write::Create(_)) => write!(f, "create {}", write.meta().id),
             Step::Write(write @ Write::Update { .. }) => write!(f, "update {}", write.meta().id),

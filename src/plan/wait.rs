@@ -76,6 +76,8 @@ pub enum Reason {
     },
     /// A deleted content stays for as long as this snapshot needs it.
     ContentHeld(Id),
+    /// This new content's snapshot went without us, and nothing shows that the content should go too.
+    Orphaned(Id),
 }
 
 /// The event for a wait, due once the wait has lasted `after`.
@@ -109,6 +111,7 @@ impl Reason {
             Reason::CallInDoubt { .. } => "call_in_doubt",
             Reason::Deleting { .. } => "deleting",
             Reason::ContentHeld(_) => "content_held",
+            Reason::Orphaned(_) => "orphaned",
         }
     }
 
@@ -123,6 +126,7 @@ impl Reason {
             Reason::Restoring { .. } | Reason::Provisioning(_) | Reason::InGroup(_) | Reason::GroupsOff(_) => {
                 (0, Warning, "SnapshotDeletePending")
             }
+            Reason::Orphaned(_) => (0, Warning, "BackendSnapshotKept"),
             Reason::Unreadable { id, .. } => (0, Warning, validation_event(id)),
             Reason::ApiFailed { event, .. } => (2, Warning, *event),
             Reason::CallInDoubt { .. } => (2, Warning, "SnapshotDeletePending"),
@@ -215,6 +219,10 @@ impl fmt::Display for Reason {
                 "Waiting for driver {driver} to delete the {} of {content}; check that the driver and its csi-snapshotter sidecar \
                  are running, or set the content's deletionPolicy to Retain to leave it on the backend",
                 content.kind.family().pick(Family::Single.noun(), "snapshots")
+            ),
+            Reason::Orphaned(content) => write!(
+                f,
+                "This snapshot is gone, but {content} and its backend snapshot are kept; delete the content if it is not wanted"
             ),
             Reason::ContentHeld(snapshot) => {
                 write!(f, "The content of {snapshot} was deleted, and stays until that is deleted too")

@@ -108,7 +108,7 @@ impl Forecast {
                 return true;
             }
             Step::Call(call) | Step::ReadSecret(call) => call,
-            Step::Read(_) | Step::List(_) => return false,
+            Step::Read(_) | Step::List(_) | Step::Recall(_) => return false,
         };
         let Some(content) = self.cache.readable::<Content>(&key.id) else { return false };
         let handle = match call.rpc {

@@ -123,7 +123,7 @@ fn planned(id: &Id, forecast: &mut Forecast) -> Verdict {
             Plan::Wait(wait) => return Verdict::Waiting(wait.reason),
             Plan::Do(action) => match action.step {
                 Step::Write(write) => write,
-                Step::Read(_) | Step::List(_) | Step::ReadSecret(_) | Step::Call(_) => break,
+                Step::Read(_) | Step::List(_) | Step::Recall(_) | Step::ReadSecret(_) | Step::Call(_) => break,
             },
         };
         if let Some(step) = milestone(&write) {

@@ -195,6 +195,7 @@ fn for_reason(reason: &Reason, id: &Id, cache: &Cache) -> Vec<Remedy> {
         Reason::Deleting { content, driver } => {
             vec![Remedy::check_sidecar(driver), Remedy::retain("Or leave the snapshot on the backend", content)]
         }
+        Reason::Orphaned(content) => vec![Remedy::new("If the snapshot is not wanted", kubectl("delete", content))],
         Reason::ContentHeld(snapshot) => {
             let content = cache.readable::<Snapshot>(snapshot).map(Snapshot::content_id);
             let keep = content.map(|content| Remedy::retain("To be sure that the backend keeps the data", &content));
