@@ -64,14 +64,17 @@ fn give_up(view: &View, snapshot: &Snapshot, content: &Content) -> Flow {
 
 /// The restore that keeps a deleted snapshot, or a member of a deleted group, from going.
 pub fn restore_hold(view: &View, snapshot: &Snapshot) -> Option<Reason> {
-    let deleted = snapshot.meta.deleted?;
-    [snapshot].into_iter().chain(members::of(view, snapshot)).find_map(|snapshot| restore(view, snapshot, deleted))
+    // Once the content is let go, the delete call may have left, and a claim that we hear of only now comes too late.
+    let content = view.cache.readable::<Content>(&snapshot.content_id());
+    let is_let_go = content.is_some_and(|content| content.being_deleted && content.meta.is_terminating());
+    let in_time = Some(snapshot.meta.deleted?).filter(|_| !is_let_go);
+    [snapshot].into_iter().chain(members::of(view, snapshot)).find_map(|snapshot| restore(view, snapshot, in_time))
 }
 
-fn restore(view: &View, snapshot: &Snapshot, deleted: Timestamp) -> Option<Reason> {
+fn restore(view: &View, snapshot: &Snapshot, in_time: Option<Timestamp>) -> Option<Reason> {
     let id = || snapshot.meta.id.clone();
     // The provisioner refuses a snapshot that was deleted before it began, so a later claim would never bind.
-    match view.cache.linked::<Claim>(Link::Restores(id())).find(|claim| claim.meta.created <= deleted) {
+    match view.cache.linked::<Claim>(Link::Restores(id())).find(|claim| Some(claim.meta.created) <= in_time) {
         Some(claim) => Some(Reason::Restoring { snapshot: id(), claim: claim.meta.id.clone() }),
         None => snapshot.meta.has(names::PROVISIONER_RESTORING).then(|| Reason::Provisioning(id())),
     }
