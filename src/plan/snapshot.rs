@@ -133,8 +133,8 @@ fn follow(view: &View, snapshot: &Snapshot, content: &Content) -> Flow {
     protect(snapshot, Some(content.policy))?;
     content::protect(content)?;
     withdraw_deletion(view, snapshot, content)?;
-    members::make(view, snapshot, content)?;
     mirror(view, snapshot, content)?;
+    members::make(view, snapshot, content)?;
     members::join_group(view, snapshot)?;
     if snapshot.is_ready() {
         Ok(())
