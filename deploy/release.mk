@@ -15,7 +15,8 @@ triple := $(if $(filter arm64,$(ARCH)),aarch64,x86_64)-unknown-linux-gnu
 # Without BINARIES, a folder of binaries that are built already, `static` builds them.
 binaries := $(or $(BINARIES),$(or $(CARGO_TARGET_DIR),target)/$(triple)/release)
 archive := kubectl-volumesnapshot-$(VERSION)-linux-$(ARCH).tar.gz
-check-image = $(if $(findstring :,$(notdir $(IMAGE))),$(error IMAGE takes no tag: the tag is the version, $(VERSION)))
+check-variables = $(if $(findstring :,$(notdir $(IMAGE))),$(error IMAGE takes no tag: the tag is the version, $(VERSION))) \
+	$(if $(filter amd64 arm64,$(ARCH)),,$(error ARCH is amd64 or arm64, not $(ARCH)))
 
 .PHONY: crds static image image-in-container dist
 
@@ -23,7 +24,7 @@ crds: ## Write the CRDs from src/crd
 	WRITE_CRDS=1 cargo test --workspace --lib crd::
 
 static:
-	$(check-image)
+	$(check-variables)
 ifndef BINARIES
 	RUSTFLAGS='-C target-feature=+crt-static' cargo build --release --locked --target $(triple)
 endif
@@ -40,7 +41,7 @@ image: static ## Build both images from binaries compiled here, with no base ima
 	$(call build-images,--build-context binaries=$(binaries))
 
 image-in-container: ## Build both images with no Rust toolchain here, or for another ARCH
-	$(check-image)
+	$(check-variables)
 	$(call build-images)
 
 dist: static ## Write flat manifests, the chart and the plugin archive for IMAGE to dist/

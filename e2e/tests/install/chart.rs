@@ -37,6 +37,8 @@ async fn equals_kustomize() -> Result<()> {
         let built = folders.iter().map(|folder| kustomize(folder)?.objects()).collect::<Result<Vec<_>>>()?;
         assert_same(&render(values)?, &built.concat());
     }
+    let combined = vendored("deploy", &["groups", "longhorn-direct", "monitoring"])?;
+    assert_same(&render(&["groups.enabled=true", LONGHORN, "monitoring.enabled=true"])?, &combined);
     Ok(())
 }
 

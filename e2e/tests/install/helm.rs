@@ -87,7 +87,7 @@ async fn adopts_a_server_side_applied_install() -> Result<()> {
     let adopt = |flags: &[&str]| site.helm("upgrade", &[&["--install", CHART], flags].concat());
     apply()?;
     let stored = Stored::take(&site).await?;
-    site.guard_crds().await;
+    site.guard_crds()?;
 
     adopt(&[]).fails_with("invalid ownership metadata")?;
     adopt(&["--take-ownership"]).fails_with("conflict")?;
@@ -136,13 +136,13 @@ async fn replaces_the_piraeus_chart() -> Result<()> {
 
     // The trap that the manual warns of: annotations on the live CRDs do not stop an uninstall.
     site.helm("install", &[&piraeus]).succeeds()?;
-    site.guard_crds().await;
+    site.guard_crds()?;
     site.helm("uninstall", &["--wait"]).succeeds()?;
     assert_eq!(crd_count(&site).await, 0);
 
     site.helm("install", &[&piraeus]).succeeds()?;
     let stored = Stored::take(&site).await?;
-    site.guard_crds().await;
+    site.guard_crds()?;
     site.helm("upgrade", &[CHART, "--reset-values"]).fails_with("field is immutable")?;
     site.deployment().remove().await;
     site.helm("upgrade", &[CHART, "--reset-values"]).succeeds()?;

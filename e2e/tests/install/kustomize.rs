@@ -145,15 +145,11 @@ async fn migrate_from(version: &str) -> Result<(Site, Stored)> {
 
 async fn default_class_and_velero_are_opt_in() -> Result<()> {
     let marks = |components: &[&str]| -> Result<Vec<Value>> {
-        let folder = tempfile::tempdir()?;
-        std::os::unix::fs::symlink(paths::repository().join("deploy"), folder.path().join("deploy"))?;
-        let kustomization = json!({"resources": ["deploy/overlays/longhorn"], "components": components});
-        std::fs::write(folder.path().join("kustomization.yaml"), kustomization.to_string())?;
-        Ok(kustomize(folder.path())?.objects()?.iter().map(|class| class["metadata"].clone()).collect())
+        Ok(vendored("deploy/overlays/longhorn", components)?.iter().map(|class| class["metadata"].clone()).collect())
     };
     assert_eq!(marks(&[])?, [json!({"name": "longhorn-backup"}), json!({"name": "longhorn-snapshot"})]);
     assert_eq!(
-        marks(&["deploy/components/longhorn-default-class", "deploy/components/longhorn-velero"])?,
+        marks(&["longhorn-default-class", "longhorn-velero"])?,
         [
             json!({"name": "longhorn-backup", "labels": {"velero.io/csi-volumesnapshot-class": "true"}}),
             json!({"name": "longhorn-snapshot", "annotations": {"snapshot.storage.kubernetes.io/is-default-class": "true"}}),

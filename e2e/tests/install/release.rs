@@ -58,6 +58,7 @@ async fn dist_is_complete() -> Result<()> {
     let dist = folder.path();
     let binaries = paths::product()?;
     make("dist", &binaries)?.arg(format!("IMAGE={IMAGE}:latest")).fails_with("IMAGE takes no tag")?;
+    make("dist", &binaries)?.arg("ARCH=x86_64").fails_with("ARCH is amd64 or arm64")?;
     make("dist", &binaries)?.args([format!("IMAGE={IMAGE}"), format!("DIST={}", dist.display())]).succeeds()?;
 
     let flat =

@@ -5,7 +5,7 @@ use std::process::{Command, Output};
 
 use anyhow::{Context, Result, ensure};
 use e2e::{paths, tools};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 pub trait Run {
     /// Its stdout.
@@ -49,6 +49,16 @@ pub fn kustomize(folder: impl AsRef<Path>) -> Result<Command> {
     let mut kubectl = Command::new(tools::kubectl()?);
     kubectl.arg("kustomize").arg(folder.as_ref());
     Ok(kubectl)
+}
+
+/// What a user gets who copies `deploy/` beside a kustomization of their own.
+pub fn vendored(resource: &str, components: &[&str]) -> Result<Vec<Value>> {
+    let folder = tempfile::tempdir()?;
+    std::os::unix::fs::symlink(paths::repository().join("deploy"), folder.path().join("deploy"))?;
+    let components: Vec<_> = components.iter().map(|name| format!("deploy/components/{name}")).collect();
+    let kustomization = json!({"resources": [resource], "components": components});
+    std::fs::write(folder.path().join("kustomization.yaml"), kustomization.to_string())?;
+    kustomize(folder.path())?.objects()
 }
 
 /// `helm template`, with each of `values` given to `--set`.

@@ -6,7 +6,7 @@ mod runner;
 mod site;
 
 pub use anyhow::Result;
-pub use command::{Run, kustomize, make, template};
+pub use command::{Run, kustomize, make, template, vendored};
 pub use e2e::api::{Method, merged, read_manifests};
 pub use e2e::prelude::*;
 pub use e2e::{paths, tools};

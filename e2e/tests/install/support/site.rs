@@ -85,11 +85,10 @@ impl Site {
     }
 
     /// The first step of every migration in the manual.
-    pub async fn guard_crds(&self) {
-        for crd in self.cluster.api.list(kind::CRD, "").await {
-            let guard = json!({"metadata": {"annotations": {"helm.sh/resource-policy": "keep"}}});
-            self.cluster.api.handle(&crd).patch(guard).await;
-        }
+    pub fn guard_crds(&self) -> Result<()> {
+        let mut annotate = self.kubectl(&["annotate", "--overwrite", "crd", "--all", "helm.sh/resource-policy=keep"]);
+        annotate.arg("kustomize.toolkit.fluxcd.io/prune=disabled");
+        annotate.arg("argocd.argoproj.io/sync-options=Prune=false,Delete=false").succeeds().map(drop)
     }
 
     /// Writes a file into the cluster's temporary folder.
