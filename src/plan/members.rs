@@ -182,9 +182,12 @@ fn group_of<'a>(view: &View<'a>, member: &Snapshot) -> Flow<Option<&'a Snapshot>
 
 /// A member's content is its group's to make and bind, so it is not amiss until the group is done.
 pub fn wait_for_group(view: &View, member: &Snapshot) -> Flow {
-    match group_of(view, member)?.filter(|group| member.is_made_by_group() && !group.is_ready()) {
-        Some(group) => wait(Reason::Group(group.meta.id.clone())),
-        None => Ok(()),
+    let Some(id) = member.group_id().filter(|_| member.is_made_by_group()) else { return Ok(()) };
+    match group_of(view, member)? {
+        Some(group) if !group.is_ready() => wait(Reason::Group(id)),
+        // An earlier leader made the member, and our watch may not have brought its group yet.
+        None if view.groups.is_some() && !view.memo().seen.contains_key(&id) => view.confirm(&id),
+        _ => Ok(()),
     }
 }
 
