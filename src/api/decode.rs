@@ -232,6 +232,7 @@ fn content(kind: Kind, json: &str) -> Result<Content> {
         member_of: annotation(names::MEMBER_OF).cloned(),
         being_created: annotation(names.being_created).is_some(),
         being_deleted: annotation(names.being_deleted).is_some(),
+        nudged: annotation(names::NUDGED).is_some(),
         request: annotation(names::CREATE_REQUEST).and_then(|json| serde_json::from_str(json).ok()).map(Arc::new),
         status: status.unwrap_or_default().record(family)?,
     })

@@ -116,6 +116,7 @@ fn fields(object: &Object) -> Value {
                         names.being_deleted: content.being_deleted.then_some("yes"),
                         names.secret_name: content.secret.as_ref().map(|secret| &secret.name),
                         names.secret_namespace: content.secret.as_ref().map(|secret| &secret.namespace),
+                        names::NUDGED: content.nudged.then_some("yes"),
                         names::MEMBER_OF: content.member_of,
                         names::CREATE_REQUEST: content.request.as_ref().map(|request| json!(request).to_string()),
                     },

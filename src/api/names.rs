@@ -10,7 +10,9 @@ pub const PROVISIONER_RESTORING: &str = "provisioner.storage.kubernetes.io/volum
 
 pub const MEMBER_OF: &str = "groupsnapshot.storage.k8s.io/volumeGroupSnapshotHandle";
 pub const MANAGED_BY: &str = "snapshot.storage.kubernetes.io/managed-by";
-/// Our only annotation of our own: the create call as it was first made.
+/// Ours: it means nothing, but setting it wakes upstream's sidecar.
+pub const NUDGED: &str = "snapshot-controller/nudged";
+/// Ours: the create call as it was first made.
 pub const CREATE_REQUEST: &str = "snapshot-controller/create-request";
 
 /// The names that differ between the families.

@@ -209,6 +209,7 @@ pub struct Content {
     pub member_of: Option<Text>,
     pub being_created: bool,
     pub being_deleted: bool,
+    pub nudged: bool,
     pub request: Option<Arc<CreateRequest>>,
     pub status: ContentStatus,
 }

@@ -9,6 +9,7 @@ use crate::cache::Link;
 
 /// The API server compacts its history after about this long.
 const HISTORY: Duration = Duration::from_secs(300);
+const SIDECAR_PATIENCE: Duration = Duration::from_secs(5);
 
 pub fn plan(view: &View, id: &Id) -> Flow {
     let Some(content) = view.cache.get::<Content>(id)? else { return Ok(()) };
@@ -16,8 +17,11 @@ pub fn plan(view: &View, id: &Id) -> Flow {
     let Some(uid) = &content.snapshot.uid else { return Ok(()) };
     protect(content)?;
     members::restore_list(view, content)?;
-    if content.being_deleted || !content.is_protected() {
+    if !content.is_protected() {
         return Ok(());
+    }
+    if content.being_deleted {
+        return nudge_sidecar(view, content);
     }
     let snapshot = view.cache.get::<Snapshot>(&content.snapshot.id)?.filter(|snapshot| snapshot.meta.uid == *uid);
     if !content.meta.is_terminating() {
@@ -56,6 +60,20 @@ fn finish_raced_deletion(view: &View, content: &Content) -> Flow {
         (true, Policy::Delete) => run(Write::Delete(content.meta.clone())),
         (true, Policy::Retain) => update(content, |content| content.being_deleted = true),
         (false, _) => wait_until(view.now.tick + (HISTORY - age), Reason::Orphaned(content.meta.id.clone())),
+    }
+}
+
+/// Upstream's sidecar can sleep through a deletion that began during its create call: its own removal of the
+/// being-created mark does not wake it. A change to any other annotation does.
+fn nudge_sidecar(view: &View, content: &Content) -> Flow {
+    let is_ours = view.memos.is_none() || view.drivers.contains_key(&content.driver);
+    let is_awake = content.being_created || content.status.error.is_some();
+    let Some(deleted) = content.meta.deleted.filter(|_| !is_ours && !is_awake && !content.nudged) else {
+        return Ok(());
+    };
+    match SIDECAR_PATIENCE.saturating_sub(view.now.wall.duration_since(deleted).unsigned_abs()) {
+        Duration::ZERO => update(content, |content| content.nudged = true),
+        left => wait_until(view.now.tick + left, Reason::NextCall),
     }
 }
 

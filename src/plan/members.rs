@@ -158,6 +158,7 @@ fn new_content(view: &View, snapshot: &Snapshot, group: &Content, member: &Membe
         member_of: group.status.handle.clone(),
         being_created: false,
         being_deleted: false,
+        nudged: false,
         request: None,
         status: ContentStatus::default(),
     }

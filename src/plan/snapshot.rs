@@ -110,6 +110,7 @@ fn new_content(view: &View, snapshot: &Snapshot, Recipe { class, sources, secret
         member_of: None,
         being_created: request.is_some(),
         being_deleted: false,
+        nudged: false,
         request: request.map(Arc::new),
         status: ContentStatus::default(),
     })
