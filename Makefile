@@ -17,4 +17,13 @@ bench: static
 	RUSTFLAGS='-C target-feature=+crt-static' cargo build --release --locked --target $(triple) --workspace --bin bench
 	PRODUCT=$(binaries) $(or $(CARGO_TARGET_DIR),target)/$(triple)/release/bench $(ARGS)
 
+# The model check with more faults and more histories, from a new seed unless MODEL_SEED is set. Only our own crate is
+# optimised, so no dependency is built again. See docs/reliability.md.
+.PHONY: model
+model: optimised = profile.test.package.snapshot-controller
+model:
+	MODEL_DEEP=1 MODEL_SEED=$${MODEL_SEED:-$$(date +%s)} cargo test --workspace --locked --lib \
+		--config $(optimised).opt-level=2 --config $(optimised).debug-assertions=false \
+		-- --include-ignored --nocapture $(or $(ARGS),model::)
+
 include deploy/release.mk

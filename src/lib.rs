@@ -14,6 +14,8 @@ mod executor;
 mod lease;
 mod logging;
 mod metrics;
+#[cfg(test)]
+mod model;
 mod options;
 mod plan;
 mod plugins;
