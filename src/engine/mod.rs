@@ -24,7 +24,7 @@ use self::term::Term;
 use crate::api::{Content, Id, Text, Timestamp};
 use crate::csi::Secrets;
 use crate::executor::events::Report;
-use crate::metrics::{Census, Metrics, Operations};
+use crate::metrics::{Census, Metrics, Operations, Workqueue};
 use crate::plan::wake::Wakes;
 use crate::plan::{self, Action, Answer, Event, Job, Key, Now, Outcome, Plan, Settings, Step, Urgency};
 use crate::queue::{Admitted, Requests, Waits};
@@ -46,7 +46,7 @@ pub struct Engine {
     secrets: HashMap<Key, Secrets>,
     tasks: JoinSet<Done>,
     max_calls: usize,
-    metrics: Arc<Metrics>,
+    workqueue: Workqueue,
     /// None in a sidecar.
     snapshot_metrics: Option<(Operations, Census)>,
     started: Instant,
@@ -72,14 +72,9 @@ enum Done {
 }
 
 impl Engine {
-    pub fn new(
-        settings: Settings,
-        is_controller: bool,
-        max_calls: usize,
-        metrics: Arc<Metrics>,
-    ) -> anyhow::Result<Engine> {
+    pub fn new(settings: Settings, is_controller: bool, max_calls: usize, metrics: &Metrics) -> anyhow::Result<Engine> {
         let snapshot_metrics =
-            if is_controller { Some((Operations::new(&metrics)?, Census::new(&metrics)?)) } else { None };
+            if is_controller { Some((Operations::new(metrics)?, Census::new(metrics)?)) } else { None };
         let (terms, woken, requests, waits, running, occupied, secrets, tasks) = Default::default();
         let (state, started) = (State { settings: Arc::new(settings), ..State::default() }, Instant::now());
         Ok(Engine {
@@ -93,7 +88,7 @@ impl Engine {
             secrets,
             tasks,
             max_calls,
-            metrics,
+            workqueue: Workqueue::new(metrics)?,
             snapshot_metrics,
             started,
         })
@@ -201,6 +196,7 @@ impl Engine {
     fn rest(&mut self, key: Key, half: Option<Half>, plan: Plan, now: Now) {
         self.state.rest(&key, &plan, now);
         self.secrets.remove(&key);
+        self.workqueue.leave(&key);
         self.terms.values_mut().for_each(|term| term.turns.leave(&key));
         let (Plan::Wait(wait), Some(half)) = (plan, half) else { return self.waits.end(&key) };
         if self.waits.reason(&key) != Some(&wait.reason) {
@@ -214,6 +210,7 @@ impl Engine {
 
     fn pursue(&mut self, key: Key, half: Half, action: Action, place: Option<Urgency>, now: Now) {
         let namespace = self.namespace_of(&key);
+        self.workqueue.queue(&key, now.tick);
         for (_, other) in self.terms.iter_mut().filter(|(other, _)| **other != half || action.turn.is_none()) {
             other.turns.leave(&key);
         }
@@ -239,6 +236,7 @@ impl Engine {
         self.occupied.extend(step.occupies().map(|id| (id, Vec::new())));
         let (executor, ended, groups) = (term.executor.clone(), term.ended(), self.state.groups.unwrap_or_default());
         let mut secrets = self.secrets.remove(&key).unwrap_or_default();
+        self.workqueue.begin(&key, now.tick);
         self.running.insert(key.clone(), Running { half, is_write, place, events });
         let flight = Box::new(self.state.begin(key, step, now));
         self.tasks.spawn(async move {
@@ -261,7 +259,7 @@ impl Engine {
         self.secrets.insert(key.clone(), secrets);
 
         log(&flight, &outcome);
-        self.metrics.count_step(&key, outcome.failure().is_some());
+        self.workqueue.end(&key, outcome.failure().is_some(), now.tick);
         if matches!(outcome, Outcome::Object(_) | Outcome::Gone) {
             events.into_iter().for_each(|event| self.queue_event(&half, event, 1, now));
         }
@@ -290,6 +288,7 @@ impl Engine {
         };
         for (half, term) in self.terms.extract_if(|half, term| term.is_over(|| steps(half), is_idle, now.tick)) {
             let in_flight = if steps(&half).contains(&true) { plan::WRITE_TIMEOUT } else { Duration::ZERO };
+            self.workqueue.leave_all(|key| self.state.half_of(key).as_ref() == Some(&half));
             term.end(self.state.resign(&half, now).max(in_flight));
         }
     }
@@ -300,7 +299,7 @@ impl Engine {
     }
 
     fn count(&self, now: Now) {
-        self.metrics.set_queued(self.requests.queued().chain(self.terms.values().flat_map(|term| term.turns.queued())));
+        self.workqueue.count(now.tick);
         let Some((_, census)) = &self.snapshot_metrics else { return };
         census.clear();
         if self.state.controller {

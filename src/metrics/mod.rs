@@ -2,6 +2,7 @@
 
 mod census;
 mod operations;
+mod workqueue;
 
 use std::time::Duration;
 
@@ -11,9 +12,9 @@ use prometheus::{HistogramOpts, HistogramVec, IntCounterVec, IntGaugeVec, Opts, 
 
 pub use self::census::Census;
 pub use self::operations::Operations;
-use crate::api::{Class, Content, Family, Snapshot, Text};
+pub use self::workqueue::Workqueue;
+use crate::api::{Class, Content, Snapshot, Text};
 use crate::cache::Cache;
-use crate::plan::{Job, Key};
 
 const CALL_BUCKETS: [f64; 13] = [0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 15.0, 25.0, 50.0, 120.0, 300.0, 600.0];
 
@@ -23,9 +24,6 @@ pub struct Metrics {
     requests: IntCounterVec,
     leading: IntGaugeVec,
     reachable: IntGaugeVec,
-    queue_depth: IntGaugeVec,
-    queue_adds: IntCounterVec,
-    queue_retries: IntCounterVec,
 }
 
 impl Metrics {
@@ -50,9 +48,6 @@ impl Metrics {
                 "1 while the driver at this socket is connected and ready.",
                 &["address"],
             )?,
-            queue_depth: gauge("workqueue_depth", "Objects whose next step is waiting for a place.", &["name"])?,
-            queue_adds: counter("workqueue_adds_total", "Steps begun.", &["name"])?,
-            queue_retries: counter("workqueue_retries_total", "Steps that failed.", &["name"])?,
             registry,
         })
     }
@@ -69,11 +64,6 @@ impl Metrics {
         self.requests.with_label_values(&[verb, resource, code.as_ref().map_or("none", StatusCode::as_str)]).inc();
     }
 
-    pub fn count_step(&self, key: &Key, failed: bool) {
-        self.queue_adds.with_label_values(&[queue_name(key)]).inc();
-        self.queue_retries.with_label_values(&[queue_name(key)]).inc_by(failed.into());
-    }
-
     pub fn set_leading(&self, lease: &str, is_leading: bool) {
         self.leading.with_label_values(&[lease]).set(is_leading.into());
     }
@@ -81,29 +71,6 @@ impl Metrics {
     pub fn set_reachable(&self, address: &str, is_reachable: bool) {
         self.reachable.with_label_values(&[address]).set(is_reachable.into());
     }
-
-    pub fn set_queued<'a>(&self, keys: impl Iterator<Item = &'a Key>) {
-        for name in QUEUE_NAMES.as_flattened() {
-            self.queue_depth.with_label_values(&[name]).set(0);
-        }
-        keys.for_each(|key| self.queue_depth.with_label_values(&[queue_name(key)]).inc());
-    }
-}
-
-/// For single snapshots and for groups. The last two are the names of upstream's sidecar.
-const QUEUE_NAMES: [[&str; 2]; 3] = [
-    ["snapshot-controller-snapshot", "snapshot-controller-groupsnapshot"],
-    ["snapshot-controller-content", "snapshot-controller-groupsnapshotcontent"],
-    ["csi-snapshotter-content", "csi-snapshotter-groupsnapshotcontent"],
-];
-
-fn queue_name(key: &Key) -> &'static str {
-    let names = match key.job {
-        Job::Snapshot | Job::Claim => QUEUE_NAMES[0],
-        Job::Content => QUEUE_NAMES[1],
-        Job::Backend => QUEUE_NAMES[2],
-    };
-    names[usize::from(key.id.kind.family() == Family::Group)]
 }
 
 fn add<C: Collector + Clone + 'static>(registry: &Registry, collector: Result<C>) -> Result<C> {

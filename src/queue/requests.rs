@@ -86,10 +86,6 @@ impl<Event> Requests<Event> {
         self.urgent.is_empty() && self.background.is_empty() && self.urgent_in_flight + self.background_in_flight == 0
     }
 
-    pub fn queued(&self) -> impl Iterator<Item = &Key> {
-        self.queued.iter().map(|(key, _)| key)
-    }
-
     fn has_room(&self) -> bool {
         self.urgent_in_flight + self.background_in_flight < PLACES
     }

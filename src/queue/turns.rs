@@ -80,10 +80,6 @@ impl Turns {
         None
     }
 
-    pub fn queued(&self) -> impl Iterator<Item = &Key> {
-        self.wanted.keys()
-    }
-
     fn enter(&mut self, ticket: Ticket) {
         self.lines[ticket.turn.rank as usize].push(&ticket.namespace.clone(), ticket);
     }

@@ -75,8 +75,7 @@ async fn run(options: Options) -> Result<()> {
 async fn start(program: &str, options: &Options, stopping: watch::Receiver<bool>, tasks: &mut Tasks) -> Result<Halves> {
     let metrics = Arc::new(Metrics::new()?);
     let max_calls = options.drivers.as_ref().map_or(0, |drivers| drivers.max_calls);
-    let (engine, running) =
-        Engine::new(settings(options), options.controller.is_some(), max_calls, metrics.clone())?.start();
+    let (engine, running) = Engine::new(settings(options), options.controller.is_some(), max_calls, &metrics)?.start();
     tasks.spawn(running);
 
     // Charts probe from the first second, so this comes before any wait.
