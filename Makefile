@@ -26,4 +26,10 @@ model:
 		--config $(optimised).opt-level=2 --config $(optimised).debug-assertions=false \
 		-- --include-ignored --nocapture $(or $(ARGS),model::)
 
+# ARGS sets its size and seed, as in `make soak ARGS="--lifecycles=1000 --kills=20 --seed=7"`.
+.PHONY: soak
+soak:
+	cargo build --workspace --locked
+	$(or $(CARGO_TARGET_DIR),target)/debug/soak $(ARGS)
+
 include deploy/release.mk

@@ -8,11 +8,14 @@ pub mod bench;
 pub mod cluster;
 pub mod deployment;
 pub mod driver;
+pub mod groups;
 pub mod names;
 pub mod paths;
 pub mod process;
 pub mod provisioner;
+pub mod proxy;
 pub mod sandbox;
+pub mod soak;
 pub mod tools;
 pub mod wait;
 

@@ -15,6 +15,13 @@ pub const IS_DEFAULT_GROUP_CLASS: &str = "groupsnapshot.storage.kubernetes.io/is
 pub const ALLOW_MODE_CHANGE: &str = "snapshot.storage.kubernetes.io/allow-volume-mode-change";
 pub const MANAGED_BY: &str = "snapshot.storage.kubernetes.io/managed-by";
 
+pub const IN_GROUP_FINALIZER: &str = "snapshot.storage.kubernetes.io/volumesnapshot-in-group-protection";
+pub const GROUP_FINALIZER: &str = "groupsnapshot.storage.kubernetes.io/volumegroupsnapshot-bound-protection";
+pub const GROUP_CONTENT_FINALIZER: &str =
+    "groupsnapshot.storage.kubernetes.io/volumegroupsnapshotcontent-bound-protection";
+pub const GROUP_BEING_CREATED: &str = "groupsnapshot.storage.kubernetes.io/volumegroupsnapshot-being-created";
+pub const GROUP_HANDLE: &str = "groupsnapshot.storage.k8s.io/volumeGroupSnapshotHandle";
+
 pub const CONTROLLER_LEASE: &str = "snapshot-controller-leader";
 pub const CONTROLLER_LEASE_NAMESPACE: &str = "kube-system";
 pub const DRIVER_LEASE_PREFIX: &str = "external-snapshotter-leader-";

@@ -81,6 +81,14 @@ impl Api {
         Err(Error { code: status.as_u16(), message: format!("{method} {path}: {}", String::from_utf8_lossy(&text)) })
     }
 
+    /// Passes another client's request on as it is, credentials included.
+    pub(crate) async fn forward(&self, mut request: http::Request<Full<Bytes>>) -> Result<http::Response<Incoming>> {
+        let path = request.uri().path_and_query().map_or("/", |path| path.as_str());
+        *request.uri_mut() = format!("{}{path}", self.url).parse()?;
+        *request.version_mut() = http::Version::HTTP_2;
+        Ok(self.client.request(request).await?)
+    }
+
     /// A handle on an object that need not exist. Cluster-wide objects have an empty namespace.
     pub fn object(&self, kind: Kind, namespace: &str, name: &str) -> Handle {
         Handle::new(self.clone(), kind.path(namespace), namespace, name)

@@ -35,11 +35,20 @@ pub struct Options {
     /// Whether etcd waits for the disk, as it does in production. Only a benchmark cares.
     pub fsync: bool,
     pub api_server_flags: Vec<String>,
+    /// By how much its heap may grow between collections. More saves CPU time.
+    pub api_server_gc_percent: u32,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Self { crds: Crds::from_env(), groups: true, audit: true, fsync: false, api_server_flags: Vec::new() }
+        Self {
+            crds: Crds::from_env(),
+            groups: true,
+            audit: true,
+            fsync: false,
+            api_server_flags: Vec::new(),
+            api_server_gc_percent: 100,
+        }
     }
 }
 
@@ -82,7 +91,8 @@ impl Cluster {
                 tools::kube_apiserver()?,
                 api_server_flags(&files, &logs, port, etcd_port, &options),
                 logs.join("kube-apiserver.log"),
-            ),
+            )
+            .env("GOGC", &options.api_server_gc_percent.to_string()),
             controller_manager: Process::new(
                 tools::kube_controller_manager()?,
                 manager_flags,

@@ -1,0 +1,152 @@
+//! What one user does with one snapshot or group, and what the driver does to it.
+
+use std::cell::RefCell;
+use std::time::{Duration, Instant};
+
+use fastrand::Rng;
+use futures::future::join_all;
+use serde_json::json;
+use tokio::time::sleep;
+use tonic::Code;
+
+use super::stages::{Stage, Stages};
+use crate::api::{Fields, Handle, kind};
+use crate::driver::{Act, Rpc, Rule};
+use crate::sandbox::{Sandbox, Volume, manifest};
+
+pub const CALL_TIMEOUT: Duration = Duration::from_secs(8);
+/// The volumes of one group.
+pub const SET: usize = 3;
+
+/// What a user asked for, against which the end state is judged.
+#[derive(Clone, Debug)]
+pub struct Record {
+    pub name: String,
+    pub uid: String,
+    pub is_group: bool,
+    pub fate: Fate,
+    /// When the user first asked for a deletion.
+    pub deleted: Option<Instant>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Fate {
+    /// Never deleted.
+    Kept,
+    /// Deleted, with policy `Delete`.
+    Deleted,
+    /// Deleted, with policy `Retain`.
+    Retained,
+    /// As Velero ends a backup: the content is set to `Retain` and deleted, and then the snapshot.
+    Rescued,
+}
+
+pub struct World {
+    pub sandbox: Sandbox,
+    /// The driver refuses the first set for good. Others get no final error, for what that leaves is not promised.
+    sets: Vec<Vec<Volume>>,
+    stages: Stages,
+    faults: RefCell<Vec<Rule>>,
+}
+
+impl World {
+    /// With so few volumes that each is the source of several snapshots at once.
+    pub async fn new(sandbox: &Sandbox, at_once: usize) -> Self {
+        let sets = (0..2 + at_once / 10).map(|set| async move { sandbox.volumes(&format!("set{set}"), SET).await });
+        let sets = join_all(sets).await;
+        for policy in ["Delete", "Retain"] {
+            sandbox.class_with(&policy.to_lowercase(), json!({"deletionPolicy": policy})).await;
+            sandbox.group_class_with(&policy.to_lowercase(), json!({"deletionPolicy": policy})).await;
+        }
+        let refuse = |rpc, volume: &Volume| sandbox.driver.on(rpc, &volume.handle, Act::fail(Code::Internal, "broken"));
+        let mut faults: Vec<_> = sets[0].iter().map(|volume| refuse(Rpc::Create, volume)).collect();
+        faults.push(refuse(Rpc::CreateGroup, &sets[0][0]));
+        let stages = Stages::watch(&sandbox.api, &sandbox.namespace);
+        Self { sandbox: sandbox.clone(), sets, stages, faults: faults.into() }
+    }
+
+    pub fn driver_faults(&self) -> usize {
+        self.faults.borrow().iter().map(Rule::hits).sum()
+    }
+
+    /// Every soak keeps its first snapshot and its first group, so that even a short one has some to lose.
+    pub async fn live(&self, number: usize, mut dice: Rng, records: &RefCell<Vec<Record>>) {
+        let is_group = number == 1 || (number > 1 && dice.u32(..20) == 0);
+        let fate = match if number < 2 { 0 } else { dice.u32(..100) } {
+            0..2 => Fate::Kept,
+            2..12 => Fate::Retained,
+            12..22 if !is_group => Fate::Rescued,
+            _ => Fate::Deleted,
+        };
+        let is_refused = matches!(fate, Fate::Deleted | Fate::Retained) && dice.u32(..40) == 0;
+        let set = if is_refused { 0 } else { dice.usize(1..self.sets.len()) };
+        let volume = &self.sets[set][dice.usize(..SET)];
+        self.upset_driver(&mut dice, volume, is_group);
+
+        let (name, class) = (format!("n{number}"), if fate == Fate::Retained { "retain" } else { "delete" });
+        let class = self.sandbox.global(class);
+        let kind = if is_group { kind::GROUP } else { kind::SNAPSHOT };
+        let mut object = manifest(kind, &self.sandbox.namespace, &name);
+        object["spec"] = match is_group {
+            true => crate::groups::spec(&format!("set{set}"), &class),
+            false => json!({"source": {"persistentVolumeClaimName": volume.name}, "volumeSnapshotClassName": class}),
+        };
+        let object = self.sandbox.api.try_create(&object).await.unwrap_or_else(|error| panic!("{error}"));
+        let index = records.borrow().len();
+        records.borrow_mut().push(Record {
+            name: name.clone(),
+            uid: object.uid().into(),
+            is_group,
+            fate,
+            deleted: None,
+        });
+
+        let last = if is_refused { Stage::Failed } else { Stage::Ready };
+        let stage = match fate {
+            Fate::Kept | Fate::Rescued => last,
+            _ => [Stage::Made, Stage::Noticed, last, last][dice.usize(..4)],
+        };
+        self.stages.reached(kind, &name, stage).await;
+        if fate == Fate::Kept {
+            return;
+        }
+        sleep(Duration::from_millis(dice.u64(..=150))).await;
+        records.borrow_mut()[index].deleted = Some(Instant::now());
+        let snapshot = self.sandbox.object(kind, &name);
+        if fate == Fate::Rescued {
+            rescue(&snapshot).await;
+        }
+        snapshot.delete().await;
+        self.stages.reached(kind, &name, Stage::Gone).await;
+    }
+
+    /// The fault meets the next such call about the volume, which may be another lifecycle's.
+    fn upset_driver(&self, dice: &mut Rng, volume: &Volume, is_group: bool) {
+        if dice.u32(..5) != 0 {
+            return;
+        }
+        let (create, delete) = if is_group { (Rpc::CreateGroup, Rpc::DeleteGroup) } else { (Rpc::Create, Rpc::Delete) };
+        let open = [Code::Unavailable, Code::DeadlineExceeded, Code::Aborted, Code::ResourceExhausted][dice.usize(..4)];
+        let delay = if dice.u32(..10) == 0 { 2 * CALL_TIMEOUT } else { Duration::from_millis(dice.u64(..1000)) };
+        let faults = [
+            (create, Act::fail(open, "busy {n}")),
+            (create, Act::LoseAnswer(open)),
+            (create, Act::Delay(delay)),
+            (create, Act::Unready),
+            (create, Act::NoId),
+            (create, Act::NoSnapshot),
+            (delete, Act::fail(Code::Internal, "cannot delete")),
+            (delete, Act::LoseAnswer(open)),
+            (delete, Act::Delay(delay)),
+        ];
+        if let Some((rpc, act)) = dice.choice(faults) {
+            self.faults.borrow_mut().push(self.sandbox.driver.on_next(dice.usize(1..=2), rpc, &volume.handle, act));
+        }
+    }
+}
+
+async fn rescue(snapshot: &Handle) {
+    let content = snapshot.content().await;
+    content.patch(json!({"spec": {"deletionPolicy": "Retain"}})).await;
+    content.delete().await;
+}

@@ -1,0 +1,213 @@
+//! The soak: many snapshot lifecycles at once, under API faults, driver faults and kills, and then a check of the
+//! driver's ledger against the API.
+
+mod lifecycle;
+mod stages;
+mod verdict;
+
+use std::cell::{Cell, RefCell};
+use std::fmt;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use fastrand::Rng;
+use futures::StreamExt;
+use lifecycle::{Record, World};
+use serde_json::Value;
+use tokio::time::sleep;
+pub use verdict::Verdict;
+
+use crate::api::{Fields, kind};
+use crate::cluster::Cluster;
+use crate::deployment::{Builder, Deployment, Server};
+use crate::names::CONTROLLER_LEASE;
+use crate::proxy::Proxy;
+use crate::sandbox::Sandbox;
+use crate::wait::patience;
+
+const LOOK_EVERY: Duration = Duration::from_millis(100);
+
+#[derive(Clone, Copy, Debug)]
+pub struct Options {
+    /// It fixes each lifecycle and the series of faults, but not how they interleave.
+    pub seed: u64,
+    pub lifecycles: usize,
+    pub kills: usize,
+    /// How many lifecycles are in flight.
+    pub at_once: usize,
+}
+
+pub struct Soak {
+    pub system: Deployment,
+    options: Options,
+    world: World,
+    proxy: Proxy,
+    records: RefCell<Vec<Record>>,
+    finished: Cell<usize>,
+    kills: Cell<usize>,
+    /// Processes that ended by themselves, as a leader must when faults keep it from renewing its lease.
+    exits: Cell<usize>,
+    api_faults: Cell<usize>,
+}
+
+impl Soak {
+    /// Starts two replicas of `system` behind a proxy, and makes the volumes and classes in `sandbox`.
+    pub async fn start(cluster: &Cluster, sandbox: &Sandbox, system: Builder<'_>, options: Options) -> Result<Self> {
+        let proxy = Proxy::start(cluster).await?;
+        let system = system.url(&proxy.url).replicas(2).lease_seconds(15).groups(true).unthrottled();
+        let system = system.flags(&["--retry-interval-start=250ms", "--retry-interval-max=2s"]);
+        let system = system.sidecar_flags(&[&format!("--timeout={}s", lifecycle::CALL_TIMEOUT.as_secs())]);
+        let world = World::new(sandbox, options.at_once).await;
+        let [finished, kills, exits, api_faults] = Default::default();
+        let system = system.start().await?;
+        Ok(Self { system, options, world, proxy, records: RefCell::default(), finished, kills, exits, api_faults })
+    }
+
+    /// Runs every lifecycle, ends the faults, and gives the system time to settle before it is judged.
+    pub async fn run(&self) -> Result<Verdict> {
+        let Options { seed, lifecycles, at_once, .. } = self.options;
+        let mut dice = Rng::with_seed(seed);
+        let (chaos, mut killer) = (self.proxy.chaos(dice.u64(..)), dice.fork());
+        let work = futures::stream::iter(0..lifecycles).for_each_concurrent(at_once, |number| {
+            let dice = dice.fork();
+            async move {
+                self.world.live(number, dice, &self.records).await;
+                self.finished.update(|finished| finished + 1);
+            }
+        });
+        let rampage = async {
+            tokio::select! {
+                () = work => {}
+                () = self.stalled() => {}
+            }
+        };
+        let killing = async {
+            tokio::select! {
+                outcome = self.kill_leaders(&mut killer) => outcome,
+                () = self.stalled() => Ok(()),
+            }
+        };
+        let storm_and_calm = async {
+            tokio::join!(rampage, killing).1?;
+            chaos.end();
+            self.api_faults.set(chaos.hits());
+            Ok(self.settled().await)
+        };
+        tokio::select! {
+            verdict = storm_and_calm => verdict,
+            error = self.restart_exited() => error.map(|never| match never {}),
+        }
+    }
+
+    /// The ledger against the API, as they are now.
+    pub async fn verdict(&self) -> Verdict {
+        let records = self.records.borrow().clone();
+        verdict::judge(&self.world.sandbox, &records).await
+    }
+
+    async fn settled(&self) -> Verdict {
+        let start = Instant::now();
+        loop {
+            let mut verdict = self.verdict().await;
+            if verdict.is_clean() || start.elapsed() > patience() {
+                let Options { lifecycles, kills, .. } = self.options;
+                if self.finished.get() < lifecycles || self.kills.get() < kills {
+                    verdict.stuck.push(format!("the soak came to a halt: {self}"));
+                }
+                return verdict;
+            }
+            sleep(Duration::from_secs(2)).await;
+        }
+    }
+
+    /// Returns once no lifecycle has finished for a long time.
+    async fn stalled(&self) {
+        loop {
+            let before = self.finished.get();
+            sleep(2 * patience()).await;
+            if self.finished.get() == before {
+                return;
+            }
+        }
+    }
+
+    /// Kills go by the lifecycles begun and not by the clock, so a slow machine sees the same density of them.
+    async fn kill_leaders(&self, dice: &mut Rng) -> Result<()> {
+        let Options { lifecycles, kills, .. } = self.options;
+        let mut moments: Vec<_> = (0..kills).map(|_| dice.usize(..lifecycles.max(1))).collect();
+        moments.sort_unstable();
+        for moment in moments {
+            while self.records.borrow().len() <= moment {
+                sleep(LOOK_EVERY).await;
+            }
+            self.kill_a_leader(dice).await?;
+            self.kills.update(|kills| kills + 1);
+            if dice.u32(..5) == 0 {
+                self.world.sandbox.driver.restart()?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn kill_a_leader(&self, dice: &mut Rng) -> Result<()> {
+        let (leader, leases) = self.some_leader(dice).await;
+        // So that a new leader, too, is killed in the thick of its work.
+        sleep(Duration::from_millis(dice.u64(..1000))).await;
+        leader.start()?;
+        // A lease that a busy machine can keep takes long to expire, and nobody is left to renew these.
+        for lease in leases {
+            let shorten = |now: &mut Value| {
+                if now["spec"]["holderIdentity"] == lease["spec"]["holderIdentity"] {
+                    now["spec"]["leaseDurationSeconds"] = 1.into();
+                }
+            };
+            self.world.sandbox.api.handle(&lease).try_update(shorten).await?;
+        }
+        Ok(())
+    }
+
+    /// A process that leads, and its leases.
+    async fn some_leader(&self, dice: &mut Rng) -> (&Server, Vec<Value>) {
+        let mut servers: Vec<_> = self.system.servers().collect();
+        loop {
+            dice.shuffle(&mut servers);
+            for server in &servers {
+                let (_, metrics) = server.http_get("/metrics").await.unwrap_or_default();
+                let held =
+                    |name: &str| metrics.contains(&format!("leader_election_master_status{{name=\"{name}\"}} 1"));
+                if held(CONTROLLER_LEASE) || held(&self.world.sandbox.driver.lease()) {
+                    let mut leases = self.world.sandbox.api.list(kind::LEASE, "").await;
+                    leases.retain(|lease| held(lease.name()));
+                    return (server, leases);
+                }
+            }
+            sleep(3 * LOOK_EVERY).await;
+        }
+    }
+
+    /// Does what a kubelet would.
+    async fn restart_exited(&self) -> Result<std::convert::Infallible> {
+        loop {
+            for server in self.system.servers().filter(|server| !server.is_running()) {
+                let status = server.exited().await;
+                ensure!(status.code() == Some(1), "a process crashed with {status}\n{}", server.log_tail());
+                server.start()?;
+                self.exits.update(|exits| exits + 1);
+            }
+            sleep(LOOK_EVERY).await;
+        }
+    }
+}
+
+/// What has been done so far.
+impl fmt::Display for Soak {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let groups = self.records.borrow().iter().filter(|record| record.is_group).count();
+        write!(f, "{} lifecycles ({groups} of groups), {} kills of a leader, ", self.finished.get(), self.kills.get())?;
+        write!(f, "{} exits, {} driver faults", self.exits.get(), self.world.driver_faults())?;
+        match self.api_faults.get() {
+            0 => Ok(()),
+            faults => write!(f, ", {faults} API faults"),
+        }
+    }
+}
