@@ -32,6 +32,12 @@ pub fn helm() -> Result<PathBuf> {
     find("helm", "kubernetes-helm=4.2.0")
 }
 
+/// The library that fakes a process's clock, where Debian or Fedora installs it.
+pub fn libfaketime() -> Option<PathBuf> {
+    let folders = [format!("/usr/lib/{}-linux-gnu", env::consts::ARCH), "/usr/lib64".into(), "/usr/lib".into()];
+    folders.iter().map(|folder| Path::new(folder).join("faketime/libfaketimeMT.so.1")).find(|file| file.is_file())
+}
+
 /// `program` from `KUBEBUILDER_ASSETS` or `PATH`, else from the conda-forge `package`, given as `name=version`.
 pub fn find(program: &str, package: &str) -> Result<PathBuf> {
     installed(program).map_or_else(|| install(program, package), Ok)

@@ -44,6 +44,8 @@ pub(super) struct Backend {
     pub deleted: Vec<Snapshot>,
     /// Handles of snapshots and groups by CSI name.
     named: HashMap<String, String>,
+    /// The members that each group's latest answer listed, rightly or not.
+    pub listed: HashMap<String, Vec<String>>,
 }
 
 impl Backend {
@@ -121,11 +123,12 @@ impl Backend {
         Ok(group)
     }
 
-    /// The group, if it exists. As the specification allows, the caller must know its members.
+    /// The group, if it exists. As the specification allows, the caller must know its members, as it was told them.
     pub fn group(&self, id: &str, members: &[String]) -> Result<Option<Group>, Status> {
+        let as_told = self.listed.get(id).is_some_and(|listed| same_set(listed, members));
         match self.groups.get(id) {
             _ if id.is_empty() => Err(Status::invalid_argument("a group snapshot id is required")),
-            Some(group) if !same_set(&group.members, members) => {
+            Some(group) if !as_told && !same_set(&group.members, members) => {
                 Err(Status::invalid_argument(format!("the members of {id} are {:?}, not {members:?}", group.members)))
             }
             group => Ok(group.cloned()),

@@ -209,6 +209,11 @@ impl Driver {
         self.core.state().backend.cut(&name, volume, id, "").expect("the volume exists").id.clone()
     }
 
+    /// Deletes a snapshot behind Kubernetes's back.
+    pub fn lose_snapshot(&self, handle: &str) {
+        self.core.state().backend.delete(handle).expect("it is in no group");
+    }
+
     /// Cuts a group behind Kubernetes's back, for an import.
     pub fn add_group(&self, volumes: &[String]) -> Group {
         let name = format!("manual-{:x}", fastrand::u64(..));

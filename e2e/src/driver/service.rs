@@ -135,7 +135,12 @@ impl GroupController for Service {
             let group = backend.cut_group(&name, &volumes)?;
             Ok(Some(backend.group_message(&group)))
         });
-        Ok(CreateVolumeGroupSnapshotResponse { group_snapshot: group.await? }.into())
+        let group_snapshot = group.await?;
+        if let Some(group) = &group_snapshot {
+            let members = group.snapshots.iter().map(|member| member.snapshot_id.clone()).collect();
+            self.core.state().backend.listed.insert(group.group_snapshot_id.clone(), members);
+        }
+        Ok(CreateVolumeGroupSnapshotResponse { group_snapshot }.into())
     }
 
     async fn delete_volume_group_snapshot(

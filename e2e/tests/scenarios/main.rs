@@ -9,7 +9,9 @@ mod classes;
 mod deletion;
 mod drivers;
 mod dynamic;
+mod faults;
 mod flags;
+mod groups;
 mod imports;
 mod leases;
 mod monitoring;
@@ -21,6 +23,8 @@ mod swap;
 fn main() -> std::process::ExitCode {
     runner::run(vec![
         // One line per module.
+        faults::scenarios(),
+        groups::scenarios(),
         dynamic::scenarios(),
         answers::scenarios(),
         classes::scenarios(),

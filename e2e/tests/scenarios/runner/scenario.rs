@@ -37,8 +37,11 @@ pub enum Need {
     Groups,
     /// Upstream's binaries.
     Peer,
+    /// Upstream's binaries, from before the present group API.
+    OldPeer,
     /// Upstream's manifests.
     Upstream,
+    Faketime,
 }
 
 /// A scenario that runs beside others, against its mode's running [`Test::system`].
@@ -97,6 +100,10 @@ impl Scenario {
             Need::OurController if !mode.has_our_controller() => Some("the controller must be ours"),
             Need::OurSidecar if !mode.has_our_sidecar() => Some("the sidecar must be ours"),
             Need::Groups if !mode.has_groups() => Some("the peer's group API is too old"),
+            Need::OldPeer if paths::peer().is_none() || Mode::Upstream.has_groups() => {
+                Some("PEER names no folder with upstream's v8.2.0 binaries")
+            }
+            Need::Faketime if e2e::tools::libfaketime().is_none() => Some("libfaketime is not installed"),
             _ => None,
         })
     }
@@ -129,9 +136,11 @@ impl Test {
     /// Waits until the controller has seen every PVC made so far: they arrive in order, so it takes a snapshot of
     /// a newer one.
     pub async fn claims_are_known(&self) {
-        let probe = self.snapshot("probe", &*self.volume("probe").await).await;
+        let volume = self.volume("probe").await;
+        let probe = self.snapshot("probe", &volume).await;
         self.settled(&probe).await;
         probe.remove().await;
+        volume.remove().await;
     }
 
     /// What service accounts have asked of the API server since the scenario began.
