@@ -27,7 +27,7 @@ pub struct Run<'a> {
 }
 
 enum Actor {
-    Floor(Floor),
+    Floor(Box<Floor>),
     Processes(Deployment),
 }
 
@@ -47,7 +47,7 @@ impl<'a> Run<'a> {
 
     pub async fn with(site: &'a Site, contender: Contender, adjust: fn(Builder) -> Builder) -> Result<Self> {
         let Some(mode) = contender.mode() else {
-            return Ok(Self { site, contender, actor: Actor::Floor(Floor::new(&site.cluster).await?) });
+            return Ok(Self { site, contender, actor: Actor::Floor(Floor::new(&site.cluster).await?.into()) });
         };
         let builder = adjust(Deployment::builder(&site.cluster, mode, &[&site.sandbox.driver]));
         let builder = if contender == Contender::UpstreamTuned { builder.unthrottled() } else { builder };

@@ -7,6 +7,7 @@ mod etcd;
 
 use anyhow::{Result, ensure};
 use etcd::{Entry, Etcd, TRANSACTION_LIMIT};
+use futures::future::try_join_all;
 use futures::{StreamExt, TryStreamExt, stream};
 
 use crate::api::Method;
@@ -64,11 +65,11 @@ pub async fn seed(cluster: &Cluster, sandbox: &Sandbox, claims: usize, snapshots
 
 /// The API server refuses such a list until it has read the kind into its cache.
 async fn wait_for_caches(api: &Api) -> Result<()> {
-    for kind in [kind::PVC, kind::PV, kind::CLASS, kind::SNAPSHOT, kind::CONTENT] {
+    let filled = [kind::PVC, kind::PV, kind::CLASS, kind::SNAPSHOT, kind::CONTENT].map(async |kind| {
         let path = format!("{}?resourceVersion=0&labelSelector=absent", kind.path(""));
-        within(5 * patience(), async || api.request(Method::GET, &path, None).await).await?;
-    }
-    Ok(())
+        within(10 * patience(), async || api.request(Method::GET, &path, None).await).await
+    });
+    Ok(try_join_all(filled).await.map(drop)?)
 }
 
 /// Bytes, with the places where a copy has the number of its claim and of its snapshot.
