@@ -32,6 +32,14 @@ pub struct Source {
     pub label_selector: Option<String>,
 }
 
+/// How old a list may be.
+#[derive(Clone, Copy)]
+pub enum Freshness {
+    Live,
+    /// As old as the API server's cache, which a watch is too. That spares the server decoding every object.
+    Cached,
+}
+
 /// The events of one watch request.
 pub struct Events {
     body: Body,
@@ -95,18 +103,22 @@ impl Client {
     pub async fn list<Done: Future>(
         &self,
         source: &Source,
+        freshness: Freshness,
         mut take: impl FnMut(Vec<Object>) -> Done,
     ) -> Result<Version, Error> {
-        let mut next = String::new();
+        let any_page = || source.request(Verb::List).query("limit", PAGE_SIZE).timeout(LIST_TIMEOUT);
+        let mut request = match freshness {
+            Freshness::Live => any_page(),
+            // With the usual version 0, the server would ignore the limit and send everything at once.
+            Freshness::Cached => any_page().query("resourceVersion", "1").query("resourceVersionMatch", "NotOlderThan"),
+        };
         loop {
-            let request = source.request(Verb::List).query("limit", PAGE_SIZE).timeout(LIST_TIMEOUT);
-            let body = self.send(if next.is_empty() { request } else { request.query("continue", &next) }).await?;
-            let (position, objects) = page(source.scope.kind, body)?;
+            let (position, objects) = page(source.scope.kind, self.send(request).await?)?;
             take(objects).await;
             if position.r#continue.is_empty() {
                 return position.resource_version.parse().map_err(Error::no_answer);
             }
-            next = position.r#continue;
+            request = any_page().query("continue", &position.r#continue);
         }
     }
 
@@ -148,9 +160,12 @@ impl Client {
             ExponentialBuilder::new().with_min_delay(Duration::from_millis(200)).with_max_delay(Duration::from_secs(3));
         let pauses = pauses.with_jitter().without_max_times();
         let (mut backoff, mut position) = (pauses.build(), None);
+        // Only the first try: a later list must not take us back behind what we have seen.
+        let mut freshness = Freshness::Cached;
         loop {
             let began = Instant::now();
-            let result = self.list_and_watch(source, &mut position, &mut tell).await;
+            let result = self.list_and_watch(source, freshness, &mut position, &mut tell).await;
+            freshness = Freshness::Live;
             if began.elapsed() > WATCH_GRACE {
                 backoff = pauses.build();
             }
@@ -167,6 +182,7 @@ impl Client {
     async fn list_and_watch<Done: Future>(
         &self,
         source: &Source,
+        freshness: Freshness,
         position: &mut Option<Version>,
         tell: &mut impl FnMut(News) -> Done,
     ) -> Result<(), Error> {
@@ -178,7 +194,7 @@ impl Client {
                     present.extend(objects.iter().map(|object| object.meta().id.clone()));
                     tell(News::Page(objects))
                 };
-                let version = self.list(source, take).await?;
+                let version = self.list(source, freshness, take).await?;
                 tell(News::Listed(version, present)).await;
                 *position.insert(version)
             }

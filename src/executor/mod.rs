@@ -6,7 +6,7 @@ use http::StatusCode;
 
 use crate::api::text::{is_dns_label, is_dns_subdomain};
 use crate::api::{GroupVersion, Id, Object, Scope, Timestamp, decode, encode};
-use crate::client::watch::Source;
+use crate::client::watch::{Freshness, Source};
 use crate::client::{Client, Error, Request, Verb};
 use crate::csi::{self, Secrets};
 use crate::lease::Mandate;
@@ -57,7 +57,7 @@ impl Executor {
             objects.extend(page);
             std::future::ready(())
         };
-        let version = self.client.list(&Source::new(scope.clone(), groups), take).await?;
+        let version = self.client.list(&Source::new(scope.clone(), groups), Freshness::Live, take).await?;
         Ok(Outcome::Listed(version, objects))
     }
 
