@@ -43,7 +43,9 @@ pub fn is_held(view: &View, claim: &Claim) -> bool {
 /// Keeps a deleted snapshot until its claims are released. Upstream, should it take over, releases a claim only on
 /// behalf of a snapshot that still exists.
 pub fn wait_for_release(view: &View, snapshot: &Snapshot) -> Flow {
-    let is_due = |claim: &&Claim| claim.meta.has(CLAIM_AS_SOURCE) && !is_wanted(view, claim);
+    // In a busy namespace some other snapshot's claim is nearly always due, and a group must not wait for those.
+    let is_due =
+        |claim: &&Claim| claim.meta.has(CLAIM_AS_SOURCE) && may_select(snapshot, claim) && !is_wanted(view, claim);
     match concerned(view.cache, snapshot).into_iter().find(is_due) {
         // Another snapshot coming to want the claim ends this wait too, and changes nothing that we watch.
         Some(claim) => {
@@ -90,12 +92,18 @@ fn wants(view: &View, snapshot: &Snapshot, claim: &Claim) -> bool {
                 && is_cut_from(view, content, claim)
         }
         Ok(None) => {
-            let is_selected =
-                !matches!(&snapshot.source, SnapshotSource::Claims(selector) if !selector.matches(&claim.labels));
-            is_selected && !snapshot.meta.is_terminating() && is_untaken(snapshot) && recipe(view, snapshot).is_ok()
+            may_select(snapshot, claim)
+                && !snapshot.meta.is_terminating()
+                && is_untaken(snapshot)
+                && recipe(view, snapshot).is_ok()
         }
         Err(_) => claim.meta.has(CLAIM_AS_SOURCE),
     }
+}
+
+/// False only for a group whose selector does not match.
+fn may_select(snapshot: &Snapshot, claim: &Claim) -> bool {
+    !matches!(&snapshot.source, SnapshotSource::Claims(selector) if !selector.matches(&claim.labels))
 }
 
 fn is_cut_from(view: &View, content: &Content, claim: &Claim) -> bool {
