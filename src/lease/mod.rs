@@ -160,6 +160,9 @@ impl Lease {
         let (client, poll_at) = (self.candidate.client.clone(), Instant::now() + self.candidate.rules.retry_period);
         let request = Request::new(Verb::Watch, "leases", self.collection())
             .query("fieldSelector", &format!("metadata.name={}", self.name));
+        // With no version, the server must first show its cache to be current, which an old etcd does not let it do.
+        let request =
+            request.query("resourceVersion", self.record["metadata"]["resourceVersion"].as_str().unwrap_or("0"));
         if let Ok(Ok(mut events)) = timeout_at(self.expires, client.watch(request)).await {
             while let Ok(Ok(Some(event))) = timeout_at(self.expires, events.next()).await {
                 if !matches!(event.change, Change::Added | Change::Modified)
