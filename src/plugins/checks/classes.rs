@@ -1,6 +1,6 @@
 //! Each driver's classes, and which of them KubeVirt's CDI and Velero would pick.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use anyhow::Result;
 use kube::api::ListParams;
@@ -23,10 +23,7 @@ pub async fn check(cluster: &Cluster, survey: &Survey) -> Result<Vec<Finding>> {
     let list = async |path: &str| if_there(cluster.list::<Value>(path, ListParams::default()).await);
     let profiles = list("/apis/cdi.kubevirt.io/v1beta1/storageprofiles").await?;
     let has_velero = if_there(cluster.get("/apis/velero.io/v1").await)?.is_some();
-    let labelled = cluster
-        .list::<Value>(&cluster.path(&CLASS.everywhere()).await?, ListParams::default().labels(VELERO_LABEL))
-        .await?;
-    let labelled: BTreeSet<_> = labelled.iter().filter_map(|class| class["metadata"]["name"].as_str()).collect();
+    let whole_classes = list(&cluster.path(&CLASS.everywhere()).await?).await?.unwrap_or_default();
 
     // Not every provisioner is a CSI driver, and not every CSI driver provisions.
     let storage_classes = list(STORAGE_CLASSES).await?.unwrap_or_default();
@@ -56,7 +53,7 @@ pub async fn check(cluster: &Cluster, survey: &Survey) -> Result<Vec<Finding>> {
                 classes,
                 profiles.as_ref().map(|profiles| profiles.iter().filter(of_driver).collect()),
             ));
-            findings.push(velero(driver, classes, &labelled, has_velero));
+            findings.push(velero(driver, classes, &whole_classes, has_velero));
         }
         findings.extend(classes.iter().filter_map(|class| backup_by_omission(class)));
     }
@@ -160,10 +157,14 @@ fn cdi(driver: &str, classes: &[&Class], profiles: Option<Vec<&Value>>) -> Vec<F
 }
 
 /// Unless a PVC or a backup names one, Velero takes the first class with its label, else the first that has the
-/// default annotation, else the driver's only class.
-fn velero(driver: &str, classes: &[&Class], labelled: &BTreeSet<&str>, is_installed: bool) -> Finding {
-    let pick = (classes.iter().find(|class| labelled.contains(&*class.meta.id.name)))
-        .or(classes.iter().find(|class| class.is_default))
+/// default annotation, else the driver's only class. It reads neither mark's value.
+fn velero(driver: &str, classes: &[&Class], whole_classes: &[Value], is_installed: bool) -> Finding {
+    let first_with = |map: &str, key: &str| {
+        let marked = whole_classes.iter().map(|class| &class["metadata"]).filter(|meta| meta[map].get(key).is_some());
+        classes.iter().find(|class| marked.clone().any(|meta| meta["name"] == *class.meta.id.name))
+    };
+    let pick = first_with("labels", VELERO_LABEL)
+        .or(first_with("annotations", Family::Single.names().default_class))
         .or(classes.first().filter(|_| classes.len() == 1));
     let (message, is_sound) = match pick {
         Some(class) => {

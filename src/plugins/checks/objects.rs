@@ -49,7 +49,7 @@ impl Look<'_> {
                 findings.extend(Check::Orphans.unless_any(self.orphans(), "Every content has its snapshot"));
                 findings.extend(Check::SharedHandles.unless_any(self.shared_handles(), "No contents share a handle"));
                 findings.extend(Check::PinnedClaims.unless_any(self.pinned_claims(), "No PVC is pinned for nothing"));
-                let none = "Our controller would finish no deletion if it were swapped in now";
+                let none = "This project's controller would finish no deletion if it were swapped in now";
                 findings.extend(Check::PendingDeletions.unless_any(self.pending_deletions(), none));
             }
         }
@@ -205,7 +205,7 @@ impl Look<'_> {
                 if claim.meta.is_terminating() { (Level::Fault, "blocks") } else { (Level::Warning, "would block") };
             let message =
                 format!("{id} is pinned although no snapshot of it is being taken, which {effect} its deletion");
-            let advice = "Our controller releases it by itself. Under another";
+            let advice = "This project's controller releases it by itself. Under another";
             let remedy = Remedy::remove_finalizer(advice, id, names::CLAIM_AS_SOURCE, &self.survey.cache);
             Check::PinnedClaims.finds(level, message, remedy).about(id)
         };
@@ -221,7 +221,7 @@ impl Look<'_> {
             let owner =
                 self.survey.cache.readable::<Content>(id).map(|content| format!(" (of {})", content.snapshot.id));
             let message = format!(
-                "Our controller would finish deleting {id}{}, and delete {what} on the backend",
+                "This project's controller would finish deleting {id}{}, and delete {what} on the backend",
                 owner.unwrap_or_default()
             );
             Check::PendingDeletions
@@ -230,7 +230,9 @@ impl Look<'_> {
         });
         let others = deletions.gone.iter().filter(|id| !deletions.backend.contains_key(id));
         let in_api = others.map(|id| {
-            Check::PendingDeletions.says(Level::Note, format!("Our controller would finish deleting {id}")).about(id)
+            Check::PendingDeletions
+                .says(Level::Note, format!("This project's controller would finish deleting {id}"))
+                .about(id)
         });
         on_backend.chain(in_api).collect()
     }

@@ -18,7 +18,7 @@ pub struct Event {
 }
 
 impl Cluster {
-    /// Oldest first. None if the user may not read them.
+    /// Oldest first. Empty if the user may not read them.
     pub async fn events(&self, about: &Meta) -> Result<Vec<Event>> {
         let namespace = if about.id.namespace.is_empty() { "default" } else { &about.id.namespace };
         let params = ListParams::default().fields(&format!("involvedObject.uid={}", about.uid));
@@ -34,7 +34,10 @@ impl Cluster {
                 at: times.into_iter().find_map(|pointer| text(pointer)?.parse().ok()).unwrap_or_default(),
             }
         };
-        let mut events: Vec<_> = found.into_iter().flatten().map(read).collect();
+        // Their times are whole seconds, and their versions order those of one second.
+        let mut found = found.unwrap_or_default();
+        found.sort_by_key(|event| event["metadata"]["resourceVersion"].as_str().and_then(|at| at.parse::<u64>().ok()));
+        let mut events: Vec<_> = found.into_iter().map(read).collect();
         events.sort_by_key(|event| event.at);
         Ok(events)
     }

@@ -98,6 +98,8 @@ async fn events(cluster: &Cluster, object: &Object, verdict: &Verdict, survey: &
         _ => None,
     };
     let mut events = cluster.events(object.meta()).await?;
+    // How it was taken does not bear on its deletion.
+    events.retain(|event| Some(event.at) >= object.meta().deleted);
     for other in claim.into_iter().chain(snapshot.map(Snapshot::content_id)).filter_map(|id| survey.cache.object(&id)) {
         events.extend(cluster.events(other.meta()).await?);
     }

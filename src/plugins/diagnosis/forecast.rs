@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::api::{Content, GroupVersion, Id, Kind, Meta, Object, Snapshot, Text, Timestamp, names};
+use crate::api::{Content, GroupVersion, Id, Kind, Meta, Object, Policy, Record, Snapshot, Text, Timestamp, names};
 use crate::cache::Cache;
 use crate::plan::{self, Driver, Job, Key, Now, Plan, Reason, Rpc, Settings, Step, View, Write};
 use crate::plugins::cluster::Survey;
@@ -85,7 +85,7 @@ impl Forecast {
     /// Plays every deletion to its end, with drivers that do as they are asked.
     pub fn deletions(survey: &Survey, now: Timestamp) -> Deletions {
         let mut forecast = Forecast::new(survey, now);
-        let contents = survey.cache.objects().filter_map(<Content as crate::api::Record>::of);
+        let contents = survey.cache.objects().filter_map(Content::of);
         forecast.drivers =
             contents.map(|content| (content.driver.clone(), Driver { lists: true, busy: false })).collect();
         let mut backend = BTreeMap::new();
@@ -113,7 +113,7 @@ impl Forecast {
         let Some(content) = self.cache.readable::<Content>(&key.id) else { return false };
         let handle = match call.rpc {
             Rpc::Delete { handle, .. } => Some(handle),
-            Rpc::Create { .. } if content.being_deleted && content.policy == crate::api::Policy::Delete => None,
+            Rpc::Create { .. } if content.being_deleted && content.policy == Policy::Delete => None,
             Rpc::Create { .. } | Rpc::Look { .. } => return false,
         };
         self.edit(&key.id, |meta| meta.remove(meta.family().names().content_finalizer));

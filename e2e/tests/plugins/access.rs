@@ -1,0 +1,89 @@
+//! kubectl's habits in reaching a cluster, and shell completion.
+
+use crate::support::*;
+
+pub fn tests() -> Vec<Case> {
+    vec![
+        shared(kubeconfig_lists_contexts_and_exec_credentials_work),
+        shared(a_bad_kubeconfig_is_named_and_its_token_is_not),
+        shared(impersonation_takes_the_other_users_rights),
+        shared(the_shell_completes_commands_flags_and_names),
+    ]
+}
+
+const LIST: &str = "volumesnapshot list -o name";
+
+async fn kubeconfig_lists_contexts_and_exec_credentials_work(t: Test) {
+    t.import_snapshot_with("mine", json!({})).await;
+    let config = t.admin.config();
+    let credential = json!({
+        "apiVersion": "client.authentication.k8s.io/v1",
+        "kind": "ExecCredential",
+        "status": {"token": config["users"][0]["user"]["token"]},
+    });
+    let exec = json!({
+        "apiVersion": "client.authentication.k8s.io/v1",
+        "command": "/bin/echo",
+        "args": [credential.to_string()],
+        "interactiveMode": "Never",
+    });
+    let contexts = json!({
+        "current-context": "empty",
+        "users": [{"name": "exec", "user": {"exec": exec}}],
+        "contexts": [
+            {"name": "empty", "context": {"cluster": "e2e", "user": "exec"}},
+            {"name": "full", "context": {"cluster": "e2e", "user": "exec", "namespace": t.namespace}},
+        ],
+    });
+    let [contexts, clusters] =
+        [contexts, json!({"clusters": config["clusters"]})].map(|part| t.admin.save(&part.to_string()));
+    let listed = t.admin.using(format!("{contexts}:{contexts}.absent::{clusters}"));
+
+    listed.run("volumesnapshot list").await.prints(&[]).notes("No snapshots found in default namespace");
+    listed.run(&format!("{LIST} -n {}", t.namespace)).await.prints(&["/mine"]);
+    listed.run(&format!("{LIST} --context full")).await.prints(&["/mine"]);
+    listed.run(&format!("{LIST} --kubeconfig {}", t.admin.kubeconfig.display())).await.prints(&["/mine"]);
+    listed.run(&format!("{LIST} --context ful")).await.fails(&["Did you mean full?"]);
+    listed.run(&format!("{LIST} --user nobody")).await.fails(&["no user \"nobody\""]);
+    // A command to paste must not fall back on the current context.
+    listed.run("volumesnapshot explain mine --context full").await.prints(&[" --context=full\n"]);
+}
+
+async fn a_bad_kubeconfig_is_named_and_its_token_is_not(t: Test) {
+    t.admin.using("").run(LIST).await.fails(&["found no kubeconfig"]);
+    let broken = t.admin.save("users:\n- name: a\n  user:\n    token: hush-hush\n   oops: [\n");
+    let output = t.admin.using(&broken).run(LIST).await.fails(&[&broken, "line"]);
+    assert!(!output.stderr.contains("hush"), "{output:?}");
+    let stale = t.admin.edited(|config| config["users"][0]["user"]["token"] = "expired".into());
+    stale.run(LIST).await.fails(&["log in again"]);
+    t.admin.run(&format!("{LIST} -n ../x")).await.fails(&["lower-case"]);
+}
+
+async fn impersonation_takes_the_other_users_rights(t: Test) {
+    t.admin.run(&format!("{LIST} --as jo")).await.fails(&["User \"jo\" cannot list"]);
+    t.admin.run(&format!("{LIST} --as jo --as-group system:masters")).await.prints(&[]);
+}
+
+async fn the_shell_completes_commands_flags_and_names(t: Test) {
+    t.import_snapshot_with("nightly", json!({})).await;
+    t.claim_with("data", json!({})).await;
+    let elsewhere = format!("restore -n {} --to x ''", t.namespace);
+    let lost = t.admin.edited(|config| config["contexts"][0]["context"]["namespace"] = "default".into());
+    for (kubectl, typed, offered) in [
+        (&t.admin, "cr", "create\ncreate-group\n"),
+        (&t.admin, "explain ni", "nightly\n"),
+        (&t.admin, "explain nightly x", ""),
+        (&t.admin, "create s --wait --pvc ''", "data\n"),
+        (&t.admin, "restore --st", "--storage-class\n"),
+        (&t.admin, "list --output=w", "wide\n"),
+        (&t.admin, "list --context ''", "e2e\n"),
+        (&lost, &elsewhere, "nightly\n"),
+        (&t.admin.using(""), "explain ''", ""),
+    ] {
+        assert_eq!(
+            kubectl.run(&format!("__complete volumesnapshot {typed}")).await.stdout,
+            format!("{offered}:4\n"),
+            "{typed}"
+        );
+    }
+}

@@ -1,0 +1,85 @@
+use crate::support::*;
+
+pub fn tests() -> Vec<Case> {
+    vec![
+        shared(a_user_restores_like_the_source_even_once_it_is_gone),
+        shared(what_could_never_be_bound_is_refused),
+        shared(waiting_for_a_first_consumer_is_no_failure),
+        shared(with_nothing_to_go_by_it_takes_the_only_class_or_names_the_flags),
+    ]
+}
+
+async fn a_user_restores_like_the_source_even_once_it_is_gone(t: Test) {
+    let class = t.create_global(kind::STORAGE_CLASS, "block", json!({"provisioner": t.driver.name()})).await;
+    let spec = json!({
+        "storageClassName": class.name,
+        "accessModes": ["ReadWriteMany", "ReadOnlyMany"],
+        "volumeMode": "Block",
+        "resources": {"requests": {"storage": "3Gi"}},
+    });
+    let (volume, user) = (t.volume_with("data", json!({"spec": spec})).await, t.user().await);
+    volume.write("ledger");
+    t.ready_snapshot("plain", &volume).await;
+    user.run(&format!("create volumesnapshot noted --pvc data --class {} --wait", t.class.name)).await.prints(&[]);
+    let restores = async |snapshot: &str, claim: &str| {
+        let output = user.run(&format!("volumesnapshot restore {snapshot} --to {claim} --wait")).await.prints(&[]);
+        assert_eq!(
+            output.stdout,
+            format!("persistentvolumeclaim/{claim} created\npersistentvolumeclaim/{claim} bound\n")
+        );
+        let restored = t.bound(&t.object(kind::PVC, claim)).await;
+        let made = restored.get().await;
+        assert!(spec.as_object().unwrap().iter().all(|(field, value)| made["spec"][field] == *value), "{made}");
+        assert_eq!(restored.read(), "ledger");
+    };
+    restores("plain", "copy").await;
+    user.run("volumesnapshot restore noted --to data").await.fails(&["never overwrites"]);
+    volume.remove().await;
+    restores("noted", "data").await;
+}
+
+async fn what_could_never_be_bound_is_refused(t: Test) {
+    let snapshot = t.ready_snapshot("nightly", &t.volume("data").await).await;
+    let restore = async |words: &str| t.admin.run(&format!("volumesnapshot restore {words} --to copy")).await;
+    restore("nightl").await.fails(&["Did you mean nightly?"]);
+    restore("vgs/nightly").await.fails(&["member by member"]);
+    restore("nightly --size 1000Mi").await.fails(&["less than the snapshot's 1Gi"]);
+    restore("nightly --size 1GB").await.fails(&["such as 500Mi"]);
+    restore("nightly --storage-class absent").await.fails(&["\"absent\" not found"]);
+    restore("nightly --storage-class driver.longhorn.io").await.fails(&["cannot restore a snapshot of"]);
+    restore("nightly --volume-mode Block").await.fails(&[ALLOW_MODE_CHANGE]);
+
+    snapshot.content().await.patch(json!({"metadata": {"annotations": {ALLOW_MODE_CHANGE: "true"}}})).await;
+    let spec = &restore("nightly --volume-mode Block --size 2Gi --access-modes ReadOnlyMany --dry-run=server -o json")
+        .await
+        .json()["spec"];
+    let chosen = ["/volumeMode", "/resources/requests/storage", "/accessModes/0"].map(|field| spec.text(field));
+    assert_eq!(chosen, ["Block", "2Gi", "ReadOnlyMany"]);
+    snapshot.add_finalizer("example.com/keep").await;
+    snapshot.delete().await;
+    restore("nightly").await.fails(&["is being deleted"]);
+    assert!(!t.object(kind::PVC, "copy").exists().await);
+}
+
+async fn waiting_for_a_first_consumer_is_no_failure(t: Test) {
+    t.ready_snapshot("s", &t.volume("data").await).await;
+    let late = json!({"provisioner": t.driver.name(), "volumeBindingMode": "WaitForFirstConsumer"});
+    let late = t.create_global(kind::STORAGE_CLASS, "late", late).await.name;
+    for (by, claim) in [(&t.admin, "one"), (&t.user().await, "two")] {
+        by.run(&format!("volumesnapshot restore s --to {claim} --storage-class {late} --wait"))
+            .await
+            .prints(&["once a pod uses it"]);
+    }
+}
+
+async fn with_nothing_to_go_by_it_takes_the_only_class_or_names_the_flags(t: Test) {
+    // Longhorn tells no size for an import, and no other test gives it a second storage class.
+    let longhorn = t.using(&t.stage.longhorn).await;
+    let volume = longhorn.volume("data").await;
+    volume.write("ledger");
+    longhorn.import("s", &longhorn.driver.add_snapshot(&volume.handle), "Retain").await.ready().await;
+    t.user().await.run("volumesnapshot restore s --to copy").await.fails(&["pass --size and --storage-class"]);
+    t.admin.run("volumesnapshot restore s --to copy").await.fails(&["pass --size\n"]);
+    t.admin.run("volumesnapshot restore s --to copy --size 1Gi --wait").await.prints(&["bound"]).notes("ReadWriteOnce");
+    assert_eq!(longhorn.bound(&t.object(kind::PVC, "copy")).await.read(), "ledger");
+}

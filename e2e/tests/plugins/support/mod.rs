@@ -1,0 +1,185 @@
+//! One control plane for all tests. Most share it with a running controller; some have it to themselves, without.
+
+mod kubectl;
+mod proxy;
+
+use std::ops::Deref;
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use e2e::api::read_manifests;
+pub use e2e::prelude::*;
+use e2e::{cluster, paths};
+use futures::FutureExt;
+use futures::future::LocalBoxFuture;
+pub use kubectl::Kubectl;
+use libtest_mimic::{Arguments, Completion, Trial};
+pub use proxy::Proxy;
+use tokio::sync::{Mutex, OnceCell, RwLock};
+
+const RBAC: &str = "rbac.authorization.k8s.io/v1";
+
+pub struct Case {
+    name: &'static str,
+    is_alone: bool,
+    needs_peer: bool,
+    body: Box<dyn FnOnce(Test) -> LocalBoxFuture<'static, ()> + Send>,
+}
+
+/// A test in a namespace of its own, with the controller running.
+pub fn shared<F: Fn(Test) -> R + Send + 'static, R: Future<Output = ()> + 'static>(body: F) -> Case {
+    let name = std::any::type_name::<F>().trim_start_matches("plugins::");
+    Case { name, is_alone: false, needs_peer: false, body: Box::new(move |test| body(test).boxed_local()) }
+}
+
+/// A test on an emptied cluster, with no controller.
+pub fn alone<F: Fn(Test) -> R + Send + 'static, R: Future<Output = ()> + 'static>(body: F) -> Case {
+    Case { is_alone: true, ..shared(body) }
+}
+
+impl Case {
+    pub fn needs_peer(self) -> Case {
+        Case { needs_peer: true, ..self }
+    }
+}
+
+pub struct Stage {
+    pub longhorn: Driver,
+    driver: Driver,
+    turn: RwLock<()>,
+    provisioner: Mutex<Provisioner>,
+    controller: Mutex<Option<Deployment>>,
+    pub cluster: Cluster,
+}
+
+pub struct Test {
+    pub stage: Arc<Stage>,
+    /// In the test's namespace.
+    pub admin: Kubectl,
+    sandbox: Sandbox,
+}
+
+pub fn run(mut cases: Vec<Case>) -> ExitCode {
+    let mut arguments = Arguments::from_args();
+    // They mostly wait.
+    arguments.test_threads.get_or_insert(6);
+    let runtime = tokio::runtime::Runtime::new().expect("a runtime");
+    let stage = Arc::new(OnceCell::new());
+    cases.sort_by_key(|case| case.is_alone);
+    let trial = |(index, case): (usize, Case)| {
+        if case.needs_peer && paths::peer().is_none() {
+            return Trial::ignorable_test(case.name, || Ok(Completion::ignored_with("PEER is not set")));
+        }
+        let (runtime, stage) = (runtime.handle().clone(), stage.clone());
+        Trial::test(case.name, move || {
+            runtime.block_on(async {
+                let start = async || Stage::start().await.map(Arc::new).map_err(|error| format!("{error:#}"));
+                Ok(stage.get_or_init(start).await.clone()?.play(case, &format!("t{index}")).await?)
+            })
+        })
+    };
+    libtest_mimic::run(&arguments, cases.into_iter().enumerate().map(trial).collect()).exit_code()
+}
+
+impl Stage {
+    async fn start() -> anyhow::Result<Stage> {
+        let product = paths::product()?;
+        let cluster = Cluster::start("plugins", cluster::Options::default()).await?;
+        std::fs::create_dir(cluster.file("bin"))?;
+        for (name, binary) in [
+            ("kubectl-volumesnapshot", "kubectl-volumesnapshot"),
+            ("kubectl_complete-volumesnapshot", "kubectl-volumesnapshot"),
+            ("kubectl-create-volumesnapshot", "kubectl-create-volumesnapshot"),
+        ] {
+            std::os::unix::fs::symlink(product.join(binary), cluster.file("bin").join(name))?;
+        }
+        std::os::unix::fs::symlink(e2e::tools::kubectl()?, cluster.file("bin/kubectl"))?;
+        for role in read_manifests(&paths::repository().join("deploy/controller/user-roles.yaml"))? {
+            cluster.api.apply(&role).await?;
+        }
+        let driver = Driver::start(&cluster, Driver::NAME, Profile::Full)?;
+        let longhorn = Driver::start(&cluster, Driver::LONGHORN, Profile::Longhorn)?;
+        let provisioner = Provisioner::start(&cluster.api, &[&driver, &longhorn]).await?.into();
+        Ok(Stage { cluster, driver, longhorn, provisioner, turn: RwLock::default(), controller: Mutex::default() })
+    }
+
+    async fn play(self: Arc<Self>, case: Case, namespace: &str) -> anyhow::Result<()> {
+        let (_shared, _alone);
+        if case.is_alone {
+            _alone = self.turn.write().await;
+            self.controller.lock().await.take();
+            self.cluster.wipe().await?;
+            *self.provisioner.lock().await =
+                Provisioner::start(&self.cluster.api, &[&self.driver, &self.longhorn]).await?;
+        } else {
+            _shared = self.turn.read().await;
+            let mut controller = self.controller.lock().await;
+            if controller.is_none() {
+                *controller = Some(self.deploy().await?);
+            }
+        }
+        let sandbox = Sandbox::new(&self.cluster.api, namespace, &self.driver).await;
+        let admin = Kubectl::new(&self.cluster, &self.cluster.admin_kubeconfig(), namespace);
+        (case.body)(Test { stage: self.clone(), admin, sandbox }).await;
+        Ok(())
+    }
+
+    /// It stops when dropped.
+    pub async fn deploy(&self) -> anyhow::Result<Deployment> {
+        Deployment::builder(&self.cluster, Mode::Direct, &[&self.driver, &self.longhorn]).groups(true).start().await
+    }
+}
+
+impl Test {
+    /// Someone with the built-in role `edit` in the test's namespace, and nothing else.
+    pub async fn user(&self) -> Kubectl {
+        self.account("user", "RoleBinding", "edit", "create volumesnapshots").await
+    }
+
+    /// A service account, whose requests the audit log records. Waits until it `can` do that.
+    pub async fn account(&self, name: &str, binding: &'static str, role: &str, can: &str) -> Kubectl {
+        self.create(kind::SERVICE_ACCOUNT, name, json!({})).await;
+        let fields = json!({
+            "subjects": [{"kind": "ServiceAccount", "namespace": self.namespace, "name": name}],
+            "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": role},
+        });
+        match binding {
+            "RoleBinding" => self.create(Kind::new(RBAC, binding), name, fields).await,
+            _ => self.create_global(Kind::new(RBAC, binding), name, fields).await,
+        };
+        let cluster = &self.stage.cluster;
+        let kubeconfig = cluster.kubeconfig_of(&self.namespace, name, &cluster.url()).await.unwrap();
+        let account = Kubectl::new(cluster, &kubeconfig, &self.namespace);
+        eventually(can, async || account.run(&format!("auth can-i {can}")).await.success()).await;
+        account
+    }
+
+    pub async fn ready_snapshot(&self, name: &str, volume: &Volume) -> Handle {
+        let snapshot = self.snapshot(name, volume).await;
+        snapshot.ready().await;
+        snapshot
+    }
+
+    /// A ready group `g` of the PVCs `a` and `b`, with the label `backup=nightly`.
+    pub async fn ready_group(&self, by: &Kubectl) -> Handle {
+        for name in ["a", "b"] {
+            self.volume_with(name, json!({"metadata": {"labels": {"app": "db", "part": name}}})).await;
+        }
+        let class = json!({"driver": self.driver.name(), "deletionPolicy": "Delete"});
+        let class = self.create_global(kind::GROUP_CLASS, "groups", class).await.name;
+        let line = format!("volumesnapshot create-group g -l app=db --class {class} --labels backup=nightly --wait");
+        by.run(&line)
+            .await
+            .prints(&["volumegroupsnapshot.groupsnapshot.storage.k8s.io/g created\n", "/g ready"])
+            .notes("a, b");
+        self.object(kind::GROUP, "g")
+    }
+}
+
+impl Deref for Test {
+    type Target = Sandbox;
+
+    fn deref(&self) -> &Sandbox {
+        &self.sandbox
+    }
+}
