@@ -84,7 +84,8 @@ fn flaw(family: Family, name: &str, crd: Option<&Value>) -> Option<Finding> {
         );
         return finding(Level::Fault, "is being deleted, and every object of its kind with it", remedy);
     }
-    if !serves("v1") && !(family == Family::Group && serves("v1beta2")) {
+    let is_usable = serves("v1") || (family == Family::Group && serves("v1beta2"));
+    if !is_usable {
         // Upstream v8.2 and v8.3 work with such group CRDs.
         let (level, needed) = family.pick((Level::Fault, "v1"), (Level::Warning, "v1 or v1beta2"));
         return finding(level, &format!("does not serve {needed}, which this project needs"), install(family));
