@@ -162,7 +162,11 @@ impl Cluster {
         let release = json!({"metadata": {"finalizers": null}});
         for kind in kinds {
             let sweep = async || {
-                let (mut objects, _) = self.api.try_list(kind, "").await?;
+                let mut objects = match self.api.try_list(kind, "").await {
+                    // Older CRDs do not serve this version of the group API.
+                    Err(error) if error.code == 404 => return Ok(()),
+                    list => list?.0,
+                };
                 objects.retain(|object| {
                     kind != LEASE
                         || object.name() == names::CONTROLLER_LEASE

@@ -11,6 +11,7 @@ pub fn scenarios() -> Vec<Scenario> {
         shared(is_retried_until_the_driver_agrees),
         shared(waits_for_a_pending_restore),
         shared(a_namespace_takes_its_snapshots_with_it),
+        exclusive(wakes_upstreams_sidecar_when_it_sleeps).only(&[Mode::OurController]),
     ]
 }
 
@@ -130,5 +131,23 @@ async fn a_namespace_takes_its_snapshots_with_it(t: Test) -> Result<()> {
 
     assert_eq!(t.contents().await.iter().map(Value::name).collect::<Vec<_>>(), [retained.name()]);
     assert_eq!([&gone, &kept, &busy].map(|volume| t.driver.snapshots(&volume.handle).len()), [0, 1, 0]);
+    Ok(())
+}
+
+/// Upstream's sidecar is not woken by its own removal of the being-created mark, although that is what the deletion
+/// waited for. A snapshot that is deleted during its create call can end up so; here the state is set by hand.
+async fn wakes_upstreams_sidecar_when_it_sleeps(t: Test) -> Result<()> {
+    let system = t.deploy().start().await?;
+    let volume = t.volume("data").await;
+    let snapshot = t.snapshot("first", &volume).await;
+    let content = t.api.handle(&t.settled(&snapshot).await.1);
+
+    system.sidecar().kill();
+    content.patch(json!({"metadata": {"annotations": {BEING_CREATED: "yes"}}})).await;
+    snapshot.delete().await;
+    content.until("to be deleted", Value::is_terminating).await;
+    system.sidecar().start()?;
+
+    t.nothing_left(&[&volume]).await;
     Ok(())
 }
