@@ -48,6 +48,8 @@ pub enum Deed {
     /// The being-deleted mark, as a backup tool copies it along.
     MarkStale(Name),
     SetPolicy(Name, Policy),
+    /// Leaves a group's content as the v1 API shows one that was stored as v1beta1.
+    EraseMemberList(Name),
     /// A pending claim, and what it restores.
     Restore(Name, Target),
     AddFinalizer(Target, Name),
@@ -145,6 +147,7 @@ impl World {
                 self.add(offer(snapshot_id("copy"), Policy::Retain, handle, &[]))
             }
             Deed::MarkStale(name) => self.edit_content(name, |content| content.being_deleted = true),
+            Deed::EraseMemberList(name) => self.edit_content(name, |content| content.status.members = [].into()),
             Deed::SetPolicy(name, policy) => {
                 self.edit_content(name, |content| content.policy = policy)?;
                 self.pardon(name)
@@ -166,8 +169,10 @@ impl World {
                 self.edit_meta(target, |meta| (meta.finalizers, meta.deleted) = ([].into(), Some(meta.created)))
             }
             Deed::Force(name) => {
-                self.cluster.get::<Snapshot>(&snapshot_id(name)).filter(|snapshot| snapshot.is_ready())?;
-                self.pardon(name)?;
+                let snapshot =
+                    self.cluster.get::<Snapshot>(&snapshot_id(name)).filter(|snapshot| snapshot.is_ready())?;
+                let content = self.cluster.content_of(snapshot)?.meta.uid.clone();
+                self.notes.tampered.insert(content);
                 self.edit_meta(Target::Snapshot(name), |meta| meta.finalizers = [].into())?;
                 self.perform(Deed::Delete(Target::Snapshot(name)))
             }

@@ -98,6 +98,8 @@ impl World {
             return Settles.demands(has_snapshot || !content.is_protected(), id, "nothing holds it, yet it stays");
         }
         Settles.demands(!content.being_created, id, "still marked as being created")?;
+        let is_backed = content.handle().is_none_or(|handle| self.backend.holds(handle) || handle.contains('/'));
+        NoLoss.demands(is_backed, id, "its backend snapshot is gone")?;
         if content.snapshot.uid.is_none() {
             Settles.demands(content.is_ready(), id, "an import that never gets ready")?;
             return NoLoss.demands(
@@ -114,7 +116,9 @@ impl World {
             "its snapshot lives, and the being-deleted mark stays",
         )?;
         let is_retained = content.policy == Policy::Retain && content.being_deleted;
-        let may_stay = has_snapshot || is_retained || self.notes.tampered.contains(&content.meta.uid);
+        // Not promised: a group that is torn away may leave the content object of a member, with nothing behind it.
+        let is_husk = content.member_of.is_some() && !self.notes.condemned.is_empty();
+        let may_stay = has_snapshot || is_retained || is_husk || self.notes.tampered.contains(&content.meta.uid);
         NoLeak.demands(may_stay, id, "outlives its snapshot, and nobody retained it")
     }
 

@@ -88,7 +88,7 @@ fn check(name: &str, script: &Script, faults: Faults) {
 }
 
 worlds! {
-    take_and_delete: direct ONE_FAILURE ONE_FAULT, pair NO_FAULT ONE_FAILURE,
+    take_and_delete: direct ONE_FAULT ONE_FAULT, pair NO_FAULT ONE_FAILURE,
         with_claim(&[&[TAKE, DELETE]]);
     delete_passes_the_finalizer: direct NO_FAULT ONE_FAULT, pair NO_FAULT NO_FAULT,
         with_claim(&[&[TAKE, BeginDelete(Snapshot("s")), EndDelete(Snapshot("s"))]]);
@@ -120,7 +120,9 @@ worlds! {
         with_claim(&[&[TAKE, AddFinalizer(Snapshot("s"), FOREIGN)], &[AddFinalizer(Claim("a"), FOREIGN)]]);
     name_reused: direct ONE_FAULT ONE_FAULT, pair NO_FAULT ONE_FAULT,
         with_snapshot(&[&[DELETE, TAKE]]);
-    two_of_one_claim: direct NO_FAULT NO_FAULT, pair - NO_FAULT,
+    one_goes_as_one_comes: direct NO_FAULT NO_FAULT, pair - -,
+        with_claim(&[&[TAKE, DELETE, Take("t", "a")]]);
+    two_of_one_claim: direct NO_FAULT ONE_FAILURE, pair - NO_FAULT,
         with_claim(&[&[TAKE, Take("t", "a")]]);
     retain_at_the_last_moment: direct ONE_FAULT TWO_FAILURES, pair NO_FAULT ONE_FAULT,
         with_snapshot(&[&[SetPolicy("s", Policy::Retain)], &[Delete(ContentOf("s"))], &[DELETE]]);
@@ -135,8 +137,8 @@ worlds! {
     ]);
     orphaned_content: direct ONE_FAULT TWO_FAULTS, pair ONE_FAILURE TWO_FAULTS,
         with_snapshot(&[&[Force("s"), Delete(ContentOf("s"))]]);
-    orphan_shares_its_handle: direct ONE_FAULT TWO_FAULTS, pair ONE_FAILURE TWO_FAULTS,
-        script(&[&[CLASS], &CLAIM, &[TAKE, CopyContent("s")]], &[&[Force("s"), Delete(ContentOf("s"))]]);
+    orphan_shares_its_handle: direct ONE_FAULT TWO_FAILURES, pair NO_FAULT ONE_FAULT,
+        with_snapshot(&[&[Force("s"), CopyContent("s"), Delete(ContentOf("s"))]]);
     import: direct NO_FAULT ONE_FAULT, pair NO_FAULT NO_FAULT,
         script(&[], &[&[Offer("s", Policy::Delete)], &[Import("s", "s"), DELETE]]);
     import_withdrawn: direct ONE_FAULT TWO_FAULTS, pair ONE_FAILURE TWO_FAILURES,
@@ -159,6 +161,8 @@ worlds! {
         with_group_class(&[], &[&[TakeGroup("g")], &[Delete(Claim("a"))]]);
     group_retained: direct NO_FAULT ONE_FAULT, pair NO_FAULT ONE_FAILURE,
         with_group_class(&[TakeGroup("g")], &[&[SetPolicy("g", Policy::Retain)], &[Delete(Group("g"))]]);
+    group_from_v1beta1: direct NO_FAULT ONE_FAULT, pair NO_FAULT ONE_FAILURE,
+        with_group_class(&[TakeGroup("g")], &[&[EraseMemberList("g"), Delete(Group("g"))]]);
     group_imported: direct NO_FAULT ONE_FAILURE, pair NO_FAULT NO_FAULT,
         script(&[&[OfferGroup("g", "m")]], &[&[ImportGroup("g"), Delete(Group("g"))], &[Import("m", "m")]]);
     member_deleted_first: direct ONE_FAILURE TWO_FAILURES, pair NO_FAULT ONE_FAULT,

@@ -67,6 +67,7 @@ fn deeds() -> impl Strategy<Value = Deed> {
         3 => (owner(), policy()).prop_map(|(name, policy)| SetPolicy(name, policy)),
         1 => family().prop_map(|family| Delete(Target::Class(family))),
         2 => (family(), policy()).prop_map(|(family, policy)| AddClass(family, policy)),
+        1 => snapshot().prop_map(Force),
         1 => Just(AddClassWithSecret),
         1 => Just(AddClaim("c")),
         2 => select(&["c", "r"]).prop_map(Bind),

@@ -1,6 +1,7 @@
 //! What can happen next in a world.
 
 use std::fmt;
+use std::rc::Rc;
 use std::time::Duration;
 
 use super::deeds::Deed;
@@ -13,7 +14,7 @@ use crate::plan::{Key, Plan, Step, WRITE_TIMEOUT, Write};
 pub enum Move {
     Deed(Deed),
     /// A key takes the step that it planned. Without a mishap, that is request, effect and reply at once.
-    Step(Role, Key, Step, Option<Mishap>),
+    Step(Role, Key, Rc<Step>, Option<Mishap>),
     /// A key that was woken finds nothing to do.
     Rest(Role, Key, Plan),
     /// A slow step has its effect or, if it had that, gets its reply.
@@ -66,7 +67,7 @@ impl World {
         let mut moves = Vec::new();
         for process in &self.processes {
             moves.extend(process.runnable().map(|key| match process.state.plan(key, self.now()) {
-                Plan::Do(action) => Move::Step(process.role, key.clone(), action.step, None),
+                Plan::Do(action) => Move::Step(process.role, key.clone(), action.step.into(), None),
                 plan => Move::Rest(process.role, key.clone(), plan),
             }));
         }
@@ -97,7 +98,7 @@ impl World {
         for next in fair {
             match next {
                 Move::Step(role, key, step, _) => {
-                    let mishaps: &[Mishap] = match step {
+                    let mishaps: &[Mishap] = match **step {
                         Step::Write(_) => &[SlowRequest, SlowReply, Refused, LostReply, LostRequest, Crash],
                         Step::Call(_) => &[SlowRequest, SlowReply, Refused, LostReply, LostRequest],
                         _ => &[SlowReply, Refused],

@@ -39,10 +39,14 @@ pub enum Sabotage {
     ClassesWakeNothing,
     /// The API server drops a snapshot's status, so that each write calls for the next.
     StatusNeverSticks,
+    /// The first status names the content and says nothing of readiness, which VolSync takes for ready.
+    BoundWithoutReadiness,
+    /// Giving up a lease does not reach the state.
+    NeverResigns,
 }
 
 impl World {
-    fn is_sabotaged(&self, sabotage: Sabotage) -> bool {
+    pub fn is_sabotaged(&self, sabotage: Sabotage) -> bool {
         self.rules.sabotage == Some(sabotage)
     }
 
@@ -58,6 +62,9 @@ impl World {
                 meta_mut(to).finalizers = [].into()
             }
             (StatusNeverSticks, Write::Status { from, to: to @ Object::Snapshot(_) }, _) => to.clone_from(from),
+            (BoundWithoutReadiness, Write::Status { to: Object::Snapshot(to), .. }, _) => {
+                Arc::make_mut(to).status.ready.take_if(|ready| !*ready);
+            }
             _ => {}
         }
         write
@@ -182,4 +189,15 @@ fn an_error_from_a_stale_cache_is_unfounded() {
 #[test]
 fn writing_without_a_precondition_harms_others() {
     is_caught(NoPreconditions, others_edit(), NO_FAULT, GoodGuest);
+}
+
+#[test]
+fn a_status_that_neighbours_misread_is_caught() {
+    is_caught(BoundWithoutReadiness, slow_upload(), NO_FAULT, Swappable);
+}
+
+#[test]
+fn planning_without_a_lease_is_caught() {
+    let faults = Faults { most: 1, admits: |fault| matches!(fault, Move::HandOver(_)) };
+    is_caught(NeverResigns, take_alone(), faults, OneActor);
 }

@@ -228,9 +228,10 @@ impl World {
 
     fn hand_over(&mut self, role: Role) -> Verdict {
         let now = self.now();
-        let doubts: Vec<_> = role.halves().map(|half| self.process_mut(role).state.resign(&half, now)).collect();
+        let halves = role.halves().filter(|_| !self.is_sabotaged(Sabotage::NeverResigns)).collect::<Vec<_>>();
+        let doubts: Vec<_> = halves.iter().map(|half| self.process_mut(role).state.resign(half, now)).collect();
         self.check_resigned(role)?;
-        self.succeed(role, |half| doubts[half]);
+        self.succeed(role, |half| doubts.get(half).copied().unwrap_or_default());
         Ok(())
     }
 
