@@ -93,7 +93,7 @@ async fn lost_replies_are_no_failures(t: Test) -> Result<()> {
     let mut seen = HashSet::new();
     let losses = proxy.rule(move |request| {
         let is_first = request.is_write() && seen.insert((request.verb, request.resource.clone(), request.is_status));
-        is_first.then(|| if seen.len() % 2 == 0 { Fault::DropReply } else { Fault::FailReply(504) })
+        is_first.then_some(if seen.len() % 2 == 0 { Fault::DropReply } else { Fault::FailReply(504) })
     });
 
     let snapshot = t.snapshot("first", &volume).await;
