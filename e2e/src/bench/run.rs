@@ -37,6 +37,8 @@ pub struct Batch {
     pub snapshots: Vec<Value>,
     /// From the first create until the user saw the last one ready.
     pub took: Duration,
+    /// The seconds that the API server and etcd used in that time.
+    pub control_plane_cpu: f64,
 }
 
 impl<'a> Run<'a> {
@@ -81,6 +83,7 @@ impl<'a> Run<'a> {
         // What a controller would have in its cache.
         let cached =
             as_user(claims, async |claim| if floor.is_some() { Ok(claim.try_get().await?) } else { Ok(None) }).await?;
+        let cpu_before = self.site.control_plane_cpu()?;
         let (start, places) = (Instant::now(), Semaphore::new(USER_REQUESTS));
         let snapshots = try_join_all(claims.iter().zip(cached).map(async |(claim, cached)| {
             let place = places.acquire().await?;
@@ -93,11 +96,11 @@ impl<'a> Run<'a> {
         }))
         .await?;
         let ready = self.site.observer.ready(&snapshots).await.with_context(|| self.log_tails())?;
-        Ok(Batch { snapshots, took: ready - start })
+        Ok(Batch { snapshots, took: ready - start, control_plane_cpu: self.site.control_plane_cpu()? - cpu_before })
     }
 
-    /// One snapshot after the other, each on a system at rest. `took` is the median.
-    pub async fn take_singly(&self, claims: &[Handle]) -> Result<Batch> {
+    /// One snapshot after the other, each on a system at rest. Also returns the median time.
+    pub async fn take_singly(&self, claims: &[Handle]) -> Result<(Vec<Value>, Duration)> {
         let (mut snapshots, mut times) = (Vec::new(), Vec::new());
         for claim in claims.chunks(1) {
             self.rest().await?;
@@ -106,7 +109,7 @@ impl<'a> Run<'a> {
             times.push(batch.took);
         }
         times.sort();
-        Ok(Batch { snapshots, took: times[times.len() / 2] })
+        Ok((snapshots, times[times.len() / 2]))
     }
 
     /// Deletes them all at once, and checks that the backend has none of them left.

@@ -7,6 +7,7 @@ use anyhow::Result;
 
 use super::observer::Observer;
 use super::seed;
+use super::usage::Usage;
 use crate::cluster::Options;
 use crate::prelude::*;
 
@@ -40,6 +41,11 @@ impl Site {
         }
         let observer = Observer::start(&cluster.api).await?;
         Ok(Self { observer, sandbox, claims, neighbour, names: AtomicUsize::new(0), cluster })
+    }
+
+    /// The seconds that the API server and etcd have used.
+    pub fn control_plane_cpu(&self) -> Result<f64> {
+        Ok(Usage::of([self.cluster.api_server.pid(), self.cluster.etcd.pid()].into_iter())?.cpu)
     }
 
     /// The user's one write.

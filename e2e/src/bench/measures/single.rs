@@ -16,17 +16,17 @@ pub async fn measure(bench: &mut Bench) -> Result<()> {
         let run = Run::new(&site, who).await?.warm_up().await?;
         bench.record(who, Figure::IdleMemory, run.usage()?.resident);
 
-        let (batch, requests) = run.counting(run.take_singly(&site.claims)).await?;
+        let ((snapshots, median), requests) = run.counting(run.take_singly(&site.claims)).await?;
         let reads = requests.iter().filter(|request| !request.is_write()).count();
         let events = requests.iter().filter(|request| request.resource == "events").count();
-        bench.record(who, Figure::Latency, batch.took.as_secs_f64() * 1e3);
+        bench.record(who, Figure::Latency, median.as_secs_f64() * 1e3);
         bench.record(who, Figure::CreateRequests, each(requests.len()));
         bench.record(who, Figure::CreateWrites, each(requests.len() - reads - events));
         bench.record(who, Figure::CreateReads, each(reads));
         bench.record(who, Figure::CreateEvents, each(events));
 
         let delete_singly = async {
-            for snapshot in batch.snapshots.chunks(1) {
+            for snapshot in snapshots.chunks(1) {
                 run.delete(snapshot).await?;
             }
             Ok(())

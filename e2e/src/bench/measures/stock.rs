@@ -20,9 +20,9 @@ pub async fn measure_growth(bench: &mut Bench) -> Result<()> {
     let site = stocked("growth", bench.count(100_000)).await?;
     for who in bench.large_turns() {
         let run = start_over(bench, &site, who, [Figure::GrownStart, Figure::GrownWrites, Figure::GrownMemory]).await?;
-        let batch = run.take_singly(&site.claims[..site.claims.len().min(3 * SAMPLES)]).await?;
-        bench.record(who, Figure::GrownLatency, batch.took.as_secs_f64() * 1e3);
-        run.delete(&batch.snapshots).await?;
+        let (snapshots, median) = run.take_singly(&site.claims[..site.claims.len().min(3 * SAMPLES)]).await?;
+        bench.record(who, Figure::GrownLatency, median.as_secs_f64() * 1e3);
+        run.delete(&snapshots).await?;
     }
     Ok(())
 }

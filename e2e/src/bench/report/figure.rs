@@ -11,6 +11,7 @@ pub enum Figure {
     DeleteRequests,
     Latency,
     Burst,
+    BurstControlPlaneCpu,
     BurstRequests,
     BurstCpu,
     IdleMemory,
@@ -39,6 +40,7 @@ impl Figure {
             Self::DeleteRequests => ("Requests per delete", ""),
             Self::Latency => ("One snapshot, create to ready", " ms"),
             Self::Burst => ("300 at once, until all are ready", " s"),
+            Self::BurstControlPlaneCpu => ("CPU of API server and etcd meanwhile", " s"),
             Self::BurstRequests => ("Requests per create in that burst", ""),
             Self::BurstCpu => ("Own CPU for 300, taken and deleted", " s"),
             Self::IdleMemory => ("Resident memory, idle", " MiB"),
@@ -70,7 +72,17 @@ impl Figure {
     /// The floor is no process, and deletes nothing.
     pub fn has_floor(self) -> bool {
         use Figure::*;
-        matches!(self, CreateRequests | CreateWrites | CreateReads | CreateEvents | Latency | Burst | GrownLatency)
+        matches!(
+            self,
+            CreateRequests
+                | CreateWrites
+                | CreateReads
+                | CreateEvents
+                | Latency
+                | Burst
+                | BurstControlPlaneCpu
+                | GrownLatency
+        )
     }
 }
 
