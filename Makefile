@@ -11,10 +11,12 @@ demo up:
 	cargo build --workspace --locked
 	$(or $(CARGO_TARGET_DIR),target)/debug/demo $(if $(filter up,$@),--up)
 
-# Measures the binaries that the images ship. ARGS=--help lists the choices; see docs/performance.md.
+# Static, as in the images, but built with the benchmark, so that dependencies are built once.
+# ARGS=--help lists the choices; see docs/performance.md.
 .PHONY: bench
-bench: static
-	RUSTFLAGS='-C target-feature=+crt-static' cargo build --release --locked --target $(triple) --workspace --bin bench
+bench:
+	RUSTFLAGS='-C target-feature=+crt-static' cargo build --release --locked --target $(triple) --workspace \
+		--bin bench --bin snapshot-controller --bin csi-snapshotter
 	PRODUCT=$(binaries) $(or $(CARGO_TARGET_DIR),target)/$(triple)/release/bench $(ARGS)
 
 # The model check with more faults and more histories, from a new seed unless MODEL_SEED is set. Only our own crate is
