@@ -11,7 +11,7 @@ pub fn scenarios() -> Vec<Scenario> {
         shared(is_retried_until_the_driver_agrees),
         shared(waits_for_a_pending_restore),
         shared(a_namespace_takes_its_snapshots_with_it),
-        exclusive(wakes_upstreams_sidecar_when_it_sleeps).only(&[Mode::OurController]),
+        exclusive(nudges_a_sidecar_that_does_not_act).only(&[Mode::Pair, Mode::OurController]),
     ]
 }
 
@@ -134,20 +134,19 @@ async fn a_namespace_takes_its_snapshots_with_it(t: Test) -> Result<()> {
     Ok(())
 }
 
-/// Upstream's sidecar is not woken by its own removal of the being-created mark, although that is what the deletion
-/// waited for. A snapshot that is deleted during its create call can end up so; here the state is set by hand.
-async fn wakes_upstreams_sidecar_when_it_sleeps(t: Test) -> Result<()> {
+/// Upstream's sidecar can overlook a deletion that began during its create call, until an annotation changes.
+async fn nudges_a_sidecar_that_does_not_act(t: Test) -> Result<()> {
     let system = t.deploy().start().await?;
     let volume = t.volume("data").await;
     let snapshot = t.snapshot("first", &volume).await;
     let content = t.api.handle(&t.settled(&snapshot).await.1);
 
-    system.sidecar().kill();
-    content.patch(json!({"metadata": {"annotations": {BEING_CREATED: "yes"}}})).await;
+    system.sidecar().pause();
     snapshot.delete().await;
-    content.until("to be deleted", Value::is_terminating).await;
-    system.sidecar().start()?;
+    let nudged = content.until("to be nudged", |now| now.annotation("snapshot-controller/nudged").is_some()).await;
+    stays("once is enough", async || content.get().await == nudged).await;
 
+    system.sidecar().resume();
     t.nothing_left(&[&volume]).await;
     Ok(())
 }

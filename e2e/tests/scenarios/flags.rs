@@ -2,6 +2,8 @@
 
 use std::time::Instant;
 
+use e2e::cluster::Request;
+
 use crate::runner::*;
 
 pub fn scenarios() -> Vec<Scenario> {
@@ -76,10 +78,15 @@ async fn qps_limits_everything_but_leases(t: Test) -> Result<()> {
     let _system = t.deploy().lease_seconds(3600).flags(&flags).start().await?;
     join_all(volumes.iter().map(|volume| t.snapshot(&volume.name, volume))).await;
 
-    let count = |fits: fn(&e2e::cluster::Request) -> bool| t.requests().into_iter().filter(fits).count();
-    until("the burst to be spent", || count(|request| !request.is_background()) > 24).await;
-    until("more renewals than the limit allows", || count(|request| request.resource == "leases") > allowance()).await;
-    assert!(count(|request| !request.is_background()) <= allowance());
+    // The events that announce a leader are lease traffic too. Only they lie outside the test's namespace.
+    let is_limited = |request: &&Request| {
+        !request.is_background() && (request.resource != "events" || request.namespace == t.namespace)
+    };
+    let limited = || t.requests().iter().filter(is_limited).count();
+    let renewals = || t.requests().iter().filter(|request| request.resource == "leases").count();
+    until("the burst to be spent", || limited() > 24).await;
+    until("more renewals than the limit allows", || renewals() > allowance()).await;
+    assert!(limited() <= allowance());
     Ok(())
 }
 
