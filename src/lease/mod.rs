@@ -24,6 +24,7 @@ use crate::plan::{Severity, WRITE_TIMEOUT};
 
 /// How long a process that is stopping spends on giving up its lease.
 const RELEASE_TIMEOUT: Duration = Duration::from_secs(5);
+const WORKING_WATCH: Duration = Duration::from_secs(5);
 
 /// This process, as it stands for any lease.
 #[derive(Clone)]
@@ -157,7 +158,7 @@ impl Lease {
 
     /// Watches the lease until it may be free.
     async fn stand_by(&mut self) {
-        let (client, poll_at) = (self.candidate.client.clone(), Instant::now() + self.candidate.rules.retry_period);
+        let (client, began) = (self.candidate.client.clone(), Instant::now());
         let request = Request::new(Verb::Watch, "leases", self.collection())
             .query("fieldSelector", &format!("metadata.name={}", self.name));
         // With no version, the server must first show its cache to be current, which an old etcd does not let it do.
@@ -175,7 +176,10 @@ impl Lease {
                 }
             }
         }
-        sleep_until(poll_at.min(self.expires)).await;
+        // A watch that failed at once is replaced by a poll. One that had its time is renewed with no gap.
+        if began.elapsed() < WORKING_WATCH {
+            sleep_until((began + self.candidate.rules.retry_period).min(self.expires)).await;
+        }
     }
 
     /// False if the lease has passed to another.

@@ -68,7 +68,9 @@ fn callers(system: &Deployment) -> &[Server] {
 }
 
 async fn one_replica_acts_and_hands_over_on_sigterm(t: Test) -> Result<()> {
-    let system = t.deploy().replicas(2).lease_seconds(UNEXPIRING).start().await?;
+    // So only the standby's watch can tell it of the release.
+    let no_polls = format!("--leader-election-retry-period={}s", UNEXPIRING / 2);
+    let system = t.deploy().replicas(2).lease_seconds(UNEXPIRING).flags(&[&no_polls]).start().await?;
     let lease = controller_lease(&t);
     let (leader, standby) = leader_and_standby(&system.controllers, &lease).await;
     assert_served_by(&t, leader_and_standby(callers(&system), &driver_lease(&t)).await.0).await;
