@@ -25,12 +25,15 @@ async fn holders(t: &Test) -> Vec<Value> {
 }
 
 async fn a_paused_leader_wakes_and_starts_nothing(t: Test) -> Result<()> {
-    let deploy = t.deploy().flags(&["--retry-interval-max=250ms"]);
+    let deploy = t.deploy().flags(&["--retry-interval-start=4s", "--retry-interval-max=4s"]);
     let (proxy, sleeper) = proxied(&t, deploy.clone().lease_seconds(8)).await?;
     let ((volume, older, _), busy) = tokio::join!(taken(&t, "data"), t.volume("busy"));
-    let refusal = t.driver.on(Rpc::Create, &busy.handle, Act::fail(Code::Unavailable, "try {n}"));
-    t.snapshot("retried", &busy).await;
-    refusal.hit(2).await;
+    t.driver.on(Rpc::Create, &busy.handle, Act::fail(Code::Unavailable, "not now"));
+    let retried = t.snapshot("retried", &busy).await;
+    // A request that has passed the lease's check when the pause comes still leaves, so let the sleeper fall idle.
+    retried.failed("not now").await;
+    retried.content().await.event("SnapshotCreationFailed").await;
+    tokio::join!(retried.event("CreatingSnapshot"), older.event("SnapshotCreated"), older.event("SnapshotReady"));
 
     sleeper.servers().for_each(|server| server.pause());
     let successor = deploy.lease_seconds(3600).start().await?;
