@@ -16,6 +16,7 @@ pub fn scenarios() -> Vec<Scenario> {
         shared(a_wrong_member_list_is_an_error_and_leaks_nothing).ours(),
         exclusive(kills_leave_one_member_per_volume).needs(Need::OurController),
         exclusive(an_unseen_retain_keeps_the_group).ours(),
+        exclusive(anothers_pvc_does_not_hold_a_deleted_group).only(&[Mode::Direct]),
     ]
 }
 
@@ -160,5 +161,20 @@ async fn an_unseen_retain_keeps_the_group(t: Test) -> Result<()> {
 
     assert!(!content.get().await.is_terminating());
     assert_eq!((t.driver.snapshots(ANY).len(), t.driver.calls(Rpc::DeleteGroup, ANY).len()), (2, 0));
+    Ok(())
+}
+
+async fn anothers_pvc_does_not_hold_a_deleted_group(t: Test) -> Result<()> {
+    let (proxy, _system) = proxied(&t, t.deploy().groups(true)).await?;
+    let (volumes, other) = tokio::join!(t.volumes("db", 2), t.volume("other"));
+    let stuck = proxy.rule(|request| (request.is_write() && request.name == "other").then_some(Fault::Refuse(500)));
+    other.pvc.add_finalizer(PVC_FINALIZER).await;
+    stuck.hit(1).await;
+
+    t.driver.on(Rpc::CreateGroup, &volumes[0].handle, Act::fail(Code::InvalidArgument, "two pools"));
+    let group = t.group("db").await;
+    group.failed("two pools").await;
+    group.remove().await;
+    assert!(other.pvc.get().await.has_finalizer(PVC_FINALIZER));
     Ok(())
 }

@@ -21,9 +21,12 @@ pub fn scenarios() -> Vec<Scenario> {
 
 async fn a_hundred_volumes(t: Test) -> Result<()> {
     let mut volumes = t.volumes("big", 100).await;
-    volumes.sort_by_key(|volume| volume.handle.clone());
-    volumes[99].write("the last");
+    volumes.iter().for_each(|volume| volume.write(&volume.name));
     let group = t.group("big").await;
+    // Members are made in the order of the sidecar's list.
+    let list = |content: &Value| content["status"]["volumeSnapshotInfoList"].as_array().cloned().unwrap_or_default();
+    let listed = list(&group.content().await.until("to list its members", |content| !list(content).is_empty()).await);
+    volumes.sort_by_key(|volume| listed.iter().position(|entry| entry["volumeHandle"] == volume.handle));
     let uid = group.get().await.uid().to_owned();
     let member = |volume| t.object(kind::SNAPSHOT, &format!("snapshot-{}", member_hash(&uid, volume)));
     // One wait per member, so that patience bounds each step and not the whole.
@@ -31,7 +34,7 @@ async fn a_hundred_volumes(t: Test) -> Result<()> {
         member(volume).ready().await;
     }
     t.ready_members(&group, 100).await;
-    assert_eq!(t.restore("copy", &member(&volumes[99])).await.read(), "the last");
+    assert_eq!(t.restore("copy", &member(&volumes[99])).await.read(), volumes[99].name);
 
     group.delete().await;
     for volume in &volumes {
