@@ -35,7 +35,13 @@ pub async fn measure(bench: &mut Bench) -> Result<()> {
             leader.servers().iter().for_each(|server| server.signal(signal));
             join_all(leader.servers().iter().map(|server| server.exited())).await;
             let batch = standby.take(&site.claims).await?;
-            bench.record(who, figure, signalled.elapsed().as_secs_f64());
+            let took = signalled.elapsed();
+            // Replicas with one identity both lead from the start, and upstream's identity is the host name.
+            if leases[0].get().await["spec"]["holderIdentity"] == last["spec"]["holderIdentity"] {
+                eprintln!("  {}: skipped, as its replicas share a host name; see docs/performance.md", who.title());
+            } else {
+                bench.record(who, figure, took.as_secs_f64());
+            }
             standby.rest().await?;
             standby.delete(&batch.snapshots).await?;
             leader = standby;
