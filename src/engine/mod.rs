@@ -227,7 +227,9 @@ impl Engine {
             return behind.push(key);
         }
         if !is_call && place.is_none() {
-            return self.requests.queue(&key, &namespace, action.urgency, now.tick);
+            // Behind its own namespace's backlog, a key would keep its place at the driver from all the others.
+            let lane = if action.turn.is_some() { Text::default() } else { namespace };
+            return self.requests.queue(&key, &lane, action.urgency, now.tick);
         }
 
         let Action { step, events, .. } = action;
