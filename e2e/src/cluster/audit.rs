@@ -2,14 +2,19 @@
 
 use std::fs::File;
 use std::io::{BufRead, BufReader, Seek, SeekFrom};
+use std::ops::Range;
 use std::path::PathBuf;
+use std::sync::Mutex;
 
+use k8s_openapi::jiff::Timestamp;
 use serde_json::Value;
 
 use crate::api::Fields;
 
 pub struct Audit {
     file: PathBuf,
+    /// When the API server was starting. It forbids everything until it has read its roles.
+    starts: Mutex<Vec<Range<Timestamp>>>,
 }
 
 #[derive(Clone, Debug)]
@@ -26,12 +31,16 @@ pub struct Request {
     pub code: u16,
     /// Refused by RBAC. Other causes of a 403, such as a terminating namespace, do not count.
     pub denied: bool,
-    pub received: k8s_openapi::jiff::Timestamp,
+    pub received: Timestamp,
 }
 
 impl Audit {
     pub(super) fn new(file: PathBuf) -> Self {
-        Self { file }
+        Self { file, starts: Mutex::default() }
+    }
+
+    pub(super) fn note_start(&self, until_ready: Range<Timestamp>) {
+        self.starts.lock().unwrap().push(until_ready);
     }
 
     /// The present end of the record.
@@ -50,7 +59,9 @@ impl Audit {
 
     /// The requests since `mark` that were refused for want of a right.
     pub fn denied_since(&self, mark: u64) -> Vec<Request> {
-        self.since(mark).into_iter().filter(|request| request.denied).collect()
+        let starts = self.starts.lock().unwrap();
+        let is_early = |request: &Request| starts.iter().any(|start| start.contains(&request.received));
+        self.since(mark).into_iter().filter(|request| request.denied && !is_early(request)).collect()
     }
 }
 

@@ -13,6 +13,7 @@ use anyhow::{Result, anyhow, bail};
 pub use audit::{Audit, Request};
 pub use crds::Crds;
 use files::Files;
+use k8s_openapi::jiff::Timestamp;
 use serde_json::json;
 use tokio::sync::OnceCell;
 
@@ -117,8 +118,11 @@ impl Cluster {
 
     /// Kills the API server if it runs, starts it on the same port, and waits until it is ready.
     pub async fn restart_api_server(&self) -> Result<()> {
+        let began = Timestamp::now();
         self.api_server.start()?;
-        self.answers(&self.api_server, "/readyz").await
+        self.answers(&self.api_server, "/readyz").await?;
+        self.audit.note_start(began..Timestamp::now());
+        Ok(())
     }
 
     async fn answers(&self, process: &Process, path: &str) -> Result<()> {
