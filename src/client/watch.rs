@@ -3,6 +3,7 @@
 //! kube's watcher does not tell the version of a list, which the cache needs to weigh it against newer replies.
 
 use std::collections::BTreeSet;
+use std::ops::{Range, RangeInclusive};
 use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBuilder};
@@ -18,10 +19,12 @@ use super::{Client, Error, Request, Verb, within};
 use crate::api::{GroupVersion, Kind, Meta, Object, Reference, Scope, Version, decode};
 use crate::cache::News;
 
-const PAGE_SIZE: &str = "500";
+/// Each page costs the API server a walk over all that is left, so a longer list gets longer pages, not more of them.
+const PAGES: usize = 20;
+const PAGE_SIZES: RangeInclusive<usize> = 500..=10_000;
 const LIST_TIMEOUT: Duration = Duration::from_secs(60);
 /// Watches are short, so that one that has gone silent on a living connection is soon replaced.
-const WATCH_SECONDS: std::ops::Range<u64> = 30..40;
+const WATCH_SECONDS: Range<u64> = 30..40;
 const WATCH_GRACE: Duration = Duration::from_secs(5);
 
 /// What to list or watch.
@@ -77,6 +80,9 @@ struct Position {
     resource_version: String,
     #[serde(default)]
     r#continue: String,
+    /// Not given for a list with a selector.
+    #[serde(default)]
+    remaining_item_count: usize,
 }
 
 impl Source {
@@ -106,19 +112,25 @@ impl Client {
         freshness: Freshness,
         mut take: impl FnMut(Vec<Object>) -> Done,
     ) -> Result<Version, Error> {
-        let any_page = || source.request(Verb::List).query("limit", PAGE_SIZE).timeout(LIST_TIMEOUT);
-        let mut request = match freshness {
-            Freshness::Live => any_page(),
-            // With the usual version 0, the server would ignore the limit and send everything at once.
-            Freshness::Cached => any_page().query("resourceVersion", "1").query("resourceVersionMatch", "NotOlderThan"),
+        let page_of = |count: usize| {
+            let size = (count / PAGES).clamp(*PAGE_SIZES.start(), *PAGE_SIZES.end());
+            source.request(Verb::List).query("limit", &size.to_string()).timeout(LIST_TIMEOUT)
         };
+        let mut request = match freshness {
+            Freshness::Live => page_of(0),
+            // With the usual version 0, the server would ignore the limit and send everything at once.
+            Freshness::Cached => page_of(0).query("resourceVersion", "1").query("resourceVersionMatch", "NotOlderThan"),
+        };
+        let mut taken = 0;
         loop {
             let (position, objects) = page(source.scope.kind, self.send(request).await?)?;
+            taken += objects.len();
             take(objects).await;
             if position.r#continue.is_empty() {
                 return position.resource_version.parse().map_err(Error::no_answer);
             }
-            request = any_page().query("continue", &position.r#continue);
+            let count = taken.saturating_add(position.remaining_item_count);
+            request = page_of(count).query("continue", &position.r#continue);
         }
     }
 
