@@ -160,6 +160,11 @@ impl Client {
         within(deadline, body.collect_bytes()).await
     }
 
+    /// Whether the server has finished starting. Until it has read its roles, it forbids everything.
+    pub async fn is_ready(&self) -> bool {
+        self.send(Request::new(Verb::Get, "readyz", "/readyz")).await.is_ok()
+    }
+
     /// The body of a successful response, and the deadline for reading it.
     async fn open(&self, request: &Request) -> Result<(Body, Instant), Error> {
         let mut tries = 0;

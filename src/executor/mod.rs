@@ -102,7 +102,18 @@ impl Executor {
         let Some(secret) = &call.secret else { return Ok(Outcome::SecretRead) };
         let data = if is_dns_label(&secret.namespace) && is_dns_subdomain(&secret.name) {
             let path = format!("/api/v1/namespaces/{}/secrets/{}", secret.namespace, secret.name);
-            match self.client.send(Request::new(Verb::Get, "secrets", path)).await {
+            let read = || self.client.send(Request::new(Verb::Get, "secrets", &path));
+            let reply = match read().await {
+                // A refusal goes into the status, which backup tools take as fatal, so only a ready server's counts.
+                Err(error) if error.has_code(StatusCode::FORBIDDEN) => {
+                    if !self.client.is_ready().await {
+                        return Err(error);
+                    }
+                    read().await
+                }
+                reply => reply,
+            };
+            match reply {
                 Ok(reply) => Secrets::decode(&reply),
                 Err(error) if error.is_object_missing() => Err("not found; create it".into()),
                 Err(error) if error.has_code(StatusCode::FORBIDDEN) => Err(format!("{error}; grant get on it")),

@@ -15,6 +15,7 @@ pub fn scenarios() -> Vec<Scenario> {
         exclusive(a_content_that_lands_late_is_not_left_behind).ours(),
         exclusive(a_content_that_lands_after_a_kill_is_not_left_behind).ours(),
         exclusive(lost_replies_are_no_failures).ours(),
+        exclusive(only_a_ready_server_forbids_a_secret).ours(),
         exclusive(retry_after_is_obeyed).ours(),
         exclusive(an_expired_watch_misses_nothing).ours(),
         exclusive(an_undecodable_object_harms_only_itself).ours(),
@@ -103,6 +104,30 @@ async fn lost_replies_are_no_failures(t: Test) -> Result<()> {
     t.nothing_left(&[&volume]).await;
     assert_eq!(t.driver.deleted(ANY).len(), 1);
     assert!(losses.hits() >= 6);
+    Ok(())
+}
+
+async fn only_a_ready_server_forbids_a_secret(t: Test) -> Result<()> {
+    let (proxy, _system) = proxied(&t, t.deploy()).await?;
+    let history = t.api.record(kind::SNAPSHOT, &t.namespace).await;
+    let parameters = json!({
+        "csi.storage.k8s.io/snapshotter-secret-name": t.secret("vault-key", json!({"key": "value"})).await.name,
+        "csi.storage.k8s.io/snapshotter-secret-namespace": t.namespace,
+    });
+    let (class, volume) = tokio::join!(t.class_with("secret", json!({"parameters": parameters})), t.volume("data"));
+    let is_secret = |request: &e2e::proxy::Request| request.is_about(kind::SECRET);
+
+    // As a server that is starting does. The writes get through, so that a wrong error would show.
+    let starting =
+        proxy.rule(move |request| (is_secret(request) || request.resource.is_empty()).then_some(Fault::Refuse(403)));
+    let first = t.snapshot_in("first", &volume, &class).await;
+    starting.hit(4).await;
+    starting.end();
+    assert_never_failed(&history, &first.ready().await).await;
+
+    proxy.rule(move |request| is_secret(request).then_some(Fault::Refuse(403)));
+    let error = t.snapshot_in("second", &volume, &class).await.failed("grant get on it").await;
+    assert!(error.error().contains("vault-key"), "{error}");
     Ok(())
 }
 
