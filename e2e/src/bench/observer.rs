@@ -45,11 +45,12 @@ impl Observer {
         Ok(Self { ready, _task: task })
     }
 
-    /// When the last of them became ready.
-    pub async fn ready(&self, snapshots: &[Value]) -> Result<Instant> {
+    /// When they became ready, the earliest first.
+    pub async fn ready(&self, snapshots: &[Value]) -> Result<Vec<Instant>> {
         self.wait(snapshots, true).await?;
-        let ready = self.ready.borrow();
-        snapshots.iter().map(|snapshot| ready[snapshot.uid()]).max().context("there is no snapshot to wait for")
+        let mut moments = Vec::from_iter(snapshots.iter().map(|snapshot| self.ready.borrow()[snapshot.uid()]));
+        moments.sort();
+        Ok(moments)
     }
 
     /// For snapshots that have been ready.

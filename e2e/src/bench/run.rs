@@ -37,6 +37,7 @@ pub struct Batch {
     pub snapshots: Vec<Value>,
     /// From the first create until the user saw the last one ready.
     pub took: Duration,
+    pub took_for_half: Duration,
     /// The seconds that the API server and etcd used in that time.
     pub control_plane_cpu: f64,
 }
@@ -96,7 +97,8 @@ impl<'a> Run<'a> {
         }))
         .await?;
         let ready = self.site.observer.ready(&snapshots).await.with_context(|| self.log_tails())?;
-        Ok(Batch { snapshots, took: ready - start, control_plane_cpu: self.site.control_plane_cpu()? - cpu_before })
+        let [took, took_for_half] = [ready.len() - 1, (ready.len() - 1) / 2].map(|nth| ready[nth] - start);
+        Ok(Batch { snapshots, took, took_for_half, control_plane_cpu: self.site.control_plane_cpu()? - cpu_before })
     }
 
     /// One snapshot after the other, each on a system at rest. Also returns the median time.

@@ -15,6 +15,7 @@ const NEIGHBOURS_PAUSE: Duration = Duration::from_millis(250);
 /// What it costs to take snapshots at once, and then to delete them at once.
 struct Cost {
     until_ready: Duration,
+    until_half_are_ready: Duration,
     control_plane_cpu_until_ready: f64,
     requests_each: f64,
     cpu: f64,
@@ -27,6 +28,7 @@ pub async fn measure(bench: &mut Bench) -> Result<()> {
         let run = Run::new(&site, who).await?.warm_up().await?;
         let cost = cost(&run, &site.claims, &Cell::default()).await?;
         bench.record(who, Figure::Burst, cost.until_ready.as_secs_f64());
+        bench.record(who, Figure::BurstHalf, cost.until_half_are_ready.as_secs_f64());
         bench.record(who, Figure::BurstControlPlaneCpu, cost.control_plane_cpu_until_ready);
         bench.record(who, Figure::BurstRequests, cost.requests_each);
         bench.record(who, Figure::BurstCpu, cost.cpu);
@@ -59,6 +61,7 @@ async fn cost(run: &Run<'_>, claims: &[Handle], is_ready: &Cell<bool>) -> Result
     let cpu = run.usage()?.cpu - before;
     Ok(Cost {
         until_ready: batch.took,
+        until_half_are_ready: batch.took_for_half,
         control_plane_cpu_until_ready: batch.control_plane_cpu,
         requests_each: requests.len() as f64 / count,
         cpu,

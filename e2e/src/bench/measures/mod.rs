@@ -20,9 +20,9 @@ pub enum Measure {
     Stock,
     /// The hand-over after SIGTERM and after SIGKILL.
     Failover,
-    /// Start-up, memory and latency over 100,000 snapshots. One round.
+    /// Start-up, memory and latency over 100,000 snapshots.
     Growth,
-    /// 1,000 snapshots at once, of one namespace and of one PVC. One round.
+    /// 1,000 snapshots at once, of one namespace and of one PVC.
     Crowd,
 }
 
@@ -52,9 +52,11 @@ impl Bench {
         (0..self.rounds).flat_map(round).copied().collect()
     }
 
-    /// One round, without the contender that would take hours.
+    /// Every round for direct mode, which has the targets. One for the others, and none where it would take hours.
     fn large_turns(&self) -> Vec<Contender> {
-        self.contenders.iter().copied().filter(|who| *who != Contender::UpstreamDefault).collect()
+        let first = self.contenders.iter().filter(|who| **who != Contender::UpstreamDefault);
+        let later = (1..self.rounds).filter_map(|_| self.contenders.iter().find(|who| **who == Contender::Direct));
+        first.chain(later).copied().collect()
     }
 
     fn count(&self, full: usize) -> usize {

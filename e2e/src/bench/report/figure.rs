@@ -12,6 +12,7 @@ pub enum Figure {
     Latency,
     Burst,
     BurstControlPlaneCpu,
+    BurstHalf,
     BurstRequests,
     BurstCpu,
     IdleMemory,
@@ -41,6 +42,7 @@ impl Figure {
             Self::Latency => ("One snapshot, create to ready", " ms"),
             Self::Burst => ("300 at once, until all are ready", " s"),
             Self::BurstControlPlaneCpu => ("CPU of API server and etcd meanwhile", " s"),
+            Self::BurstHalf => ("300 at once, until half are ready", " s"),
             Self::BurstRequests => ("Requests per create in that burst", ""),
             Self::BurstCpu => ("Own CPU for 300, taken and deleted", " s"),
             Self::IdleMemory => ("Resident memory, idle", " MiB"),
@@ -81,6 +83,7 @@ impl Figure {
                 | Latency
                 | Burst
                 | BurstControlPlaneCpu
+                | BurstHalf
                 | GrownLatency
         )
     }
