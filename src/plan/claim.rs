@@ -13,7 +13,7 @@ use crate::cache::{Cache, Link};
 pub fn plan(view: &View, id: &Id) -> Flow {
     let Some(claim) = view.cache.get::<Claim>(id)? else { return Ok(()) };
     if is_wanted(view, claim) {
-        update(claim, |claim| claim.meta.add(CLAIM_AS_SOURCE))?;
+        update(claim, |claim| claim.meta.add(CLAIM_AS_SOURCE)).opening()?;
         view.catch_up(view.key, id)?;
         return wait(Reason::SourceInUse);
     }

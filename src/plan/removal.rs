@@ -1,7 +1,7 @@
 //! A deleted snapshot: wait for what holds it, hand its content to the driver's half, and let it go.
 
 use super::snapshot::{finalizers, is_protected, mirror, withdraw_deletion};
-use super::step::{update, update_status};
+use super::step::{Amend, update, update_status};
 use super::{Flow, Reason, View, Write, claim, content, members, run, wait};
 use crate::api::{Claim, Content, Family, Kind, Policy, Snapshot, Timestamp, names};
 use crate::cache::Link;
@@ -45,7 +45,7 @@ fn give_up(view: &View, snapshot: &Snapshot, content: &Content) -> Flow {
     members::restore_list(view, content)?;
     // A create in doubt could bring the content back, and the driver would cut its snapshot anew.
     view.wait_out_doubt(view.key)?;
-    update(content, |content| content.being_deleted = true)?;
+    update(content, |content| content.being_deleted = true).opening()?;
     if content.policy == Policy::Delete && !content.meta.is_terminating() {
         return run(Write::Delete(content.meta.clone()));
     }

@@ -66,7 +66,8 @@ fn take(view: &View, snapshot: &Snapshot) -> Flow {
     update(snapshot, |snapshot| {
         snapshot.class = Some(recipe.class.meta.id.name.clone());
         add_finalizers(snapshot, Some(recipe.class.policy));
-    })?;
+    })
+    .opening()?;
     if let Some(source) = recipe.sources.iter().find(|source| !claim::is_held(view, source.claim)) {
         return wait(Reason::HoldingSource(source.claim.meta.id.clone()));
     }

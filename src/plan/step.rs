@@ -79,8 +79,10 @@ pub enum Verb {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Urgency {
-    /// Someone waits for this.
+    /// Someone waits for this, and it goes on with work that has begun.
     Now,
+    /// Someone waits for this, and more steps follow from it.
+    Opening,
     Tidying,
 }
 
@@ -225,6 +227,10 @@ fn edited<T: Record>(record: &T, edit: impl FnOnce(&mut T)) -> Option<(Object, O
 /// Says more about the step that a flow stopped with, if it did.
 pub(super) trait Amend: Sized {
     fn amend(self, change: impl FnOnce(&mut Action)) -> Self;
+
+    fn opening(self) -> Self {
+        self.amend(|action| action.urgency = Urgency::Opening)
+    }
 
     fn tidying(self) -> Self {
         self.amend(|action| action.urgency = Urgency::Tidying)

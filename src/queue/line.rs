@@ -5,8 +5,9 @@ use std::collections::{HashMap, VecDeque};
 use crate::api::Text;
 
 pub struct Line<T> {
-    lanes: HashMap<Text, VecDeque<T>>,
-    /// The namespaces whose lanes are not empty, the next first.
+    /// Of each namespace, those that go ahead and the rest.
+    lanes: HashMap<Text, [VecDeque<T>; 2]>,
+    /// The namespaces that have a lane, the next first.
     order: VecDeque<Text>,
 }
 
@@ -22,23 +23,33 @@ impl<T> Line<T> {
     }
 
     pub fn push(&mut self, namespace: &Text, item: T) {
-        let lane = self.lanes.entry(namespace.clone()).or_default();
-        if lane.is_empty() {
-            self.order.push_back(namespace.clone());
-        }
-        lane.push_back(item);
+        let [_, rest] = self.lane(namespace);
+        rest.push_back(item);
+    }
+
+    /// Ahead of all that its namespace has queued with `push`.
+    pub fn push_ahead(&mut self, namespace: &Text, item: T) {
+        let [ahead, _] = self.lane(namespace);
+        ahead.push_back(item);
     }
 
     pub fn pop(&mut self) -> Option<T> {
         let namespace = self.order.pop_front()?;
         let lane = self.lanes.get_mut(&namespace)?;
-        let item = lane.pop_front();
-        if lane.is_empty() {
+        let item = lane.iter_mut().find_map(VecDeque::pop_front);
+        if lane.iter().all(VecDeque::is_empty) {
             self.lanes.remove(&namespace);
         } else {
             self.order.push_back(namespace);
         }
         item
+    }
+
+    fn lane(&mut self, namespace: &Text) -> &mut [VecDeque<T>; 2] {
+        self.lanes.entry(namespace.clone()).or_insert_with(|| {
+            self.order.push_back(namespace.clone());
+            Default::default()
+        })
     }
 }
 
@@ -51,6 +62,15 @@ mod tests {
         let mut line = Line::default();
         (1..=3).for_each(|item| line.push(&"burst".into(), item));
         line.push(&"other".into(), 9);
+        assert_eq!(std::iter::from_fn(|| line.pop()).collect::<Vec<_>>(), [1, 9, 2, 3]);
+    }
+
+    #[test]
+    fn going_ahead_passes_only_ones_own_namespace() {
+        let mut line = Line::default();
+        line.push(&"burst".into(), 3);
+        line.push(&"other".into(), 9);
+        (1..=2).for_each(|item| line.push_ahead(&"burst".into(), item));
         assert_eq!(std::iter::from_fn(|| line.pop()).collect::<Vec<_>>(), [1, 9, 2, 3]);
     }
 }

@@ -23,7 +23,7 @@ pub enum Admitted<Event> {
 }
 
 pub struct Requests<Event> {
-    urgent: Line<Key>,
+    urgent: Line<(Key, Urgency)>,
     /// Each with the tick at which it came.
     background: VecDeque<(Duration, Admitted<Event>)>,
     queued: HashSet<(Key, Urgency)>,
@@ -42,7 +42,9 @@ impl<Event> Requests<Event> {
     pub fn queue(&mut self, key: &Key, namespace: &Text, urgency: Urgency, now: Duration) {
         if self.queued.insert((key.clone(), urgency)) {
             match urgency {
-                Urgency::Now => self.urgent.push(namespace, key.clone()),
+                // In plain order of arrival, a burst's snapshots would all be cut, and be ready, only near its end.
+                Urgency::Now => self.urgent.push_ahead(namespace, (key.clone(), urgency)),
+                Urgency::Opening => self.urgent.push(namespace, (key.clone(), urgency)),
                 Urgency::Tidying => self.background.push_back((now, Admitted::Key(key.clone(), urgency))),
             }
         }
@@ -58,7 +60,7 @@ impl<Event> Requests<Event> {
     pub fn admit(&mut self, now: Duration) -> Option<Admitted<Event>> {
         let admitted = match self.background_due() {
             Some(due) if due <= now => self.background.pop_front()?.1,
-            _ if self.has_room() => Admitted::Key(self.urgent.pop()?, Urgency::Now),
+            _ if self.has_room() => self.urgent.pop().map(|(key, urgency)| Admitted::Key(key, urgency))?,
             _ => return None,
         };
         if let Admitted::Key(key, urgency) = &admitted {
@@ -92,7 +94,7 @@ impl<Event> Requests<Event> {
 
     fn in_flight(&mut self, urgency: Urgency) -> &mut usize {
         match urgency {
-            Urgency::Now => &mut self.urgent_in_flight,
+            Urgency::Now | Urgency::Opening => &mut self.urgent_in_flight,
             Urgency::Tidying => &mut self.background_in_flight,
         }
     }
@@ -113,6 +115,16 @@ mod tests {
         requests.begin(Urgency::Now);
         assert!(requests.admit(PATIENCE - LINGER).is_none());
         assert!(matches!(requests.admit(PATIENCE), Some(Admitted::Event("event"))));
+    }
+
+    #[test]
+    fn work_that_has_begun_goes_before_new_work() {
+        let (mut requests, key) = (Requests::<()>::default(), |name| Job::Claim.of(Kind::Claim.named(name)));
+        requests.queue(&key("new"), &Text::default(), Urgency::Opening, Duration::ZERO);
+        requests.queue(&key("begun"), &Text::default(), Urgency::Now, Duration::ZERO);
+        for name in ["begun", "new"] {
+            assert!(matches!(requests.admit(Duration::ZERO), Some(Admitted::Key(next, _)) if next == key(name)));
+        }
     }
 
     #[test]
