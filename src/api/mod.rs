@@ -13,10 +13,11 @@ mod selector;
 #[cfg(test)]
 mod tests;
 pub mod text;
+pub mod time;
 
 pub use family::Family;
 pub use id::{GroupVersion, Id, Kind, Scope};
-pub use k8s_openapi::jiff::Timestamp;
 pub use records::*;
 pub use selector::{Labels, Operator, Requirement, Selector};
 pub use text::Text;
+pub use time::Timestamp;

@@ -296,7 +296,19 @@ impl Content {
     }
 
     pub fn is_protected(&self) -> bool {
-        self.meta.has(self.meta.family().names().content_finalizer)
+        self.meta.has(self.finalizer())
+    }
+
+    pub fn protect(&mut self) {
+        self.meta.add(self.finalizer());
+    }
+
+    pub fn release(&mut self) {
+        self.meta.remove(self.finalizer());
+    }
+
+    pub fn finalizer(&self) -> &'static str {
+        self.meta.family().names().content_finalizer
     }
 
     pub fn class_id(&self) -> Option<Id> {

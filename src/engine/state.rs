@@ -153,18 +153,18 @@ impl State {
 
     pub fn start_groups(&mut self, version: GroupVersion, now: Now) -> Wakes {
         self.groups = Some(version);
-        self.unsettled(now)
+        self.unsettled(|_| true, now)
     }
 
     fn take_over(&mut self, half: Half, doubt: Duration, now: Now) -> Wakes {
         let doubt_until = if doubt.is_zero() { Duration::ZERO } else { now.tick + doubt };
-        self.successions.insert(half, Succession { doubt_until, ..Succession::default() });
-        self.unsettled(now)
+        self.successions.insert(half.clone(), Succession { doubt_until, ..Succession::default() });
+        self.unsettled(|key| self.half_of(key).as_ref() == Some(&half), now)
     }
 
-    fn unsettled(&self, now: Now) -> Wakes {
+    fn unsettled(&self, among: impl Fn(&Key) -> bool, now: Now) -> Wakes {
         let keys = self.cache.objects().flat_map(|object| wake::own_keys(&object.meta().id));
-        keys.filter(|key| self.plan(key, now) != Plan::Settled).collect()
+        keys.filter(|key| among(key) && self.plan(key, now) != Plan::Settled).collect()
     }
 
     fn memo(&mut self, key: &Key) -> &mut Memo {

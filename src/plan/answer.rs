@@ -3,7 +3,7 @@
 use super::fault::ERROR_LIMIT;
 use super::{Verb, members};
 use crate::api::text::{fit, some_of};
-use crate::api::{Content, ContentStatus, Family, Member, Text, Timestamp};
+use crate::api::{Content, ContentStatus, Family, Member, Text, Timestamp, time};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Answer {
@@ -88,8 +88,7 @@ fn is_same_progress(old: &[Member], new: &[Member]) -> bool {
 }
 
 fn take_progress(status: &mut ContentStatus, found: &Found, family: Family, now: Timestamp) {
-    let stored =
-        |at: Timestamp| if family == Family::Group { Timestamp::from_second(at.as_second()).unwrap_or(at) } else { at };
+    let stored = |at: Timestamp| if family == Family::Group { time::whole_seconds(at) } else { at };
     let cut_at = found.cut_at.map(stored);
     if found.ready {
         status.cut_at = cut_at.or(status.cut_at).or(Some(stored(now)));

@@ -7,7 +7,7 @@ use super::memo::LastCall;
 use super::step::{Amend, update, update_status};
 use super::*;
 use crate::api::{
-    Class, Content, ContentSource, ContentStatus, CreateRequest, Family, Policy, SecretName, Snapshot, Text,
+    Class, Content, ContentSource, ContentStatus, CreateRequest, Family, Policy, SecretName, Snapshot, Text, time,
 };
 
 const READY_POLL_MIN: Duration = Duration::from_secs(1);
@@ -93,7 +93,7 @@ fn create(view: &View, content: &Content) -> Flow {
         // Our own removal of the mark must not land after the call has left.
         view.wait_out_doubt(view.key)?;
         update(content, |content| {
-            content.meta.add(content.meta.family().names().content_finalizer);
+            content.protect();
             (content.being_created, content.request) = (true, Some(request));
         })
     })
@@ -122,8 +122,8 @@ fn request(view: &View, content: &Content, uid: &str) -> Flow<Arc<CreateRequest>
 fn class<'a>(view: &View<'a>, content: &Content) -> Flow<Option<&'a Class>> {
     let Some(id) = content.class_id() else { return Ok(None) };
     let class = view.cache.get(&id)?;
-    if class.is_none() && !view.memo().seen.contains_key(&id) {
-        view.confirm(&id)?;
+    if class.is_none() {
+        view.confirm_once(&id)?;
     }
     Ok(class)
 }
@@ -173,8 +173,7 @@ fn release(view: &View, content: &Content) -> Flow {
         let rpc = Rpc::Delete { handle: handle.clone(), members: member_handles(view, content) };
         return call(view, content, rpc, content.secret.as_deref().cloned(), || Ok(()));
     }
-    let finalizer = content.meta.family().names().content_finalizer;
-    if is_deleted && content.meta.finalizers.iter().any(|other| &**other != finalizer) {
+    if is_deleted && content.meta.finalizers.iter().any(|other| &**other != content.finalizer()) {
         // The content will outlast its backend snapshot, and must not go on offering it. A group's handle is immutable.
         let handle = content.status.handle.clone().filter(|_| content.meta.family() == Family::Group);
         let members = content.status.members.clone();
@@ -183,7 +182,7 @@ fn release(view: &View, content: &Content) -> Flow {
         })?;
     }
     let is_stray_member = content.is_import() && content.policy == Policy::Delete && content.group_handle().is_some();
-    update(content, |content| content.meta.remove(finalizer)).announcing(|| {
+    update(content, Content::release).announcing(|| {
         is_stray_member
             .then(|| content::left_behind(content, "it is part of a group, and goes only with that"))
             .flatten()
@@ -246,6 +245,6 @@ fn pause(view: &View, content: &Content, last: &LastCall) -> Duration {
     if last.failures > 0 {
         return view.settings.backoff(last.failures);
     }
-    let age = Duration::try_from(last.at.wall.duration_since(content.meta.created)).unwrap_or_default();
+    let age = time::age(content.meta.created, last.at.wall);
     (age / 10).max(READY_POLL_MIN).min(view.settings.ready_poll_max)
 }

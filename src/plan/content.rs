@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::step::{Amend, update};
 use super::{Event, Flow, Reason, Step, View, Write, members, run, snapshot, wait, wait_until};
-use crate::api::{Content, Id, Meta, Policy, Snapshot};
+use crate::api::{Content, Id, Meta, Policy, Snapshot, time};
 use crate::cache::Link;
 
 /// The API server compacts its history after about this long.
@@ -37,7 +37,7 @@ pub fn plan(view: &View, id: &Id) -> Flow {
     if is_sole_owner {
         return update(content, |content| content.being_deleted = true);
     }
-    update(content, |content| content.meta.remove(content.meta.family().names().content_finalizer))
+    update(content, Content::release)
         .announcing(|| left_behind(content, "its snapshot is gone, and it is an import or shares its handle"))
 }
 
@@ -45,8 +45,8 @@ pub fn plan(view: &View, id: &Id) -> Flow {
 /// have protected it. That a snapshot is missing proves nothing. That it went with our finalizer on it and no
 /// deletion timestamp proves that a user deleted it and that we were not asked.
 fn finish_raced_deletion(view: &View, content: &Content) -> Flow {
-    let age = Duration::try_from(view.now.wall.duration_since(content.meta.created)).unwrap_or_default();
-    let can_recall = view.memos.is_some() && content.snapshot.version.is_some() && age < HISTORY;
+    let age = time::age(content.meta.created, view.now.wall);
+    let can_recall = !view.is_onlooker() && content.snapshot.version.is_some() && age < HISTORY;
     if !can_recall || !content.is_cut_by_call() {
         return Ok(());
     }
@@ -66,7 +66,7 @@ fn finish_raced_deletion(view: &View, content: &Content) -> Flow {
 /// Upstream's sidecar can sleep through a deletion that began during its create call: its own removal of the
 /// being-created mark does not wake it. A change to any other annotation does.
 fn nudge_sidecar(view: &View, content: &Content) -> Flow {
-    let is_ours = view.memos.is_none() || view.drivers.contains_key(&content.driver);
+    let is_ours = view.is_onlooker() || view.drivers.contains_key(&content.driver);
     let is_awake = content.being_created || content.status.error.is_some();
     let Some(deleted) = content.meta.deleted.filter(|_| !is_ours && !is_awake && !content.nudged) else {
         return Ok(());
@@ -78,7 +78,7 @@ fn nudge_sidecar(view: &View, content: &Content) -> Flow {
 }
 
 pub fn protect(content: &Content) -> Flow {
-    update(content, |content| content.meta.add(content.meta.family().names().content_finalizer))
+    update(content, Content::protect)
 }
 
 /// The event for a content that goes while its backend snapshot stays.

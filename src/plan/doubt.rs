@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::{Flow, Job, Key, Reason, Step, View, Write, run, snapshot, wait, wait_until};
-use crate::api::{Content, Family, Id, Object, Scope, Snapshot, Version, names};
+use crate::api::{Content, Family, Id, Object, Scope, Snapshot, Version, names, time};
 
 /// The API server is told to give up on a request after this long, so no write lands later.
 pub const WRITE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -79,7 +79,7 @@ impl View<'_> {
 
     /// Whether `writer` has caught up with the object.
     pub(super) fn knows(&self, writer: &Key, id: &Id) -> bool {
-        self.memos.is_none()
+        self.is_onlooker()
             || self.memo_of(writer).seen.get(id).is_some_and(|seen| seen.asked >= self.doubt_until(writer))
     }
 
@@ -140,10 +140,8 @@ impl View<'_> {
         let is_making_members = snapshot.meta.family() == Family::Group && !snapshot.is_ready();
         let made =
             content.map(|content| content.meta.created).or(snapshot.status.cut_at).filter(|_| !is_making_members);
-        let Some(age) = made.and_then(|made| Duration::try_from(self.now.wall.duration_since(made)).ok()) else {
-            return Some(Duration::MAX);
-        };
+        let Some(made) = made else { return Some(Duration::MAX) };
         // Creation times are cut to whole seconds.
-        (self.now.tick + WRITE_TIMEOUT + Duration::from_secs(1)).checked_sub(age)
+        (self.now.tick + WRITE_TIMEOUT + Duration::from_secs(1)).checked_sub(time::age(made, self.now.wall))
     }
 }

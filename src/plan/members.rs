@@ -187,7 +187,7 @@ pub fn wait_for_group(view: &View, member: &Snapshot) -> Flow {
     match group_of(view, member)? {
         Some(group) if !group.is_ready() => wait(Reason::Group(id)),
         // An earlier leader made the member, and our watch may not have brought its group yet.
-        None if view.groups.is_some() && !view.memo().seen.contains_key(&id) => view.confirm(&id),
+        None if view.groups.is_some() => view.confirm_once(&id),
         _ => Ok(()),
     }
 }
@@ -226,7 +226,6 @@ pub fn group_hold(view: &View, member: &Snapshot) -> Flow<Option<Reason>> {
     match group_of(view, member)? {
         Some(group) if group.meta.is_terminating() => Ok(Some(Reason::GroupLeaving(id))),
         Some(_) => Ok(Some(Reason::InGroup(id))),
-        None if view.memo().seen.contains_key(&id) => Ok(None),
-        None => view.confirm(&id).map(|()| None),
+        None => view.confirm_once(&id).map(|()| None),
     }
 }

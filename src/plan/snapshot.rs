@@ -11,7 +11,7 @@ use super::{
 };
 use crate::api::{
     Content, ContentSource, ContentStatus, Family, Id, Kind, Meta, Node, Policy, Reference, Snapshot, SnapshotStatus,
-    Text, encode, names,
+    Text, Volume, encode, names, time,
 };
 
 /// A driver that answers within this spares us the write of "bound, not ready".
@@ -87,7 +87,7 @@ fn take(view: &View, snapshot: &Snapshot) -> Flow {
 /// A cached snapshot may be one that an earlier leader has let go, and nobody would delete what we made for it.
 /// Once a reply has shown it with our finalizer, only a delete request that was already under way can take it.
 pub fn make_sure_it_lives(view: &View, snapshot: &Snapshot) -> Flow {
-    if view.memo().seen.contains_key(&snapshot.meta.id) { Ok(()) } else { view.confirm(&snapshot.meta.id) }
+    view.confirm_once(&snapshot.meta.id)
 }
 
 fn new_content(view: &View, snapshot: &Snapshot, Recipe { class, sources, secret }: &Recipe) -> Flow<Content> {
@@ -117,7 +117,7 @@ fn new_content(view: &View, snapshot: &Snapshot, Recipe { class, sources, secret
     })
 }
 
-fn node_for(view: &View, volume: &crate::api::Volume) -> Flow<Option<Text>> {
+fn node_for(view: &View, volume: &Volume) -> Flow<Option<Text>> {
     if !view.settings.distributed || volume.nodes.is_empty() {
         return Ok(None);
     }
@@ -166,7 +166,7 @@ fn bind(view: &View, snapshot: &Snapshot, content: &Content) -> Flow {
     update(content, |content| {
         content.snapshot.uid = Some(snapshot.meta.uid.clone());
         content.class = snapshot.class.clone().or(content.class.take());
-        content.meta.add(content.meta.family().names().content_finalizer);
+        content.protect();
         content.being_deleted = false;
     })
 }
@@ -201,9 +201,8 @@ pub fn mirror(view: &View, snapshot: &Snapshot, content: &Content) -> Flow {
 
 fn mirrored(view: &View, snapshot: &Snapshot, content: &Content) -> SnapshotStatus {
     let (old, from) = (&snapshot.status, &content.status);
-    let whole_seconds = |at: crate::api::Timestamp| crate::api::Timestamp::from_second(at.as_second()).ok();
     let ready = snapshot.is_ready() || (content.is_ready() && members::laggard(view, snapshot, content).is_none());
-    let (cut_at, size) = (from.cut_at.and_then(whole_seconds), from.size.map(encode::quantity));
+    let (cut_at, size) = (from.cut_at.map(time::whole_seconds), from.size.map(encode::quantity));
     // Others rely on what a ready snapshot says, so that stands. Until then the driver may correct itself.
     let (cut_at, size) = if snapshot.is_ready() {
         (old.cut_at.or(cut_at), old.size.clone())

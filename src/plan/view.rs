@@ -84,6 +84,11 @@ impl Settings {
 }
 
 impl<'a> View<'a> {
+    /// Whether the plan is for a reader that only explains it, and takes no step.
+    pub(super) fn is_onlooker(&self) -> bool {
+        self.memos.is_none()
+    }
+
     pub(super) fn memo(&self) -> &'a Memo {
         self.memo_of(self.key)
     }
@@ -103,8 +108,13 @@ impl<'a> View<'a> {
         self.read_unless(id, |seen| seen.in_this_pass)
     }
 
+    /// Reads the object, unless any reply has shown it to this key. For what the watch may not have brought yet.
+    pub(super) fn confirm_once(&self, id: &Id) -> Flow {
+        self.read_unless(id, |_| true)
+    }
+
     pub(super) fn confirm_all(&self, scope: Scope) -> Flow {
-        if self.memos.is_none() || self.memo().listed.contains(&scope) { Ok(()) } else { run(Step::List(scope)) }
+        if self.is_onlooker() || self.memo().listed.contains(&scope) { Ok(()) } else { run(Step::List(scope)) }
     }
 
     /// Reads the object, unless a reply has only just shown it. For what a driver call rests on.
@@ -113,7 +123,7 @@ impl<'a> View<'a> {
     }
 
     pub(super) fn read_unless(&self, id: &Id, is_enough: impl Fn(&Sighting) -> bool) -> Flow {
-        if self.memos.is_none() || self.memo().seen.get(id).is_some_and(is_enough) {
+        if self.is_onlooker() || self.memo().seen.get(id).is_some_and(is_enough) {
             return Ok(());
         }
         run(Step::Read(id.clone()))

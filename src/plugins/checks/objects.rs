@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::classes::LONGHORN;
 use super::{Check, Finding, Level};
 use crate::api::text::some_of;
-use crate::api::{Claim, Content, Family, Kind, Object, Policy, Record, Snapshot, Timestamp, names};
+use crate::api::{Claim, Content, Family, Kind, Object, Policy, Record, Snapshot, Timestamp, names, time};
 use crate::cache::Link;
 use crate::plan::{Cause, Job, Plan, Reason, Step, Write};
 use crate::plugins::cluster::Survey;
@@ -57,7 +57,7 @@ impl Look<'_> {
     }
 
     fn is_overdue(&self, since: Timestamp) -> bool {
-        Duration::try_from(self.now.duration_since(since)).unwrap_or_default() >= self.stuck_after
+        time::age(since, self.now) >= self.stuck_after
     }
 
     fn stuck(&self) -> Vec<Finding> {

@@ -113,7 +113,7 @@ fn takes_colour(stream: &impl IsTerminal) -> bool {
 }
 
 pub fn age(since: Timestamp, now: Timestamp) -> String {
-    span(now.duration_since(since).try_into().unwrap_or_default())
+    span(crate::api::time::age(since, now))
 }
 
 /// Two units at most, and one once the second no longer matters.
