@@ -102,7 +102,7 @@ fn wants(view: &View, snapshot: &Snapshot, claim: &Claim) -> bool {
 }
 
 /// False only for a group whose selector does not match.
-fn may_select(snapshot: &Snapshot, claim: &Claim) -> bool {
+pub fn may_select(snapshot: &Snapshot, claim: &Claim) -> bool {
     !matches!(&snapshot.source, SnapshotSource::Claims(selector) if !selector.matches(&claim.labels))
 }
 

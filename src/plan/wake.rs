@@ -42,7 +42,8 @@ pub fn readers(cache: &Cache, object: &Object, wakes: &mut Wakes) {
         }
         Object::Class(_) => waker.linked(Link::NeedsDefaultClass(id.kind.family())),
         Object::Claim(claim) => {
-            waker.linked(Link::SelectsIn(id.namespace.clone()));
+            let groups = cache.linked::<Snapshot>(Link::SelectsIn(id.namespace.clone()));
+            groups.filter(|group| claim::may_select(group, claim)).for_each(|group| waker.dependant(&group.meta.id));
             if let ClaimPhase::Pending { restores: Some(restored) } = &claim.phase {
                 waker.dependant(restored);
                 cache.readable(restored).into_iter().for_each(|snapshot| waker.content_and_group_of(snapshot));
@@ -54,6 +55,7 @@ pub fn readers(cache: &Cache, object: &Object, wakes: &mut Wakes) {
                 claim::takers(cache, claim).for_each(|taker| waker.dependant(taker));
             }
         }
+        Object::Unreadable(_) if id.kind == Kind::Claim => waker.linked(Link::SelectsIn(id.namespace.clone())),
         Object::Unreadable(unreadable) => waker.wakes.extend(unreadable.claim.iter().flat_map(own_keys)),
         Object::Node(_) => {}
     }
@@ -93,5 +95,33 @@ impl Waker<'_> {
                 self.wakes.extend(own_keys(&group.content_id()));
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::api::{Family, decode};
+
+    fn object(kind: Kind, set: &str, spec: Value) -> Object {
+        let metadata = json!({"namespace": "shop", "name": "a", "resourceVersion": "1", "labels": {"set": set}});
+        decode::object(kind, &json!({"metadata": metadata, "spec": spec}).to_string()).unwrap()
+    }
+
+    #[test]
+    fn a_claim_wakes_only_the_groups_that_may_select_it() {
+        let spec = json!({"source": {"selector": {"matchLabels": {"set": "db"}}}});
+        let (mut cache, group) = (Cache::default(), object(Kind::Snapshot(Family::Group), "", spec));
+        cache.put(group.clone());
+        let wakes_group = |set, spec| {
+            let mut wakes = Wakes::new();
+            readers(&cache, &object(Kind::Claim, set, spec), &mut wakes);
+            wakes.contains(&Job::Snapshot.of(group.meta().id.clone()))
+        };
+        assert!(wakes_group("db", json!({})));
+        assert!(!wakes_group("web", json!({})));
+        assert!(wakes_group("web", json!("unreadable")));
     }
 }
