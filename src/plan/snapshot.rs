@@ -243,8 +243,10 @@ fn fail(view: &View, snapshot: &Snapshot, fault: Box<Fault>) -> Flow {
             // An earlier leader may have made the content, and then nothing is wrong.
             view.confirm(&snapshot.content_id())?;
         }
-        update_status(snapshot, |snapshot| {
-            (snapshot.status.error, snapshot.status.ready) = (Some(message.clone()), Some(false))
+        // With neither readiness nor a time, it would pass for untaken.
+        let cut_at = snapshot.status.cut_at.or(snapshot.is_ready().then_some(snapshot.meta.created));
+        update_status(snapshot, |Snapshot { status, .. }| {
+            (status.error, status.ready, status.cut_at) = (Some(message.clone()), Some(false), cut_at)
         })
         .announcing(|| [Event::warning(&snapshot.meta, fault.event_reason(), &message)])?;
     }

@@ -1,4 +1,4 @@
-//! Contents whose snapshot went behind the controller's back.
+//! Contents whose snapshot went behind the controller's back, and the reverse.
 
 use base64::prelude::*;
 use e2e::api::Method;
@@ -11,13 +11,14 @@ pub fn scenarios() -> Vec<Scenario> {
     vec![
         exclusive(a_dynamic_one_follows_its_policy).needs(Need::OurController),
         exclusive(a_shared_handle_or_an_import_is_only_released).needs(Need::OurController),
+        exclusive(a_snapshot_that_lost_its_content_is_not_cut_again).needs(Need::OurController),
         exclusive(a_deletion_that_passes_the_finalizer_is_finished).ours(),
     ]
 }
 
-async fn orphan(system: &Deployment, snapshots: &[&Handle]) -> Result<()> {
+async fn orphan(system: &Deployment, objects: &[&Handle]) -> Result<()> {
     system.kill();
-    join_all(snapshots.iter().copied().map(force_away)).await;
+    join_all(objects.iter().copied().map(force_away)).await;
     system.restart().await
 }
 
@@ -34,6 +35,22 @@ async fn a_dynamic_one_follows_its_policy(t: Test) -> Result<()> {
 
     assert_eq!(t.driver.deleted(&doomed.handle).len(), 1);
     assert_kept(&t, &kept);
+    Ok(())
+}
+
+async fn a_snapshot_that_lost_its_content_is_not_cut_again(t: Test) -> Result<()> {
+    let system = t.deploy().start().await?;
+    let (usual, undated) = tokio::join!(taken(&t, "usual"), taken(&t, "undated"));
+    system.kill();
+    undated.1.patch_status(json!({"creationTime": null})).await;
+    orphan(&system, &[&usual.2, &undated.2]).await?;
+
+    for (volume, snapshot, _) in [usual, undated] {
+        let failed = snapshot.failed("VolumeSnapshotContent is missing").await;
+        assert!(!failed.is_ready() && failed["status"]["creationTime"].is_string(), "{failed}");
+        assert_kept(&t, &volume);
+    }
+    stays("no content is made", async || t.contents().await.is_empty()).await;
     Ok(())
 }
 
