@@ -17,7 +17,7 @@ struct Arguments {
     /// [default: all, of which upstream's need PEER]
     #[arg(long, value_delimiter = ',')]
     contenders: Vec<Contender>,
-    /// How many samples each median has.
+    /// How many samples each median has. The burst gets three times as many.
     #[arg(long, default_value = "3")]
     rounds: NonZeroUsize,
     /// The folder for the samples, the table and the chart.

@@ -24,7 +24,8 @@ struct Cost {
 
 pub async fn measure(bench: &mut Bench) -> Result<()> {
     let site = Site::start("burst", bench.count(300), 1).await?;
-    for who in bench.turns() {
+    // A burst uses every core, so it feels the machine's own swings the most.
+    for who in bench.turns(3 * bench.rounds) {
         let run = Run::new(&site, who).await?.warm_up().await?;
         let cost = cost(&run, &site.claims, &Cell::default()).await?;
         bench.record(who, Figure::Burst, cost.until_ready.as_secs_f64());

@@ -17,7 +17,7 @@ pub async fn measure(bench: &mut Bench) -> Result<()> {
         site.cluster.api.object(kind::LEASE, CONTROLLER_LEASE_NAMESPACE, CONTROLLER_LEASE),
         site.cluster.api.object(kind::LEASE, DRIVER_LEASE_NAMESPACE, &site.sandbox.driver.lease()),
     ];
-    for who in bench.turns().into_iter().filter(|who| *who != Contender::Floor) {
+    for who in bench.turns(bench.rounds).into_iter().filter(|who| *who != Contender::Floor) {
         let replica = async || Run::with(&site, who, |builder| builder.leader_election()).await;
         let mut leader = replica().await?.warm_up().await?;
         for (signal, figure) in [(Signal::SIGTERM, Figure::AfterSigterm), (Signal::SIGKILL, Figure::AfterSigkill)] {

@@ -47,9 +47,9 @@ impl Bench {
     }
 
     /// Taking turns spreads any drift of the machine over all contenders.
-    fn turns(&self) -> Vec<Contender> {
+    fn turns(&self, rounds: usize) -> Vec<Contender> {
         let round = |round| self.contenders.iter().filter(move |who| round == 0 || **who != Contender::UpstreamDefault);
-        (0..self.rounds).flat_map(round).copied().collect()
+        (0..rounds).flat_map(round).copied().collect()
     }
 
     /// Every round for direct mode, which has the targets. One for the others, and none where it would take hours.

@@ -12,7 +12,7 @@ pub const SAMPLES: usize = 15;
 pub async fn measure(bench: &mut Bench) -> Result<()> {
     let site = Site::start("single", bench.count(SAMPLES), 1).await?;
     let each = |requests: usize| requests as f64 / site.claims.len() as f64;
-    for who in bench.turns() {
+    for who in bench.turns(bench.rounds) {
         let run = Run::new(&site, who).await?.warm_up().await?;
         bench.record(who, Figure::IdleMemory, run.usage()?.resident);
 

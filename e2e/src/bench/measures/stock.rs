@@ -10,7 +10,7 @@ use crate::bench::site::Site;
 
 pub async fn measure(bench: &mut Bench) -> Result<()> {
     let site = stocked("stock", bench.count(10_000)).await?;
-    for who in bench.turns().into_iter().filter(|who| *who != Contender::Floor) {
+    for who in bench.turns(bench.rounds).into_iter().filter(|who| *who != Contender::Floor) {
         start_over(bench, &site, who, [Figure::StockStart, Figure::StockWrites, Figure::StockMemory]).await?;
     }
     Ok(())
