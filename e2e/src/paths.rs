@@ -1,6 +1,7 @@
 //! Where the repository, the built binaries, the logs and upstream's files are.
 
 use std::env;
+use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::OnceLock;
@@ -28,6 +29,17 @@ pub fn fresh_logs(name: &str) -> Result<PathBuf> {
     let _ = std::fs::remove_dir_all(&folder);
     std::fs::create_dir_all(&folder).with_context(|| format!("cannot create {}", folder.display()))?;
     Ok(folder)
+}
+
+/// Waits until no other run of this test program holds its logs, and holds them until the file is dropped.
+/// Two runs at once would write into, and count from, one audit log.
+pub fn own_logs() -> Result<File> {
+    let program = File::open(this_program())?;
+    if program.try_lock().is_err() {
+        eprintln!("waiting for another run of these tests to end");
+        program.lock()?;
+    }
+    Ok(program)
 }
 
 /// The folder with our binaries: `PRODUCT` if set, else they are built with the running program's profile.

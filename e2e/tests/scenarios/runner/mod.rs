@@ -41,6 +41,7 @@ thread_local! {
 pub fn run(modules: Vec<Vec<Scenario>>) -> ExitCode {
     let mut arguments = Arguments::from_args();
     arguments.test_threads.get_or_insert(AT_ONCE);
+    let _logs = paths::own_logs().expect("the test program can be locked");
     let runtime = Arc::new(Runtime::new().expect("a runtime"));
     let mut scenarios: Vec<_> = modules.into_iter().flatten().map(Arc::new).collect();
     // Shared ones together, so that their control plane can stop early.
