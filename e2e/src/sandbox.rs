@@ -64,6 +64,18 @@ impl Sandbox {
         self.api.object(kind, &self.namespace, name)
     }
 
+    pub fn controller_lease(&self) -> Handle {
+        self.api.object(kind::LEASE, CONTROLLER_LEASE_NAMESPACE, CONTROLLER_LEASE)
+    }
+
+    pub fn driver_lease(&self) -> Handle {
+        self.api.object(kind::LEASE, DRIVER_LEASE_NAMESPACE, &self.driver.lease())
+    }
+
+    pub fn leases(&self) -> [Handle; 2] {
+        [self.controller_lease(), self.driver_lease()]
+    }
+
     pub async fn list(&self, kind: Kind) -> Vec<Value> {
         self.api.list(kind, &self.namespace).await
     }

@@ -21,7 +21,7 @@ pub fn scenarios() -> Vec<Scenario> {
 const PREFIX: &str = "csi.storage.k8s.io/";
 
 /// Class fields that name a secret. `purpose` is `snapshotter` or `snapshotter-list`.
-fn naming_secret(purpose: &str, namespace: &str, name: &str) -> Value {
+pub fn naming_secret(purpose: &str, namespace: &str, name: &str) -> Value {
     json!({"parameters": {
         format!("{PREFIX}{purpose}-secret-namespace"): namespace,
         format!("{PREFIX}{purpose}-secret-name"): name,

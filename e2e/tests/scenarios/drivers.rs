@@ -21,7 +21,7 @@ pub fn scenarios() -> Vec<Scenario> {
 async fn one_that_is_down_delays_nothing_else(t: Test) -> Result<()> {
     let other = t.using(&t.longhorn).await;
     let socket = t.driver.socket().to_string_lossy();
-    let lease = t.api.object(kind::LEASE, DRIVER_LEASE_NAMESPACE, &t.driver.lease());
+    let lease = t.driver_lease();
     t.driver.stop();
     let system = t.deploy().drivers(&[&t.driver, &t.longhorn]).lease_seconds(3600).build().await?;
     system.servers().try_for_each(|server| server.start())?;

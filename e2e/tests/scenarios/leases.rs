@@ -20,14 +20,6 @@ pub fn scenarios() -> Vec<Scenario> {
     ]
 }
 
-fn controller_lease(t: &Test) -> Handle {
-    t.api.object(kind::LEASE, CONTROLLER_LEASE_NAMESPACE, CONTROLLER_LEASE)
-}
-
-fn driver_lease(t: &Test) -> Handle {
-    t.api.object(kind::LEASE, DRIVER_LEASE_NAMESPACE, &t.driver.lease())
-}
-
 async fn holder(lease: &Handle) -> String {
     let held = lease.until("to be held", |lease| !lease.text("/spec/holderIdentity").is_empty()).await;
     held.text("/spec/holderIdentity").into()
@@ -71,9 +63,9 @@ async fn one_replica_acts_and_hands_over_on_sigterm(t: Test) -> Result<()> {
     // So only the standby's watch can tell it of the release.
     let no_polls = format!("--leader-election-retry-period={}s", UNEXPIRING / 2);
     let system = t.deploy().replicas(2).lease_seconds(UNEXPIRING).flags(&[&no_polls]).start().await?;
-    let lease = controller_lease(&t);
+    let lease = t.controller_lease();
     let (leader, standby) = leader_and_standby(&system.controllers, &lease).await;
-    assert_served_by(&t, leader_and_standby(callers(&system), &driver_lease(&t)).await.0).await;
+    assert_served_by(&t, leader_and_standby(callers(&system), &t.driver_lease()).await.0).await;
 
     let first = holder(&lease).await;
     assert_eq!(lease.event_saying(&format!("{first} became leader")).await["reason"], "LeaderElection");
@@ -87,7 +79,7 @@ async fn one_replica_acts_and_hands_over_on_sigterm(t: Test) -> Result<()> {
     assert_eq!(leader.terminate().await.code(), Some(0));
     let mut next_caller = standby;
     if t.mode != Mode::Direct {
-        let (leader, standby) = leader_and_standby(&system.sidecars, &driver_lease(&t)).await;
+        let (leader, standby) = leader_and_standby(&system.sidecars, &t.driver_lease()).await;
         assert_eq!(leader.terminate().await.code(), Some(0));
         next_caller = standby;
     }
@@ -100,8 +92,8 @@ async fn one_replica_acts_and_hands_over_on_sigterm(t: Test) -> Result<()> {
 async fn a_standby_follows_a_killed_leader(t: Test) -> Result<()> {
     let deploy = t.deploy().lease_seconds(SHORT);
     let first = deploy.clone().start().await?;
-    holder(&controller_lease(&t)).await;
-    holder(&driver_lease(&t)).await;
+    holder(&t.controller_lease()).await;
+    holder(&t.driver_lease()).await;
     let second = deploy.start().await?;
     let volume = t.volume("data").await;
     let answer = t.driver.on(Rpc::Create, &volume.handle, Act::HangAfter);
@@ -121,7 +113,7 @@ async fn a_standby_follows_a_killed_leader(t: Test) -> Result<()> {
 async fn a_leader_that_cannot_renew_exits(t: Test) -> Result<()> {
     let system = t.deploy().lease_seconds(SHORT / 2).start().await?;
     // Holding a lease shows in the API before its holder has the reply.
-    for (server, lease) in [(system.controller(), controller_lease(&t)), (system.sidecar(), driver_lease(&t))] {
+    for (server, lease) in [(system.controller(), t.controller_lease()), (system.sidecar(), t.driver_lease())] {
         server.metric_until("leader_election_master_status", &[("name", &lease.name)], |held| held == 1.0).await;
     }
 
@@ -136,7 +128,7 @@ async fn a_leader_that_cannot_renew_exits(t: Test) -> Result<()> {
 
 /// As client-go does, a standby must time a lease from when it saw it change, and not by the time written in it.
 async fn respects_a_holder_whose_clock_is_wrong(t: Test) -> Result<()> {
-    let lease = controller_lease(&t);
+    let lease = t.controller_lease();
     let renewal = |count: u32| {
         let time = format!("2001-01-01T00:00:00.{count:06}Z");
         json!({"spec": {"holderIdentity": "elsewhere", "leaseDurationSeconds": SHORT / 2, "renewTime": time}})
@@ -160,7 +152,7 @@ async fn respects_a_holder_whose_clock_is_wrong(t: Test) -> Result<()> {
 }
 
 async fn takes_labels_and_the_pods_namespace(t: Test) -> Result<()> {
-    let lease = driver_lease(&t);
+    let lease = t.driver_lease();
     let labelled = json!({"metadata": {"labels": {"theirs": "kept"}}});
     t.api.create(merged(e2e::sandbox::manifest(kind::LEASE, &lease.namespace, &lease.name), labelled)).await;
     let deploy = t.deploy().flags(&["--leader-election"]);
@@ -170,7 +162,7 @@ async fn takes_labels_and_the_pods_namespace(t: Test) -> Result<()> {
     controller.start()?;
     sidecar.start()?;
 
-    holder(&controller_lease(&t)).await;
+    holder(&t.controller_lease()).await;
     holder(&lease).await;
     let lease = lease.get().await;
     assert_eq!(lease["metadata"]["labels"], json!({"theirs": "kept", "role": "leader", "team": "storage"}));
@@ -180,7 +172,7 @@ async fn takes_labels_and_the_pods_namespace(t: Test) -> Result<()> {
 
 async fn is_shared_with_upstream_in_a_rolling_update(t: Test) -> Result<()> {
     let deploy = t.deploy().lease_seconds(SHORT);
-    let leases = [controller_lease(&t), driver_lease(&t)];
+    let leases = t.leases();
     let holders = async || join_all(leases.iter().map(holder)).await;
     let outlast_a_lease = async || {
         let before = holders().await;
@@ -214,7 +206,7 @@ async fn direct_mode_and_upstreams_sidecar_never_both_call(t: Test) -> Result<()
 async fn never_both_call(t: &Test, sidecar: Builder<'_>) -> Result<()> {
     let sidecar = sidecar.sidecar(&t.driver).await?;
     sidecar.restart().await?;
-    holder(&driver_lease(t)).await;
+    holder(&t.driver_lease()).await;
     let direct = t.deploy().lease_seconds(UNEXPIRING).start().await?;
     assert_served_by(t, &sidecar).await;
 

@@ -13,10 +13,7 @@ use crate::prelude::*;
 
 pub async fn measure(bench: &mut Bench) -> Result<()> {
     let site = Site::start("failover", 1, 1).await?;
-    let leases = [
-        site.cluster.api.object(kind::LEASE, CONTROLLER_LEASE_NAMESPACE, CONTROLLER_LEASE),
-        site.cluster.api.object(kind::LEASE, DRIVER_LEASE_NAMESPACE, &site.sandbox.driver.lease()),
-    ];
+    let leases = site.sandbox.leases();
     for who in bench.turns(bench.rounds).into_iter().filter(|who| *who != Contender::Floor) {
         let replica = async || Run::with(&site, who, |builder| builder.leader_election()).await;
         let mut leader = replica().await?.warm_up().await?;

@@ -165,8 +165,7 @@ impl Test {
         for name in ["a", "b"] {
             self.volume_with(name, json!({"metadata": {"labels": {"app": "db", "part": name}}})).await;
         }
-        let class = json!({"driver": self.driver.name(), "deletionPolicy": "Delete"});
-        let class = self.create_global(kind::GROUP_CLASS, "groups", class).await.name;
+        let class = self.group_class_with("groups", json!({})).await.name;
         let line = format!("volumesnapshot create-group g -l app=db --class {class} --labels backup=nightly --wait");
         by.run(&line)
             .await

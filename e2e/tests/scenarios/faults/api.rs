@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use e2e::proxy::{Fault, Verb};
 
 use super::{assert_kept, assert_never_failed, proxied, taken};
+use crate::classes::naming_secret;
 use crate::runner::*;
 
 pub fn scenarios() -> Vec<Scenario> {
@@ -110,11 +111,9 @@ async fn lost_replies_are_no_failures(t: Test) -> Result<()> {
 async fn only_a_ready_server_forbids_a_secret(t: Test) -> Result<()> {
     let (proxy, _system) = proxied(&t, t.deploy()).await?;
     let history = t.api.record(kind::SNAPSHOT, &t.namespace).await;
-    let parameters = json!({
-        "csi.storage.k8s.io/snapshotter-secret-name": t.secret("vault-key", json!({"key": "value"})).await.name,
-        "csi.storage.k8s.io/snapshotter-secret-namespace": t.namespace,
-    });
-    let (class, volume) = tokio::join!(t.class_with("secret", json!({"parameters": parameters})), t.volume("data"));
+    t.secret("vault-key", json!({"key": "value"})).await;
+    let class = t.class_with("secret", naming_secret("snapshotter", &t.namespace, "vault-key")).await;
+    let volume = t.volume("data").await;
     let is_secret = |request: &e2e::proxy::Request| request.is_about(kind::SECRET);
 
     // As a server that is starting does. The writes get through, so that a wrong error would show.

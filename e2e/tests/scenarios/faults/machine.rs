@@ -15,13 +15,8 @@ pub fn scenarios() -> Vec<Scenario> {
     ]
 }
 
-fn leases(t: &Test) -> [Handle; 2] {
-    let driver = t.api.object(kind::LEASE, DRIVER_LEASE_NAMESPACE, &t.driver.lease());
-    [t.api.object(kind::LEASE, CONTROLLER_LEASE_NAMESPACE, CONTROLLER_LEASE), driver]
-}
-
 async fn holders(t: &Test) -> Vec<Value> {
-    join_all(leases(t).map(async |lease| lease.get().await["spec"]["holderIdentity"].take())).await
+    join_all(t.leases().map(async |lease| lease.get().await["spec"]["holderIdentity"].take())).await
 }
 
 async fn a_paused_leader_wakes_and_starts_nothing(t: Test) -> Result<()> {
@@ -64,7 +59,7 @@ async fn jump(t: &Test, file: &Path, days: i64) -> Result<()> {
         let renewed = lease.text("/spec/renewTime").parse::<Timestamp>();
         renewed.is_ok_and(|at| (at.duration_since(Timestamp::now()).as_hours() - 24 * days).abs() < 2)
     };
-    for lease in leases(t) {
+    for lease in t.leases() {
         lease.until("to show the new time", has_jumped).await;
     }
     Ok(())

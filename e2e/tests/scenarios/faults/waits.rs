@@ -6,6 +6,7 @@ use std::time::Instant;
 use tokio::time::sleep;
 
 use super::{NO_RETRIES, assert_kept, assert_never_failed, owner_reads, taken};
+use crate::classes::naming_secret;
 use crate::runner::*;
 
 pub fn scenarios() -> Vec<Scenario> {
@@ -137,11 +138,7 @@ async fn a_ready_snapshot_does_not_miss_its_class(t: Test) -> Result<()> {
 }
 
 async fn the_owner_reads_why_it_is_not_taken_or_deleted(t: Test) -> Result<()> {
-    let parameters = json!({
-        "csi.storage.k8s.io/snapshotter-secret-name": "vault-key",
-        "csi.storage.k8s.io/snapshotter-secret-namespace": t.namespace,
-    });
-    let class = t.class_with("secret", json!({"parameters": parameters})).await;
+    let class = t.class_with("secret", naming_secret("snapshotter", &t.namespace, "vault-key")).await;
     let volume = t.volume("data").await;
     let first = t.snapshot_in("first", &volume, &class).await;
     owner_reads(&first, "vault-key").await;
