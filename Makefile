@@ -22,9 +22,9 @@ bench:
 # The model check with more faults and more histories, from a new seed unless MODEL_SEED is set. Only our own crate is
 # optimised, so no dependency is built again. See docs/reliability.md.
 .PHONY: model
-model: optimised = profile.test.package.snapshot-controller
+model: optimised = profile.test.package.snapshot-core
 model:
-	MODEL_DEEP=1 MODEL_SEED=$${MODEL_SEED:-$$(date +%s)} cargo test --workspace --locked --lib \
+	MODEL_DEEP=1 MODEL_SEED=$${MODEL_SEED:-$$(date +%s)} cargo test --package snapshot-core --locked \
 		--config $(optimised).opt-level=2 --config $(optimised).debug-assertions=false \
 		-- --include-ignored --nocapture $(or $(ARGS),model::)
 

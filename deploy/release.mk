@@ -20,8 +20,8 @@ check-variables = $(if $(findstring :,$(notdir $(IMAGE))),$(error IMAGE takes no
 
 .PHONY: crds static image image-in-container dist
 
-crds: ## Write the CRDs from src/crd
-	WRITE_CRDS=1 cargo test --workspace --lib crd::
+crds: ## Write the CRDs from src/crds
+	WRITE_CRDS=1 cargo test --package crds
 
 static:
 	$(check-variables)

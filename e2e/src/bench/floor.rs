@@ -3,7 +3,7 @@
 //! It hears of the snapshot from the reply to its create, and has no driver to call and nothing to tidy.
 
 use anyhow::Result;
-use k8s_openapi::jiff::Timestamp;
+use jiff::Timestamp;
 use tokio::sync::Semaphore;
 
 use crate::api::Method;

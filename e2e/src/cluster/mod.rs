@@ -13,7 +13,7 @@ use anyhow::{Result, anyhow, bail};
 pub use audit::{Audit, Request};
 pub use crds::Crds;
 use files::Files;
-use k8s_openapi::jiff::Timestamp;
+use jiff::Timestamp;
 use serde_json::json;
 use tokio::sync::OnceCell;
 

@@ -1,6 +1,6 @@
 //! Snapshots of a PVC, from creation to deletion.
 
-use k8s_openapi::jiff::Timestamp;
+use jiff::Timestamp;
 
 use crate::runner::*;
 

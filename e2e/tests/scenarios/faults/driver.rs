@@ -52,7 +52,7 @@ async fn an_early_answer_gives_way_to_the_ready_one(t: Test) -> Result<()> {
     assert_eq!(content["status"]["creationTime"], u64::try_from(cut.as_nanos())?);
     assert_eq!(content["status"]["restoreSize"], 1 << 30);
     assert_eq!(ready["status"]["restoreSize"], "1Gi");
-    let cut = k8s_openapi::jiff::Timestamp::from_second(cut.as_secs().try_into()?)?.to_string();
+    let cut = jiff::Timestamp::from_second(cut.as_secs().try_into()?)?.to_string();
     assert_eq!(ready["status"]["creationTime"], cut);
     for version in history.up_to(&ready).await {
         assert!(["", &cut].contains(&version.text("/status/creationTime")), "{version}");

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use anyhow::Context;
-use k8s_openapi::jiff::Timestamp;
+use jiff::Timestamp;
 
 use super::{NO_RETRIES, proxied, taken};
 use crate::runner::*;

@@ -1,0 +1,202 @@
+//! Requests to the API server: each has a deadline, and an error that says whether it may have taken effect.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::{Method, Response, StatusCode, header};
+use kube::client::Body;
+use serde::Deserialize;
+use serde_json::Value;
+use tokio::time::{Instant, timeout_at};
+
+use crate::guard::LeaseGuard;
+use crate::observer::Observer;
+use crate::rate_limit::{RateLimit, RateLimiter};
+use crate::transport;
+
+/// The API server is told to give up on a request after this long, so no write lands later.
+pub const WRITE_TIMEOUT: Duration = Duration::from_secs(10);
+/// In characters, of a message from the server.
+const MESSAGE_LIMIT: usize = 1024;
+/// How often one request is sent again after "429 Too Many Requests", before the caller hears of it.
+const THROTTLED_TRIES: u32 = 10;
+
+#[derive(Clone)]
+pub struct Client {
+    kube: kube::Client,
+    rate_limiter: Arc<RateLimiter>,
+    observer: Arc<dyn Observer>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verb {
+    Get,
+    List,
+    Watch,
+    Create,
+    Update,
+    Patch,
+    Delete,
+}
+
+pub struct Request {
+    verb: Verb,
+    resource: &'static str,
+    uri: String,
+    body: Bytes,
+    timeout: Duration,
+    guard: Option<LeaseGuard>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("{message}")]
+    Status { code: StatusCode, message: String, names_object: bool },
+    #[error("no usable answer from the API server: {0}")]
+    NoAnswer(String),
+    #[error("not sent, as the lease was not renewed in time")]
+    NotLeader,
+}
+
+impl Error {
+    pub fn has_code(&self, wanted: StatusCode) -> bool {
+        matches!(self, Error::Status { code, .. } if *code == wanted)
+    }
+
+    /// A 404 that names no object is about its kind, or is a proxy's, and does not show that anything was deleted.
+    pub fn is_object_missing(&self) -> bool {
+        matches!(self, Error::Status { code: StatusCode::NOT_FOUND, names_object: true, .. })
+    }
+
+    pub fn is_in_doubt(&self) -> bool {
+        match self {
+            Error::Status { code, .. } => code.is_server_error() || *code == StatusCode::REQUEST_TIMEOUT,
+            Error::NoAnswer(_) => true,
+            Error::NotLeader => false,
+        }
+    }
+
+    pub fn no_answer(cause: impl Into<anyhow::Error>) -> Error {
+        Error::NoAnswer(format!("{:#}", cause.into()))
+    }
+
+    pub fn from_status(code: StatusCode, body: &[u8]) -> Error {
+        #[derive(Default, Deserialize)]
+        #[serde(default)]
+        struct Status {
+            message: String,
+            details: Value,
+        }
+        let Status { message, details } = serde_json::from_slice(body).unwrap_or_default();
+        let message = if message.is_empty() { code.to_string() } else { message.chars().take(MESSAGE_LIMIT).collect() };
+        Error::Status { code, message, names_object: details["name"].is_string() }
+    }
+}
+
+impl Verb {
+    fn parts(self) -> (&'static str, Method) {
+        match self {
+            Verb::Get => ("get", Method::GET),
+            Verb::List => ("list", Method::GET),
+            Verb::Watch => ("watch", Method::GET),
+            Verb::Create => ("create", Method::POST),
+            Verb::Update => ("update", Method::PUT),
+            Verb::Patch => ("patch", Method::PATCH),
+            Verb::Delete => ("delete", Method::DELETE),
+        }
+    }
+}
+
+impl Request {
+    pub fn new(verb: Verb, resource: &'static str, path: impl Into<String>) -> Request {
+        Request { verb, resource, uri: path.into(), body: Bytes::new(), timeout: WRITE_TIMEOUT, guard: None }
+    }
+
+    pub fn query(mut self, name: &str, value: &str) -> Request {
+        let separator = if self.uri.contains('?') { '&' } else { '?' };
+        let value: String = form_urlencoded::byte_serialize(value.as_bytes()).collect();
+        self.uri = format!("{}{separator}{name}={value}", self.uri);
+        self
+    }
+
+    pub fn body(self, body: &Value) -> Request {
+        Request { body: body.to_string().into(), ..self }
+    }
+
+    pub fn timeout(self, timeout: Duration) -> Request {
+        Request { timeout, ..self }
+    }
+
+    /// Sends the request only while the mandate holds.
+    pub fn under(self, guard: &LeaseGuard) -> Request {
+        Request { guard: Some(guard.clone()), ..self }
+    }
+
+    fn to_http(&self) -> Result<http::Request<Body>, http::Error> {
+        let content_type = if self.verb == Verb::Patch { "application/merge-patch+json" } else { "application/json" };
+        http::Request::builder()
+            .method(self.verb.parts().1)
+            .uri(&self.uri)
+            .header(header::ACCEPT, "application/json")
+            .header(header::CONTENT_TYPE, content_type)
+            .body(self.body.clone().into())
+    }
+}
+
+impl Client {
+    /// Each client has a connection and a rate limit of its own.
+    pub fn new(
+        config: &kube::Config,
+        rate_limit: Option<&RateLimit>,
+        observer: Arc<dyn Observer>,
+    ) -> anyhow::Result<Client> {
+        Ok(Client { kube: transport::connect(config)?, rate_limiter: Arc::new(RateLimiter::new(rate_limit)), observer })
+    }
+
+    pub async fn send(&self, request: Request) -> Result<Bytes, Error> {
+        // The server gives up when we do, which bounds how late a write can land.
+        let timeout = format!("{}ms", request.timeout.as_millis());
+        let (body, deadline) = self.open(&request.query("timeout", &timeout)).await?;
+        within(deadline, body.collect_bytes()).await
+    }
+
+    /// Whether the server has finished starting. Until it has read its roles, it forbids everything.
+    pub async fn is_ready(&self) -> bool {
+        self.send(Request::new(Verb::Get, "readyz", "/readyz")).await.is_ok()
+    }
+
+    /// The body of a successful response, and the deadline for reading it.
+    pub(crate) async fn open(&self, request: &Request) -> Result<(Body, Instant), Error> {
+        let mut tries = 0;
+        loop {
+            if request.verb != Verb::Watch {
+                self.rate_limiter.acquire().await;
+            }
+            if request.guard.as_ref().is_some_and(|guard| !guard.holds()) {
+                return Err(Error::NotLeader);
+            }
+            let deadline = Instant::now() + request.timeout;
+            let response = within(deadline, self.kube.send(request.to_http().map_err(Error::no_answer)?)).await;
+            let code = response.as_ref().ok().map(Response::status);
+            self.observer.count_request(request.verb.parts().0, request.resource, code);
+            let (head, body) = response?.into_parts();
+            tries += 1;
+            if head.status.is_success() {
+                return Ok((body, deadline));
+            }
+            if head.status != StatusCode::TOO_MANY_REQUESTS || tries == THROTTLED_TRIES || request.verb == Verb::Watch {
+                return Err(Error::from_status(head.status, &within(deadline, body.collect_bytes()).await?));
+            }
+            let seconds = head.headers.get(header::RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
+            tokio::time::sleep(Duration::from_secs(seconds.unwrap_or(1).min(60))).await;
+        }
+    }
+}
+
+pub(crate) async fn within<T>(deadline: Instant, work: impl Future<Output = kube::Result<T>>) -> Result<T, Error> {
+    timeout_at(deadline, work).await.map_err(|_| Error::NoAnswer("the request timed out".into()))?.map_err(|error| {
+        // Each layer of this error repeats the one below it.
+        Error::NoAnswer(anyhow::Error::from(error).root_cause().to_string())
+    })
+}

@@ -1,0 +1,291 @@
+//! Leader election on a Lease, by client-go's rules, so that our replicas and upstream's can share one.
+//!
+//! Writes are updates with a resourceVersion, as upstream's roles have no `patch`. Expiry is timed on our own clock
+//! from when we saw the record change, so no two clocks are compared.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::anyhow;
+use http::StatusCode;
+use jiff::Timestamp;
+use serde_json::{Value, json};
+use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
+
+use crate::client::{Client, Error, Request, Verb, WRITE_TIMEOUT};
+use crate::events::EventRecord;
+use crate::guard::LeaseGuard;
+use crate::observer::Observer;
+use crate::watch::EventType;
+
+/// How long a process that is stopping spends on giving up its lease.
+const RELEASE_TIMEOUT: Duration = Duration::from_secs(5);
+const WORKING_WATCH: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Election {
+    pub namespace: String,
+    pub lease_duration: Duration,
+    pub renew_deadline: Duration,
+    pub retry_period: Duration,
+    pub labels: BTreeMap<String, String>,
+}
+
+/// This process, as it stands for any lease.
+#[derive(Clone)]
+pub struct Candidate {
+    pub client: Client,
+    pub identity: String,
+    pub rules: Election,
+    pub observer: Arc<dyn Observer>,
+}
+
+pub struct Lease {
+    candidate: Candidate,
+    namespace: String,
+    name: String,
+    component: String,
+    /// The whole object as we last saw it, so that an update keeps what others put there. Null if there is none.
+    record: Value,
+    /// When the holder that we last saw loses its claim. It outlasts the deletion of the lease, as that holder does.
+    expires: Instant,
+    guard: LeaseGuard,
+    renewed: Instant,
+}
+
+impl Lease {
+    pub fn new(candidate: Candidate, namespace: String, name: String, component: String) -> Lease {
+        candidate.observer.set_leading(&name, false);
+        let now = Instant::now();
+        Lease {
+            candidate,
+            namespace,
+            name,
+            component,
+            record: Value::Null,
+            expires: now,
+            guard: LeaseGuard::default(),
+            renewed: now,
+        }
+    }
+
+    /// Waits for the lease. Also returns for how long the last holder's writes can still land.
+    pub async fn acquire(&mut self) -> (LeaseGuard, Duration) {
+        tracing::info!(
+            lease = self.name,
+            namespace = self.namespace,
+            identity = self.candidate.identity,
+            "standing for election"
+        );
+        let mut doubt = Duration::ZERO;
+        loop {
+            let Err(error) = self.try_acquire(&mut doubt).await else { break };
+            if !error.has_code(StatusCode::CONFLICT) {
+                tracing::warn!(lease = self.name, namespace = self.namespace, %error, "cannot stand for election; trying again");
+                sleep(self.candidate.rules.retry_period.min(Duration::from_secs(1))).await;
+            }
+        }
+        tokio::spawn(self.announce("became leader", true));
+        (self.guard.clone(), doubt)
+    }
+
+    /// Renews the lease for as long as it can, and then says why it stopped. The mandate has ended by then.
+    pub async fn keep(&mut self) -> anyhow::Error {
+        let Election { retry_period, renew_deadline, .. } = self.candidate.rules;
+        let mut cause = "the API server did not answer in time, or this process was paused".to_owned();
+        let mut next = self.renewed + retry_period;
+        loop {
+            let deadline = self.renewed + renew_deadline;
+            sleep_until(next.min(deadline)).await;
+            if Instant::now() >= deadline {
+                break;
+            }
+            match timeout_at(deadline, self.renew()).await {
+                Ok(Ok(true)) => next = self.renewed + retry_period,
+                Ok(Ok(false)) => {
+                    cause = format!("it is now held by \"{}\"", self.holder());
+                    break;
+                }
+                Ok(Err(error)) => (cause, next) = (error.to_string(), Instant::now() + retry_period / 10),
+                Err(_) => break,
+            }
+        }
+        self.guard.hold_until(Instant::now());
+        self.candidate.observer.set_leading(&self.name, false);
+        anyhow!("lost the lease {}/{}: {cause}. Exiting, to start again as a standby", self.namespace, self.name)
+    }
+
+    /// Gives the lease up if it is ours. Its duration, which client-go ignores once there is no holder, tells our
+    /// successor for how long writes of ours can still land.
+    pub async fn release(&mut self, doubt: Duration) {
+        self.guard.hold_until(Instant::now());
+        let release = async {
+            // A renewal that was cut short may land in between.
+            for _ in 0..3 {
+                self.fetch().await?;
+                if !self.is_ours() {
+                    break;
+                }
+                let seconds = if doubt.is_zero() { 1 } else { doubt.as_secs() + 2 };
+                match self
+                    .write(json!({ "holderIdentity": "", "leaseDurationSeconds": seconds, "renewTime": micro_time() }))
+                    .await
+                {
+                    Ok(()) => self.announce("stopped leading", false).await,
+                    Err(error) if error.has_code(StatusCode::CONFLICT) => continue,
+                    Err(error) => return Err(error),
+                }
+                break;
+            }
+            Ok(())
+        };
+        if let Err(error) = timeout(RELEASE_TIMEOUT, release).await.map_err(Error::no_answer).flatten() {
+            tracing::warn!(lease = self.name, %error, "cannot release the lease; the next leader must wait for it to expire");
+        }
+        self.candidate.observer.set_leading(&self.name, false);
+    }
+
+    async fn try_acquire(&mut self, doubt: &mut Duration) -> Result<(), Error> {
+        self.fetch().await?;
+        while !self.is_ours() && Instant::now() < self.expires {
+            *doubt = WRITE_TIMEOUT;
+            self.stand_by().await;
+            self.fetch().await?;
+        }
+        let spec = &self.record["spec"];
+        if !self.record.is_null() && !self.is_ours() {
+            let told = Duration::from_secs(spec["leaseDurationSeconds"].as_u64().unwrap_or(0).saturating_sub(1));
+            *doubt = if self.holder().is_empty() { told.min(WRITE_TIMEOUT) } else { WRITE_TIMEOUT };
+        }
+        let transitions = spec["leaseTransitions"].as_i64().map_or(0, |count| count + i64::from(!self.is_ours()));
+        self.hold(json!({ "acquireTime": micro_time(), "leaseTransitions": transitions.min(i32::MAX.into()) })).await
+    }
+
+    /// Watches the lease until it may be free.
+    async fn stand_by(&mut self) {
+        let (client, began) = (self.candidate.client.clone(), Instant::now());
+        let request = Request::new(Verb::Watch, "leases", self.collection())
+            .query("fieldSelector", &format!("metadata.name={}", self.name));
+        // With no version, the server must first show its cache to be current, which an old etcd does not let it do.
+        let request =
+            request.query("resourceVersion", self.record["metadata"]["resourceVersion"].as_str().unwrap_or("0"));
+        if let Ok(Ok(mut events)) = timeout_at(self.expires, client.watch(request)).await {
+            while let Ok(Ok(Some(event))) = timeout_at(self.expires, events.next()).await {
+                if !matches!(event.r#type, EventType::Added | EventType::Modified)
+                    || self.observe(event.object.get().as_bytes()).is_err()
+                {
+                    break;
+                }
+                if Instant::now() >= self.expires {
+                    return;
+                }
+            }
+        }
+        // A watch that failed at once is replaced by a poll. One that had its time is renewed with no gap.
+        if began.elapsed() < WORKING_WATCH {
+            sleep_until((began + self.candidate.rules.retry_period).min(self.expires)).await;
+        }
+    }
+
+    /// False if the lease has passed to another.
+    async fn renew(&mut self) -> Result<bool, Error> {
+        match self.hold(json!({})).await {
+            Err(error) if error.has_code(StatusCode::CONFLICT) || error.is_object_missing() => self.fetch().await?,
+            result => return result.map(|()| true),
+        }
+        if !self.is_ours() && !self.record.is_null() {
+            return Ok(false);
+        }
+        self.hold(json!({})).await.map(|()| true)
+    }
+
+    async fn hold(&mut self, mut spec: Value) -> Result<(), Error> {
+        let (began, rules) = (Instant::now(), &self.candidate.rules);
+        spec["holderIdentity"] = self.candidate.identity.as_str().into();
+        spec["leaseDurationSeconds"] = (rules.lease_duration.as_secs_f64().ceil() as u64).into();
+        spec["renewTime"] = micro_time().into();
+        self.write(spec).await?;
+        self.renewed = began;
+        self.guard.hold_until(began + self.candidate.rules.renew_deadline);
+        Ok(())
+    }
+
+    async fn write(&mut self, spec: Value) -> Result<(), Error> {
+        let (verb, path, mut record) = match &self.record {
+            Value::Null => {
+                let new = json!({ "apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": { "name": self.name } });
+                (Verb::Create, self.collection(), new)
+            }
+            record => (Verb::Update, self.path(), record.clone()),
+        };
+        for (field, value) in spec.as_object().into_iter().flatten() {
+            record["spec"][field] = value.clone();
+        }
+        for (label, value) in &self.candidate.rules.labels {
+            record["metadata"]["labels"][label] = value.as_str().into();
+        }
+        self.send(Request::new(verb, "leases", path).body(&record)).await
+    }
+
+    async fn fetch(&mut self) -> Result<(), Error> {
+        match self.send(Request::new(Verb::Get, "leases", self.path())).await {
+            Err(error) if error.is_object_missing() => self.record = Value::Null,
+            result => result?,
+        }
+        Ok(())
+    }
+
+    async fn send(&mut self, request: Request) -> Result<(), Error> {
+        // Short enough that a request that is dropped leaves time for another.
+        let reply = self.candidate.client.send(request.timeout(self.candidate.rules.renew_deadline / 3)).await?;
+        self.observe(&reply)
+    }
+
+    fn observe(&mut self, json: &[u8]) -> Result<(), Error> {
+        // The typed parse vouches for the shape that `write` indexes into.
+        serde_json::from_slice::<k8s_openapi::api::coordination::v1::Lease>(json).map_err(Error::no_answer)?;
+        let old = std::mem::replace(&mut self.record, serde_json::from_slice(json).map_err(Error::no_answer)?);
+        if old["spec"] != self.record["spec"] {
+            let seconds = self.record["spec"]["leaseDurationSeconds"].as_u64().filter(|_| !self.holder().is_empty());
+            self.expires = Instant::now() + Duration::from_secs(seconds.unwrap_or(0));
+        }
+        Ok(())
+    }
+
+    fn announce(&self, what: &str, is_leading: bool) -> impl Future<Output = ()> + use<> {
+        let Candidate { client, identity, observer, .. } = self.candidate.clone();
+        tracing::info!(lease = self.name, namespace = self.namespace, identity, "{what}");
+        observer.set_leading(&self.name, is_leading);
+        let uid = &self.record["metadata"]["uid"];
+        let report = EventRecord {
+            about: json!({ "apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "namespace": self.namespace, "name": self.name, "uid": uid }),
+            component: self.component.clone(),
+            is_warning: false,
+            reason: "LeaderElection",
+            message: format!("{identity} {what}"),
+            count: 1,
+        };
+        async move { report.send(&client, &LeaseGuard::default()).await }
+    }
+
+    fn holder(&self) -> &str {
+        self.record["spec"]["holderIdentity"].as_str().unwrap_or_default()
+    }
+
+    fn is_ours(&self) -> bool {
+        self.holder() == self.candidate.identity
+    }
+
+    fn collection(&self) -> String {
+        format!("/apis/coordination.k8s.io/v1/namespaces/{}/leases", self.namespace)
+    }
+
+    fn path(&self) -> String {
+        format!("{}/{}", self.collection(), self.name)
+    }
+}
+
+fn micro_time() -> String {
+    format!("{:.6}", Timestamp::now())
+}

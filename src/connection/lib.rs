@@ -1,0 +1,22 @@
+//! The way to the API server, for every program: kubeconfig, TLS, requests, watches, events and leader election.
+//!
+//! It knows nothing of snapshots.
+
+mod client;
+mod duration;
+mod events;
+mod guard;
+mod lease;
+mod observer;
+mod rate_limit;
+mod transport;
+pub mod watch;
+
+pub use client::{Client, Error, Request, Verb, WRITE_TIMEOUT};
+pub use duration::duration;
+pub use events::EventRecord;
+pub use guard::LeaseGuard;
+pub use lease::{Candidate, Election, Lease};
+pub use observer::Observer;
+pub use rate_limit::RateLimit;
+pub use transport::config;

@@ -1,0 +1,55 @@
+//! The client's rate limit, for `--kube-api-qps` and `--kube-api-burst`.
+
+use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct RateLimit {
+    pub qps: f64,
+    pub burst: u32,
+}
+
+/// A token bucket, kept as the time at which it will be full again.
+pub struct RateLimiter {
+    /// Zero for no limit.
+    per_request: Duration,
+    burst: u32,
+    full_at: Mutex<Instant>,
+}
+
+impl RateLimiter {
+    pub fn new(limit: Option<&RateLimit>) -> RateLimiter {
+        let per_request =
+            limit.map_or(Duration::ZERO, |limit| Duration::from_secs_f64((1.0 / limit.qps).clamp(0.0, 3600.0)));
+        RateLimiter { per_request, burst: limit.map_or(1, |limit| limit.burst), full_at: Mutex::new(Instant::now()) }
+    }
+
+    pub async fn acquire(&self) {
+        let pause = {
+            let (mut full_at, now) = (self.full_at.lock().unwrap_or_else(PoisonError::into_inner), Instant::now());
+            *full_at = now.max(*full_at) + self.per_request;
+            (*full_at - now).saturating_sub(self.per_request * self.burst)
+        };
+        if !pause.is_zero() {
+            tokio::time::sleep(pause).await;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_burst_goes_at_once_and_the_rest_at_the_rate() {
+        let (rate_limiter, start) = (RateLimiter::new(Some(&RateLimit { qps: 5.0, burst: 3 })), Instant::now());
+        let mut sent = Vec::new();
+        for _ in 0..5 {
+            rate_limiter.acquire().await;
+            sent.push(start.elapsed().as_millis());
+        }
+        assert_eq!(sent, [0, 0, 0, 200, 400]);
+    }
+}

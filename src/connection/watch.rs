@@ -1,0 +1,64 @@
+//! One watch request, as a stream of undecoded events.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use bytes::BytesMut;
+use http_body_util::BodyExt;
+use kube::client::Body;
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use tokio::time::Instant;
+
+use crate::client::{Client, Error, Request, within};
+
+/// Watches are short, so that one that has gone silent on a living connection is soon replaced.
+const WATCH_SECONDS: Range<u64> = 30..40;
+const WATCH_GRACE: Duration = Duration::from_secs(5);
+
+/// The events of one watch request.
+pub struct Events {
+    body: Body,
+    deadline: Instant,
+    buffer: BytesMut,
+}
+
+#[derive(Deserialize)]
+pub struct Event {
+    pub r#type: EventType,
+    pub object: Box<RawValue>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "UPPERCASE")]
+pub enum EventType {
+    Added,
+    Modified,
+    Deleted,
+    Bookmark,
+    Error,
+}
+
+impl Client {
+    pub async fn watch(&self, request: Request) -> Result<Events, Error> {
+        let seconds = fastrand::u64(WATCH_SECONDS);
+        let request = request.query("watch", "true").query("timeoutSeconds", &seconds.to_string());
+        let (body, deadline) = self.open(&request.timeout(Duration::from_secs(seconds) + WATCH_GRACE)).await?;
+        Ok(Events { body, deadline, buffer: BytesMut::new() })
+    }
+}
+
+impl Events {
+    /// None when the server ends the watch. Dropping this future loses nothing.
+    pub async fn next(&mut self) -> Result<Option<Event>, Error> {
+        loop {
+            if let Some(end) = self.buffer.iter().position(|byte| *byte == b'\n') {
+                return serde_json::from_slice(&self.buffer.split_to(end + 1)).map_err(Error::no_answer);
+            }
+            let Some(frame) = within(self.deadline, async { self.body.frame().await.transpose() }).await? else {
+                return Ok(None);
+            };
+            self.buffer.extend_from_slice(&frame.into_data().unwrap_or_default());
+        }
+    }
+}

@@ -1,0 +1,159 @@
+//! Carries out one step and reports how it ended. It makes no choices.
+
+use http::StatusCode;
+
+use crate::csi::{self, Secrets};
+use crate::reflector::{self, Freshness, Source};
+use connection::{Client, Error, EventRecord, LeaseGuard, Request, Verb};
+use snapshot_core::api::text::{fit, is_dns_label, is_dns_subdomain};
+use snapshot_core::api::{GroupApiVersion, Id, Object, Scope, Timestamp, decode, encode};
+use snapshot_core::plan::{Answer, Call, Event, Failure, Outcome, Severity, Step, Write};
+
+/// In bytes, of an event or of a failed request.
+const MESSAGE_LIMIT: usize = 1024;
+
+/// What the steps of one half run with.
+#[derive(Clone)]
+pub struct Executor {
+    pub client: Client,
+    pub guard: LeaseGuard,
+    /// None for the controller's half.
+    pub driver: Option<csi::Driver>,
+}
+
+impl Executor {
+    /// `secrets` is what a call sends, and where a read of a secret leaves its data.
+    pub async fn run(&self, step: &Step, groups: GroupApiVersion, secrets: &mut Secrets) -> Outcome {
+        let result = match step {
+            Step::Read(id) => self.read(id, groups).await,
+            Step::List(scope) => self.list(scope, groups).await,
+            Step::ReadHistory(snapshot) => {
+                reflector::read_history(&self.client, snapshot, groups).await.map(Outcome::History)
+            }
+            Step::Write(write) => self.write(write, groups).await,
+            Step::ReadSecret(call) => self.read_secret(call, secrets).await,
+            Step::Call(call) => match self.driver.as_ref().filter(|_| self.guard.holds()) {
+                Some(driver) => {
+                    Ok(Outcome::Answer(driver.call(call.family(), &call.rpc, &std::mem::take(secrets)).await))
+                }
+                None => Err(Error::NotLeader),
+            },
+        };
+        result.unwrap_or_else(|error| match error {
+            _ if error.is_object_missing() && !matches!(step, Step::Write(Write::Create(_))) => Outcome::Gone,
+            _ if error.has_code(StatusCode::CONFLICT) => Outcome::Conflict,
+            _ if error.is_in_doubt() => Outcome::InDoubt(fit(&error.to_string(), MESSAGE_LIMIT)),
+            _ => Outcome::Refused(fit(&error.to_string(), MESSAGE_LIMIT)),
+        })
+    }
+
+    async fn read(&self, id: &Id, groups: GroupApiVersion) -> Result<Outcome, Error> {
+        let Some(path) = id.path(groups) else { return Ok(Outcome::Gone) };
+        let reply = self.client.send(Request::new(Verb::Get, id.kind.resource(), path)).await?;
+        object(id, &reply).map(Outcome::Object)
+    }
+
+    async fn list(&self, scope: &Scope, groups: GroupApiVersion) -> Result<Outcome, Error> {
+        let mut objects = Vec::new();
+        let take = |page| {
+            objects.extend(page);
+            std::future::ready(())
+        };
+        let version = reflector::list(&self.client, &Source::new(scope.clone(), groups), Freshness::Live, take).await?;
+        Ok(Outcome::Listed(version, objects))
+    }
+
+    async fn write(&self, write: &Write, groups: GroupApiVersion) -> Result<Outcome, Error> {
+        let id = &write.meta().id;
+        let Some(path) = id.path(groups) else { return Ok(Outcome::Refused(format!("{id} has no valid name").into())) };
+        let (verb, path, body) = match write {
+            Write::Create(object) => (Verb::Create, id.neighbours(id.kind).path(groups), encode::new(object, groups)),
+            Write::Update { to: Object::Claim(claim), .. } => {
+                (Verb::Update, path, encode::whole_claim(claim).map_err(Error::no_answer)?)
+            }
+            Write::Update { from, to } => (Verb::Patch, path, encode::patch(from, to)),
+            Write::Status { from, to } => {
+                (Verb::Patch, path + "/status", encode::status_patch(from, to, Timestamp::now()))
+            }
+            Write::Delete(meta) => (Verb::Delete, path, encode::delete_options(meta)),
+        };
+        let reply =
+            self.client.send(Request::new(verb, id.kind.resource(), path).body(&body).under(&self.guard)).await?;
+        // The reply to a write that removes an object is a status, or the object as it last was.
+        let is_removed = match write {
+            Write::Delete(meta) => meta.finalizers.is_empty(),
+            Write::Update { to, .. } => to.meta().is_terminating() && to.meta().finalizers.is_empty(),
+            Write::Create(_) | Write::Status { .. } => false,
+        };
+        if is_removed {
+            return Ok(Outcome::Gone);
+        }
+        Ok(match (write, object(id, &reply)?) {
+            // Taking this for success would have the plan ask for the same write again, at once and for ever.
+            (Write::Update { from, .. } | Write::Status { from, .. }, reply) if encode::is_same(from, &reply) => {
+                let why = format!(
+                    "a change to {id} was accepted but not kept; look for a mutating webhook or an outdated CRD"
+                );
+                Outcome::Refused(why.into())
+            }
+            (_, reply) => Outcome::Object(reply),
+        })
+    }
+
+    async fn read_secret(&self, call: &Call, secrets: &mut Secrets) -> Result<Outcome, Error> {
+        let Some(secret) = &call.secret else { return Ok(Outcome::SecretRead) };
+        let data = if is_dns_label(&secret.namespace) && is_dns_subdomain(&secret.name) {
+            let path = format!("/api/v1/namespaces/{}/secrets/{}", secret.namespace, secret.name);
+            let read = || self.client.send(Request::new(Verb::Get, "secrets", &path));
+            let reply = match read().await {
+                // A refusal goes into the status, which backup tools take as fatal, so only a ready server's counts.
+                Err(error) if error.has_code(StatusCode::FORBIDDEN) => {
+                    if !self.client.is_ready().await {
+                        return Err(error);
+                    }
+                    read().await
+                }
+                reply => reply,
+            };
+            match reply {
+                Ok(reply) => Secrets::decode(&reply),
+                Err(error) if error.is_object_missing() => Err("not found; create it".into()),
+                Err(error) if error.has_code(StatusCode::FORBIDDEN) => Err(format!("{error}; grant get on it")),
+                Err(error) => return Err(error),
+            }
+        } else {
+            Err("that is no valid name; correct the content's deletion-secret annotations".into())
+        };
+        Ok(match data {
+            Ok(data) => {
+                *secrets = data;
+                Outcome::SecretRead
+            }
+            Err(why) => {
+                let (noun, content) = (call.family().noun(), &call.content.id.name);
+                let text = format!("cannot get credentials for {noun} content \"{content}\": secret {secret}: {why}");
+                Outcome::Answer(Answer::Failed(Failure::Open, text.into()))
+            }
+        })
+    }
+}
+
+fn object(id: &Id, reply: &[u8]) -> Result<Object, Error> {
+    decode::object(id.kind, &String::from_utf8_lossy(reply)).map_err(Error::no_answer)
+}
+
+/// `count` is how often it has happened, this time included.
+pub fn event_record(event: Event, count: u32, component: String, groups: GroupApiVersion) -> EventRecord {
+    let Event { about, uid, severity, reason, message } = event;
+    // A content's reference is written by its author, and may name anything.
+    let namespace = if is_dns_label(&about.namespace) { &about.namespace } else { "" };
+    let (api_version, kind) = (about.kind.api_version(groups), about.kind.name());
+    EventRecord {
+        about: serde_json::json!({ "apiVersion": api_version, "kind": kind, "namespace": namespace, "name": about.name, "uid": uid }),
+        component,
+        is_warning: severity == Severity::Warning,
+        reason,
+        message: fit(&message, MESSAGE_LIMIT).to_string(),
+        count,
+    }
+}

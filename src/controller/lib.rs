@@ -1,0 +1,13 @@
+//! The two servers, `snapshot-controller` and `csi-snapshotter`: all the I/O around the core's plans.
+
+mod csi;
+mod engine;
+mod executor;
+mod metrics;
+mod options;
+mod queue;
+mod reflector;
+mod server;
+
+pub use options::Program;
+pub use server::main;

@@ -1,0 +1,10 @@
+//! Who goes next: at the API server, at each driver, and by the clock. No I/O.
+
+mod call_limiter;
+mod fair_queue;
+mod requests;
+mod waits;
+
+pub use call_limiter::CallLimiter;
+pub use requests::{Admitted, Requests};
+pub use waits::Waits;

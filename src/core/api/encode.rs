@@ -1,0 +1,185 @@
+//! From records to request bodies.
+
+use serde_json::{Map, Value, json};
+
+use super::*;
+
+/// The body that creates `object`.
+pub fn new(object: &Object, groups: GroupApiVersion) -> Value {
+    let id = &object.meta().id;
+    let mut body = difference(&Value::Null, &fields(object));
+    body["apiVersion"] = id.kind.api_version(groups).into();
+    body["kind"] = id.kind.name().into();
+    body["metadata"]["name"] = json!(id.name);
+    if let Object::Content(content) = object {
+        let (reference, snapshot) = (&mut body["spec"][reference_field(id.kind.family())], &content.snapshot);
+        reference["apiVersion"] = snapshot.id.kind.api_version(groups).into();
+        reference["kind"] = snapshot.id.kind.name().into();
+        if let Some(version) = snapshot.version {
+            reference["resourceVersion"] = version.to_string().into();
+        }
+    }
+    body
+}
+
+/// A merge patch of metadata and spec, which applies only to the version that `from` shows.
+pub fn patch(from: &Object, to: &Object) -> Value {
+    guarded(from.meta(), difference(&fields(from), &fields(to)))
+}
+
+/// The same for status.
+pub fn status_patch(from: &Object, to: &Object, now: Timestamp) -> Value {
+    let mut change = difference(&status(from), &status(to));
+    if let Some(Value::Object(error)) = change.get_mut("error") {
+        error.insert("time".into(), time(now).into());
+    }
+    guarded(from.meta(), json!({ "status": change }))
+}
+
+/// Whether the two agree in every field that we write.
+pub fn is_same(a: &Object, b: &Object) -> bool {
+    a.meta().finalizers == b.meta().finalizers && status(a) == status(b) && fields(a) == fields(b)
+}
+
+/// The whole claim as we last saw it, resourceVersion included, with the record's finalizers.
+pub fn whole_claim(claim: &Claim) -> serde_json::Result<Value> {
+    let mut whole: Map<String, Value> = serde_json::from_str(&claim.json)?;
+    // The items of a list come without these two.
+    whole.insert("apiVersion".into(), "v1".into());
+    whole.insert("kind".into(), Kind::Claim.name().into());
+    if let Some(Value::Object(metadata)) = whole.get_mut("metadata") {
+        metadata.insert("finalizers".into(), json!(claim.meta.finalizers));
+    }
+    Ok(whole.into())
+}
+
+pub fn delete_options(meta: &Meta) -> Value {
+    let preconditions = json!({ "uid": meta.uid, "resourceVersion": meta.version.to_string() });
+    json!({ "apiVersion": "v1", "kind": "DeleteOptions", "preconditions": preconditions })
+}
+
+/// RFC 3339 in whole seconds.
+pub fn time(at: Timestamp) -> String {
+    format!("{at:.0}")
+}
+
+/// A byte count as Kubernetes writes it: the largest binary suffix that leaves a whole number.
+pub fn quantity(bytes: i64) -> Text {
+    const SUFFIXES: [&str; 7] = ["", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei"];
+    let power = if bytes == 0 { 0 } else { bytes.trailing_zeros() / 10 };
+    format!("{}{}", bytes >> (10 * power), SUFFIXES[power as usize]).into()
+}
+
+fn guarded(meta: &Meta, mut patch: Value) -> Value {
+    patch["metadata"]["resourceVersion"] = meta.version.to_string().into();
+    patch
+}
+
+/// The merge patch (RFC 7386) from one value to another of the same shape, in which null stands for absent.
+/// It never removes a whole map that `to` spells out, so keys that we do not know stay.
+fn difference(from: &Value, to: &Value) -> Value {
+    let Value::Object(to) = to else { return to.clone() };
+    let changed = to.iter().filter(|(key, value)| from[key.as_str()] != **value);
+    let changes = changed.map(|(key, value)| (key.clone(), difference(&from[key.as_str()], value)));
+    Value::Object(changes.filter(|(_, change)| change.as_object().is_none_or(|map| !map.is_empty())).collect())
+}
+
+fn reference_field(family: Family) -> &'static str {
+    family.pick("volumeSnapshotRef", "volumeGroupSnapshotRef")
+}
+
+fn unless_empty<T>(list: &[T]) -> Option<&[T]> {
+    (!list.is_empty()).then_some(list)
+}
+
+/// The metadata and spec fields that we ever write.
+fn fields(object: &Object) -> Value {
+    let family = object.meta().family();
+    let class_field = family.pick("volumeSnapshotClassName", "volumeGroupSnapshotClassName");
+    let finalizers = unless_empty(&object.meta().finalizers);
+    match object {
+        Object::Snapshot(snapshot) => {
+            let claim = if let SnapshotSource::Claim(claim) = &snapshot.source { Some(claim) } else { None };
+            json!({
+                "metadata": { "finalizers": finalizers, "ownerReferences": unless_empty(&snapshot.owners) },
+                "spec": { class_field: snapshot.class, "source": { "persistentVolumeClaimName": claim } },
+            })
+        }
+        Object::Content(content) => {
+            let (names, snapshot) = (family.names(), &content.snapshot);
+            json!({
+                "metadata": {
+                    "finalizers": finalizers,
+                    "labels": { names::MANAGED_BY: content.node },
+                    "annotations": {
+                        names.being_created: content.being_created.then_some("yes"),
+                        names.being_deleted: content.being_deleted.then_some("yes"),
+                        names.secret_name: content.secret.as_ref().map(|secret| &secret.name),
+                        names.secret_namespace: content.secret.as_ref().map(|secret| &secret.namespace),
+                        names::NUDGED: content.nudged.then_some("yes"),
+                        names::MEMBER_OF: content.member_of,
+                        names::CREATE_REQUEST: content.request.as_ref().map(|request| json!(request).to_string()),
+                    },
+                },
+                "spec": {
+                    reference_field(family): {
+                        "namespace": snapshot.id.namespace, "name": snapshot.id.name, "uid": snapshot.uid,
+                    },
+                    class_field: content.class,
+                    "driver": content.driver,
+                    "deletionPolicy": content.policy,
+                    "sourceVolumeMode": content.volume_mode,
+                    "source": match family {
+                        Family::Single => json!({ "volumeHandle": content.volumes().first() }),
+                        Family::Group => json!({ "volumeHandles": unless_empty(content.volumes()) }),
+                    },
+                },
+            })
+        }
+        _ => json!({ "metadata": { "finalizers": finalizers } }),
+    }
+}
+
+fn status(object: &Object) -> Value {
+    let family = object.meta().family();
+    let error = |message: &Option<Text>| message.as_ref().map(|message| json!({ "message": message }));
+    let nanoseconds = |at: Option<Timestamp>| at.and_then(|at| i64::try_from(at.as_nanosecond()).ok());
+    match (object, family) {
+        (Object::Snapshot(snapshot), _) => json!({
+            family.pick("boundVolumeSnapshotContentName", "boundVolumeGroupSnapshotContentName"): snapshot.status.content,
+            "readyToUse": snapshot.status.ready,
+            "creationTime": snapshot.status.cut_at.map(time),
+            "restoreSize": snapshot.status.size,
+            "error": error(&snapshot.status.error),
+            "volumeGroupSnapshotName": snapshot.status.group,
+        }),
+        (Object::Content(content), Family::Single) => json!({
+            "snapshotHandle": content.status.handle,
+            "readyToUse": content.status.ready,
+            "creationTime": nanoseconds(content.status.cut_at),
+            "restoreSize": content.status.size,
+            "error": error(&content.status.error),
+            "volumeGroupSnapshotHandle": content.status.group_handle,
+        }),
+        (Object::Content(content), Family::Group) => {
+            let entry = |member: &Member| {
+                let entry = json!({
+                    "volumeHandle": member.volume,
+                    "snapshotHandle": member.handle,
+                    "creationTime": nanoseconds(member.cut_at),
+                    "restoreSize": member.size,
+                    "readyToUse": member.ready,
+                });
+                difference(&Value::Null, &entry)
+            };
+            json!({
+                "volumeGroupSnapshotHandle": content.status.handle,
+                "readyToUse": content.status.ready,
+                "creationTime": content.status.cut_at.map(time),
+                "error": error(&content.status.error),
+                "volumeSnapshotInfoList": unless_empty(&content.status.members.iter().map(entry).collect::<Vec<_>>()),
+            })
+        }
+        _ => json!({}),
+    }
+}

@@ -1,0 +1,55 @@
+use super::*;
+use crate::api::{Labels, Node};
+
+fn id() -> Id {
+    Kind::Node.named("a")
+}
+
+fn node(uid: &str, version: Version) -> Object {
+    Node { meta: Meta { uid: uid.into(), version, ..Meta::new(id(), &[]) }, labels: Labels::new() }.into()
+}
+
+fn held(cache: &Cache) -> Option<(&str, Version)> {
+    cache.object(&id()).map(|object| (&*object.meta().uid, object.meta().version))
+}
+
+#[test]
+fn a_lagging_watch_does_not_undo_a_reply() {
+    let mut cache = Cache::default();
+    cache.put(node("new", 9));
+    cache.apply_event(Kind::Node, WatchEvent::Changed(node("old", 3)));
+    cache.apply_event(Kind::Node, WatchEvent::Deleted(node("old", 4).meta().clone()));
+    cache.apply_event(Kind::Node, WatchEvent::Listed(5, BTreeSet::new()));
+    cache.apply_event(Kind::Node, WatchEvent::Changed(node("new", 8)));
+    assert_eq!(held(&cache), Some(("new", 9)));
+}
+
+#[test]
+fn a_lagging_watch_does_not_bring_back_what_a_reply_showed_gone() {
+    let mut cache = Cache::default();
+    cache.put(node("a", 3));
+    cache.mark_deleted(&id(), "a");
+    cache.apply_event(Kind::Node, WatchEvent::Changed(node("a", 4)));
+    assert_eq!(held(&cache), None);
+    cache.apply_event(Kind::Node, WatchEvent::Deleted(node("a", 5).meta().clone()));
+    assert!(cache.tombstones.is_empty());
+}
+
+#[test]
+fn a_late_reply_does_not_bring_back_what_the_watch_showed_gone() {
+    for event in [WatchEvent::Deleted(node("a", 5).meta().clone()), WatchEvent::Listed(5, BTreeSet::new())] {
+        let mut cache = Cache::default();
+        cache.put(node("a", 3));
+        cache.apply_event(Kind::Node, event);
+        cache.put(node("a", 4));
+        assert_eq!((held(&cache), cache.tombstones.len()), (None, 0));
+    }
+}
+
+#[test]
+fn not_found_says_nothing_of_a_namesake_made_since() {
+    let mut cache = Cache::default();
+    cache.put(node("new", 9));
+    assert_eq!(cache.mark_deleted(&id(), "old"), None);
+    assert_eq!(held(&cache), Some(("new", 9)));
+}

@@ -1,0 +1,280 @@
+//! What users, administrators and neighbouring controllers do. A claim, its volume and that volume's handle share a name.
+
+use super::backend::{Cut, DRIVER, member_handle};
+use super::world::World;
+use crate::api::*;
+
+pub const FOREIGN: &str = "example.com/foreign";
+
+type Name = &'static str;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Target {
+    Snapshot(Name),
+    Group(Name),
+    /// The member snapshot, of any group, for this claim.
+    Member(Name),
+    /// The content that names this snapshot or group.
+    ContentOf(Name),
+    Claim(Name),
+    Class(Family),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum UserAction {
+    /// A default class. Each one has other parameters than the one before.
+    AddClass(Family, Policy),
+    /// One that names a secret, with policy Delete.
+    AddClassWithSecret,
+    /// A pending claim.
+    AddClaim(Name),
+    Bind(Name),
+    /// A snapshot, and its claim.
+    Take(Name, Name),
+    TakeWithDefaultClass(Name, Name),
+    /// A group of every claim that is no restore.
+    TakeGroup(Name),
+    /// A pre-provisioned content for the snapshot of this name, and a backend snapshot for it.
+    Offer(Name, Policy),
+    /// A snapshot, and the name under which its content is offered.
+    Import(Name, Name),
+    /// As a backup tool makes it for an import that exists: with the UID, and with another content's annotations.
+    OfferBound(Name),
+    /// The pre-provisioned contents of a group and of its one member.
+    OfferGroup(Name, Name),
+    ImportGroup(Name),
+    /// A content of policy Retain with the same handle as this snapshot's.
+    CopyContent(Name),
+    /// The being-deleted mark, as a backup tool copies it along.
+    MarkStale(Name),
+    SetPolicy(Name, Policy),
+    /// Leaves a group's content as the v1 API shows one that was stored as v1beta1.
+    EraseMemberList(Name),
+    /// A pending claim, and what it restores.
+    Restore(Name, Target),
+    AddFinalizer(Target, Name),
+    RemoveFinalizer(Target, Name),
+    Delete(Target),
+    /// The API server looks at finalizers only early in a delete request. This one finds none.
+    BeginDelete(Target),
+    /// And so removes the object, whatever it has been given since.
+    EndDelete(Target),
+    /// Deletes a ready snapshot over our finalizers' heads.
+    Force(Name),
+}
+
+pub fn namespaced(kind: Kind, name: &str) -> Id {
+    kind.within(&"ns".into(), name)
+}
+
+pub fn class_id(family: Family) -> Id {
+    Kind::Class(family).named("class")
+}
+
+fn snapshot_id(name: Name) -> Id {
+    namespaced(Kind::Snapshot(Family::Single), name)
+}
+
+fn group_id(name: Name) -> Id {
+    namespaced(Kind::Snapshot(Family::Group), name)
+}
+
+fn offered_id(family: Family, name: &str) -> Id {
+    Kind::Content(family).named(format!("offer-{name}"))
+}
+
+fn offer(snapshot: Id, policy: Policy, handle: Text, members: &[Text]) -> Content {
+    Content {
+        meta: Meta::new(offered_id(snapshot.kind.family(), &snapshot.name), &[]),
+        snapshot: Reference { id: snapshot, uid: None, version: None },
+        driver: DRIVER.into(),
+        policy,
+        class: None,
+        source: ContentSource::Handle { handle, members: members.into() },
+        volume_mode: None,
+        node: None,
+        secret: None,
+        member_of: None,
+        being_created: false,
+        being_deleted: false,
+        nudged: false,
+        request: None,
+        status: ContentStatus::default(),
+    }
+}
+
+impl World {
+    /// None if the deed is not possible, or would change nothing.
+    pub fn perform(&mut self, action: UserAction) -> Option<()> {
+        match action {
+            UserAction::AddClass(family, policy) => self.add_class(family, policy, &[]),
+            UserAction::AddClassWithSecret => self.add_class(
+                Family::Single,
+                Policy::Delete,
+                &["csi.storage.k8s.io/snapshotter-secret-name", "csi.storage.k8s.io/snapshotter-secret-namespace"],
+            ),
+            UserAction::AddClaim(name) => self.add_claim(name, None),
+            UserAction::Bind(name) => self.bind(name),
+            UserAction::Take(name, claim) => {
+                self.add_snapshot(snapshot_id(name), SnapshotSource::Claim(claim.into()), true)
+            }
+            UserAction::TakeWithDefaultClass(name, claim) => {
+                self.add_snapshot(snapshot_id(name), SnapshotSource::Claim(claim.into()), false)
+            }
+            UserAction::TakeGroup(name) => {
+                let sources = Requirement { key: "source".into(), operator: Operator::Exists, values: Vec::new() };
+                let source = SnapshotSource::Claims(Selector([sources].into()));
+                self.add_snapshot(group_id(name), source, true)
+            }
+            UserAction::Offer(name, policy) => {
+                let handle = self.old_cut(&[]);
+                self.add(offer(snapshot_id(name), policy, handle, &[]))
+            }
+            UserAction::Import(name, offered) => self.add_import(snapshot_id(name), offered),
+            UserAction::OfferBound(name) => {
+                let snapshot = Reference::to(self.cluster.object(&snapshot_id(name))?.meta());
+                let content = offer(snapshot_id(name), Policy::Delete, self.old_cut(&[]), &[]);
+                self.add(Content { snapshot, being_deleted: true, ..content })?;
+                self.pardon(name)
+            }
+            UserAction::OfferGroup(name, member) => {
+                let handle = self.old_cut(&["volume".into()]);
+                let members = [member_handle(&handle, "volume")];
+                self.add(offer(group_id(name), Policy::Delete, handle, &members))?;
+                self.add(offer(snapshot_id(member), Policy::Delete, members[0].clone(), &[]))
+            }
+            UserAction::ImportGroup(name) => self.add_import(group_id(name), name),
+            UserAction::CopyContent(name) => {
+                let handle = self.content_named_for(name)?.handle()?.clone();
+                self.add(offer(snapshot_id("copy"), Policy::Retain, handle, &[]))
+            }
+            UserAction::MarkStale(name) => self.edit_content(name, |content| content.being_deleted = true),
+            UserAction::EraseMemberList(name) => self.edit_content(name, |content| content.status.members = [].into()),
+            UserAction::SetPolicy(name, policy) => {
+                self.edit_content(name, |content| content.policy = policy)?;
+                self.pardon(name)
+            }
+            UserAction::Restore(name, from) => self.add_claim(name, Some(self.find(from)?)),
+            UserAction::AddFinalizer(target, finalizer) => self.edit_meta(target, |meta| meta.add(finalizer)),
+            UserAction::RemoveFinalizer(target, finalizer) => self.edit_meta(target, |meta| meta.remove(finalizer)),
+            UserAction::Delete(target) => {
+                let (id, now) = (self.find(target)?, self.now().wall);
+                self.cluster.delete(&id, now);
+                Some(())
+            }
+            UserAction::BeginDelete(target) => {
+                let meta = self.cluster.object(&self.find(target)?)?.meta();
+                let uid = meta.finalizers.is_empty().then(|| meta.uid.clone())?;
+                return self.notes.condemned.insert(uid).then_some(());
+            }
+            UserAction::EndDelete(target) => {
+                self.edit_meta(target, |meta| (meta.finalizers, meta.deleted) = ([].into(), Some(meta.created)))
+            }
+            UserAction::Force(name) => {
+                let snapshot =
+                    self.cluster.get::<Snapshot>(&snapshot_id(name)).filter(|snapshot| snapshot.is_ready())?;
+                let content = self.cluster.content_of(snapshot)?.meta.uid.clone();
+                self.notes.tampered.insert(content);
+                self.edit_meta(Target::Snapshot(name), |meta| meta.finalizers = [].into())?;
+                self.perform(UserAction::Delete(Target::Snapshot(name)))
+            }
+        }
+        .filter(|()| !self.cluster.changes.is_empty())
+    }
+
+    fn find(&self, target: Target) -> Option<Id> {
+        let id = match target {
+            Target::Snapshot(name) => snapshot_id(name),
+            Target::Group(name) => group_id(name),
+            Target::Member(claim) => {
+                let mut members = self.cluster.all::<Snapshot>().filter(|snapshot| !snapshot.owners.is_empty());
+                members.find(|member| member.source == SnapshotSource::Claim(claim.into()))?.meta.id.clone()
+            }
+            Target::ContentOf(name) => self.content_named_for(name)?.meta.id.clone(),
+            Target::Claim(name) => namespaced(Kind::Claim, name),
+            Target::Class(family) => class_id(family),
+        };
+        self.cluster.object(&id).is_some().then_some(id)
+    }
+
+    fn content_named_for(&self, name: Name) -> Option<&Content> {
+        self.cluster.all::<Content>().filter(|content| &*content.snapshot.id.name == name).last()
+    }
+
+    fn pardon(&mut self, name: Name) -> Option<()> {
+        let uid = self.content_named_for(name)?.meta.uid.clone();
+        self.notes.tampered.insert(uid);
+        Some(())
+    }
+
+    fn edit_meta(&mut self, target: Target, edit: impl FnOnce(&mut Meta)) -> Option<()> {
+        let id = self.find(target)?;
+        self.cluster.edit_meta(&id, edit);
+        Some(())
+    }
+
+    fn edit_content(&mut self, name: Name, edit: impl FnOnce(&mut Content)) -> Option<()> {
+        let id = self.find(Target::ContentOf(name))?;
+        self.cluster.edit(&id, edit);
+        Some(())
+    }
+
+    fn add(&mut self, record: impl Record) -> Option<()> {
+        let (object, now): (Object, _) = (record.into(), self.now().wall);
+        self.cluster.object(&object.meta().id).is_none().then(|| drop(self.cluster.create(object, now)))
+    }
+
+    fn add_class(&mut self, family: Family, policy: Policy, secret_keys: &[&str]) -> Option<()> {
+        let edition = ("edition".into(), self.cluster.list(&Kind::Class(family).everywhere()).0.to_string());
+        let parameters = secret_keys.iter().map(|key| (key.to_string(), "secret".into())).chain([edition]).collect();
+        self.add(Class {
+            meta: Meta::new(class_id(family), &[]),
+            driver: DRIVER.into(),
+            policy,
+            parameters,
+            is_default: true,
+        })
+    }
+
+    fn add_claim(&mut self, name: Name, restores: Option<Id>) -> Option<()> {
+        // A volume outlives its claim here, and serves no second one.
+        if self.cluster.object(&Kind::Volume.named(name)).is_some() {
+            return None;
+        }
+        let labels = Labels::from_iter(restores.is_none().then(|| ("source".into(), "".into())));
+        let meta = Meta::new(namespaced(Kind::Claim, name), &[]);
+        self.add(Claim { meta, labels, phase: ClaimPhase::Pending { restores }, json: "".into() })
+    }
+
+    fn bind(&mut self, name: Name) -> Option<()> {
+        let id = self.find(Target::Claim(name))?;
+        let claim = Some(Reference::to(self.cluster.object(&id)?.meta()));
+        let csi = Some(CsiVolume { driver: DRIVER.into(), handle: name.into() });
+        self.add(Volume { meta: Meta::new(Kind::Volume.named(name), &[]), csi, mode: None, claim, nodes: [].into() })?;
+        self.cluster.edit(&id, |claim: &mut Claim| claim.phase = ClaimPhase::Bound { volume: name.into() });
+        Some(())
+    }
+
+    fn add_snapshot(&mut self, id: Id, source: SnapshotSource, names_class: bool) -> Option<()> {
+        let class = names_class.then(|| class_id(id.kind.family()).name);
+        self.add(Snapshot {
+            meta: Meta::new(id, &[]),
+            owners: [].into(),
+            source,
+            class,
+            status: SnapshotStatus::default(),
+        })
+    }
+
+    fn add_import(&mut self, id: Id, offered: Name) -> Option<()> {
+        let content = offered_id(id.kind.family(), offered);
+        self.add_snapshot(id, SnapshotSource::Content(content.name), false)
+    }
+
+    /// Puts a snapshot, or a group of these volumes, on the backend, and returns its handle.
+    fn old_cut(&mut self, volumes: &[Text]) -> Text {
+        let handle = Text::from(format!("old-{}", self.backend.cuts.len()));
+        self.backend.cuts.insert(handle.clone(), Cut { ready: true, volumes: volumes.into(), ..Cut::default() });
+        handle
+    }
+}

@@ -1,0 +1,25 @@
+//! The model check: the engine's real [`State`](crate::state::State) and plans, in a [`world`] with a model API server
+//! ([`cluster`]), a model driver ([`backend`]) and users ([`actions`]), watched by the [`promises`].
+//!
+//! [`exhaustive`] tries every order of moves in small worlds, [`histories`] random orders in larger ones, and
+//! [`sabotage`] shows that both would notice a broken guard. docs/reliability.md gives the bounds and assumptions.
+
+mod actions;
+mod backend;
+mod cluster;
+mod counterexample;
+mod end_state;
+mod exhaustive;
+mod explorer;
+mod histories;
+mod moves;
+mod process;
+mod promises;
+mod sabotage;
+mod shared;
+mod world;
+
+/// Whether this is `make model`, which goes further than `make test` has time for.
+fn is_deep() -> bool {
+    std::env::var_os("MODEL_DEEP").is_some()
+}

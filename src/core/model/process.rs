@@ -1,0 +1,135 @@
+//! One of our processes: the real state, in a model of the engine's loop. A key runs only if the real code woke it.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::time::Duration;
+
+use super::backend::DRIVER;
+use super::cluster::Cluster;
+use super::shared::Shared;
+use crate::api::{Family, GroupApiVersion, Id, Kind};
+use crate::cache::WatchEvent;
+use crate::plan::{Driver, Key, Now, Outcome, Plan};
+use crate::state::{Role, RunningStep, State};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Program {
+    /// Both halves.
+    Direct,
+    Controller,
+    Sidecar,
+    /// A replica in direct mode that holds only the driver's lease. Unlike a sidecar, it sees snapshots and claims.
+    Caller,
+}
+
+#[derive(Clone, Hash)]
+pub struct Process {
+    pub program: Program,
+    pub state: Shared<State>,
+    pub queue: BTreeSet<Key>,
+    pub timers: BTreeMap<Key, Duration>,
+    /// Slow steps, each with its outcome once it has had its effect.
+    pub running_steps: BTreeMap<Key, (RunningStep, Option<Outcome>)>,
+    /// What each watch has yet to deliver. No entry is empty.
+    pub backlog: BTreeMap<Kind, VecDeque<WatchEvent>>,
+    /// The contents that the API server has shown to this process since its last call or pause, each with whether
+    /// it has at any instant since been deleted with policy Delete.
+    pub looked_at: BTreeMap<Id, bool>,
+}
+
+impl Program {
+    fn kinds(self) -> impl Iterator<Item = Kind> {
+        let kinds = Family::ALL
+            .into_iter()
+            .flat_map(|family| [Kind::Snapshot(family), Kind::Content(family), Kind::Class(family)]);
+        kinds.chain([Kind::Claim, Kind::Volume]).filter(move |kind| self.watches(*kind))
+    }
+
+    pub fn watches(self, kind: Kind) -> bool {
+        self != Program::Sidecar || matches!(kind, Kind::Content(_) | Kind::Class(_))
+    }
+
+    pub fn roles(self) -> impl Iterator<Item = Role> {
+        let controller = matches!(self, Program::Direct | Program::Controller).then_some(Role::Controller);
+        controller.into_iter().chain((self != Program::Controller).then(|| Role::Driver(DRIVER.into())))
+    }
+}
+
+impl Process {
+    /// A standby that has just filled its cache.
+    pub fn start(program: Program, cluster: &Cluster, now: Now) -> Process {
+        let mut process = Process {
+            program,
+            state: Shared::default(),
+            queue: BTreeSet::new(),
+            timers: BTreeMap::new(),
+            running_steps: BTreeMap::new(),
+            backlog: BTreeMap::new(),
+            looked_at: BTreeMap::new(),
+        };
+        program.kinds().for_each(|kind| process.relist(kind, cluster));
+        process.state.start_groups(GroupApiVersion::V1, now);
+        process
+    }
+
+    pub fn take_over(&mut self, role: Role, driver: Driver, doubt: Duration, now: Now) {
+        self.queue.extend(match role {
+            Role::Controller => self.state.lead(doubt, now),
+            Role::Driver(name) => self.state.serve(name, driver, doubt, now),
+        });
+    }
+
+    /// Skips whatever the watch has not delivered.
+    pub fn relist(&mut self, kind: Kind, cluster: &Cluster) {
+        let (version, objects) = cluster.list(&kind.everywhere());
+        let present = objects.iter().map(|object| object.meta().id.clone()).collect();
+        self.backlog.remove(&kind);
+        for event in [WatchEvent::Page(objects), WatchEvent::Listed(version, present)] {
+            self.queue.extend(self.state.apply_event(kind, event));
+        }
+    }
+
+    pub fn apply_event(&mut self, kind: Kind) {
+        let event = self.backlog.get_mut(&kind).and_then(VecDeque::pop_front).expect("a watch with news");
+        self.backlog.retain(|_, backlog| !backlog.is_empty());
+        self.queue.extend(self.state.apply_event(kind, event));
+    }
+
+    /// A watch whose next event a reply has already shown.
+    pub fn echo(&self) -> Option<Kind> {
+        let held = |id| self.state.cache.object(id).map(|object| object.meta().version);
+        let mut echoes = self.backlog.iter().filter(|(_, backlog)| match &backlog[0] {
+            WatchEvent::Changed(object) => held(&object.meta().id) >= Some(object.meta().version),
+            WatchEvent::Deleted(meta) => held(&meta.id).is_none(),
+            _ => false,
+        });
+        echoes.next().map(|(kind, _)| *kind)
+    }
+
+    pub fn runnable(&self) -> impl Iterator<Item = &Key> {
+        self.queue.iter().filter(|key| !self.running_steps.contains_key(key))
+    }
+
+    pub fn dequeue(&mut self, key: &Key) {
+        self.queue.remove(key);
+        self.timers.remove(key);
+    }
+
+    pub fn rest(&mut self, key: &Key, plan: &Plan, now: Now) {
+        self.dequeue(key);
+        self.state.rest(key, plan, now);
+        if let Plan::Wait(wait) = plan {
+            self.timers.extend(wait.until.map(|until| (key.clone(), until)));
+        }
+    }
+
+    pub fn finish(&mut self, running_step: RunningStep, outcome: Outcome, now: Now) {
+        self.queue.extend(self.state.finish(running_step, outcome, now));
+    }
+
+    pub fn ring_timers(&mut self, now: Now) {
+        self.queue.extend(self.timers.extract_if(.., |_, due| *due <= now.tick).map(|(key, _)| key));
+        self.looked_at.retain(|id, _| {
+            self.running_steps.values().any(|(running_step, _)| running_step.step.target() == Some(id))
+        });
+    }
+}

@@ -1,0 +1,316 @@
+//! The promises that hold at every instant, judged by what the cluster and the backend really hold.
+//!
+//! Nothing here asks a plan for its opinion: a check that shared the plan's reasoning would share its mistakes.
+
+use std::collections::BTreeSet;
+
+use super::actions::{class_id, namespaced};
+use super::backend::{DRIVER_ERROR, handle_for, member_handle};
+use super::process::Program;
+use super::world::World;
+use crate::api::*;
+use crate::cache::Change;
+use crate::plan::wake::own_keys;
+use crate::plan::{Call, Plan, Rpc, Step, Write};
+use Promise::*;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Promise {
+    NoLoss,
+    NoLeak,
+    NoTheft,
+    SourceHeld,
+    OneActor,
+    Settles,
+    SaysWhy,
+    GoodGuest,
+    Swappable,
+}
+
+#[derive(Debug)]
+pub struct Broken {
+    pub promise: Promise,
+    pub how: String,
+}
+
+pub type Verdict<T = ()> = Result<T, Broken>;
+
+impl Promise {
+    pub fn broken<T>(self, how: &str) -> Verdict<T> {
+        Err(Broken { promise: self, how: how.into() })
+    }
+
+    pub fn demands(self, holds: bool, about: &Id, otherwise: &str) -> Verdict {
+        if holds { Ok(()) } else { self.broken(&format!("{about}: {otherwise}")) }
+    }
+}
+
+/// What the checks must remember, since the objects no longer show it.
+#[derive(Clone, Default, Hash)]
+pub struct Notes {
+    /// The UIDs of snapshots that something has really stood in the way of.
+    pub obstructed: BTreeSet<Text>,
+    /// The UIDs of contents whose policy a user changed, or whose snapshot a user tore away.
+    pub tampered: BTreeSet<Text>,
+    /// The UIDs of snapshots that a delete request takes away in spite of our finalizer.
+    pub condemned: BTreeSet<Text>,
+    /// The handles of backend snapshots that were meant to outlive a content.
+    pub kept: BTreeSet<Text>,
+}
+
+impl World {
+    pub fn note(&mut self, change: &Change) {
+        if let [Some(Object::Content(gone)), None] = change
+            && let Some(handle) = gone.handle()
+        {
+            let is_shared = self.cluster.all::<Content>().any(|other| other.handle() == Some(handle));
+            let is_withdrawn =
+                gone.is_import() && (!gone.is_protected() || self.notes.tampered.contains(&gone.meta.uid));
+            if gone.policy == Policy::Retain || is_shared || is_withdrawn {
+                self.notes.kept.insert(handle.clone());
+            }
+        }
+        if let [_, Some(Object::Content(content))] = change
+            && is_doomed(content)
+        {
+            for process in self.processes.iter_mut().filter(|process| process.looked_at.contains_key(&content.meta.id))
+            {
+                process.looked_at.insert(content.meta.id.clone(), true);
+            }
+        }
+        let cluster = self.cluster.clone();
+        for snapshot in cluster.all::<Snapshot>().filter(|snapshot| !snapshot.is_ready()) {
+            if !self.notes.obstructed.contains(&snapshot.meta.uid) && self.is_obstructed(snapshot) {
+                self.notes.obstructed.insert(snapshot.meta.uid.clone());
+            }
+        }
+    }
+
+    /// Whether something that only a user can mend keeps a snapshot from getting ready.
+    pub fn is_obstructed(&self, snapshot: &Snapshot) -> bool {
+        let is_usable = |claim: &Claim| {
+            matches!(claim.phase, ClaimPhase::Bound { .. })
+                && (!claim.meta.is_terminating() || claim.meta.has(names::CLAIM_AS_SOURCE))
+        };
+        let has_content = self.cluster.content_of(snapshot).is_some();
+        let mut claims = self.cluster.all::<Claim>();
+        match &snapshot.source {
+            _ if !snapshot.owners.is_empty() => self.cluster.owner_of(snapshot).is_none(),
+            SnapshotSource::Content(name) => {
+                let is_offered = |content: &Content| {
+                    content.snapshot.id == snapshot.meta.id
+                        && content.snapshot.uid.is_none()
+                        && !content.meta.is_terminating()
+                };
+                !has_content
+                    && !self
+                        .cluster
+                        .get(&Kind::Content(snapshot.meta.family()).named(name.clone()))
+                        .is_some_and(is_offered)
+            }
+            _ if self.cluster.object(&class_id(snapshot.meta.family())).is_none() => true,
+            _ if has_content => false,
+            SnapshotSource::Claim(name) => !claims.any(|claim| claim.meta.id.name == *name && is_usable(claim)),
+            SnapshotSource::Claims(selector) => {
+                let selected: Vec<_> = claims.filter(|claim| selector.matches(&claim.labels)).collect();
+                selected.is_empty() || !selected.into_iter().all(is_usable)
+            }
+        }
+    }
+
+    /// As a step leaves a process, for what that process must know by then.
+    pub fn check_departure(&self, program: Program, step: &Step) -> Verdict {
+        let process = self.process(program);
+        let cache = &process.state.cache;
+        match step {
+            Step::Call(Call { content, rpc: Rpc::Delete { .. }, .. }) => NoLoss.demands(
+                process.looked_at.get(&content.id) == Some(&true) && cache.readable(&content.id).is_some_and(is_doomed),
+                &content.id,
+                "the delete call does not directly follow a live look at a deleted content with policy Delete",
+            ),
+            Step::Write(Write::Delete(meta)) if matches!(meta.id.kind, Kind::Content(_)) => {
+                let content = cache.readable::<Content>(&meta.id);
+                let snapshot = content.and_then(|content| cache.readable::<Snapshot>(&content.snapshot.id));
+                let is_asked_for = snapshot.is_some() || content.is_some_and(|content| self.is_condemned(content));
+                NoLoss.demands(is_asked_for, &meta.id, "deleted because its snapshot is missing")
+            }
+            Step::Write(Write::Update { from: Object::Content(from), to: Object::Content(to) })
+                if to.being_deleted && !from.being_deleted =>
+            {
+                let Some(snapshot) = self.cluster.snapshot_of(to) else { return Ok(()) };
+                let is_restored = |source: &Snapshot| {
+                    cache.all::<Claim>(Kind::Claim.everywhere()).any(|claim| {
+                        claim.phase == ClaimPhase::Pending { restores: Some(source.meta.id.clone()) }
+                            && Some(claim.meta.created) <= snapshot.meta.deleted
+                    })
+                };
+                let mut sources = self.cluster.members_of(snapshot).chain([snapshot]);
+                NoLoss.demands(
+                    !sources.any(is_restored),
+                    &to.meta.id,
+                    "given up although the watch has delivered a restore",
+                )
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// As a call reaches the driver.
+    pub fn check_call(&self, call: &Call) -> Verdict {
+        let id = &call.content.id;
+        let content = self.cluster.get::<Content>(id);
+        // With its snapshot torn away, nothing is left to wait on. Whatever is cut must still be deleted in the end.
+        let is_unwanted = content.is_some_and(|content| self.is_condemned(content));
+        match &call.rpc {
+            Rpc::Create { request, volumes } => match self.backend.cuts.get(&handle_for(request)) {
+                Some(cut) => {
+                    NoLeak.demands(!cut.deleted || is_unwanted, id, "cut anew after its delete call")?;
+                    NoLeak.demands(
+                        cut.origin.as_ref().is_some_and(|(first, _)| first == request),
+                        id,
+                        "the repeat is another call",
+                    )
+                }
+                None => {
+                    let is_announced =
+                        |content: &Content| content.being_created && content.request.as_ref() == Some(request);
+                    NoLeak.demands(
+                        content.is_some_and(is_announced),
+                        id,
+                        "cut with no mark or no record of the call",
+                    )?;
+                    SourceHeld.demands(self.are_held(volumes) || is_unwanted, id, "cut from a claim that is not held")
+                }
+            },
+            Rpc::Delete { handle, members } => {
+                NoLoss.demands(!handle.contains('/'), id, "a member is deleted by a call of its own")?;
+                NoLoss.demands(
+                    !content.is_some_and(|content| self.is_needed(content)),
+                    id,
+                    "its snapshot still needs it",
+                )?;
+                let volumes = self.backend.cuts.get(handle).into_iter().flat_map(|cut| &cut.volumes);
+                let mut handles = volumes.map(|volume| member_handle(handle, volume));
+                NoLeak.demands(handles.all(|member| members.contains(&member)), id, "the delete call lacks a member")
+            }
+            Rpc::Get { .. } => Ok(()),
+        }
+    }
+
+    /// As a write of ours has taken effect.
+    pub fn check_write(&self, change: &Change) -> Verdict {
+        let [Some(old), new] = change else { return Ok(()) };
+        let id = &old.meta().id;
+        let foreign = |object: &Object| {
+            let finalizers = object.meta().finalizers.iter();
+            finalizers.filter(|name| !is_ours(name)).cloned().collect::<Vec<_>>()
+        };
+        GoodGuest.demands(
+            foreign(old) == new.as_ref().map(foreign).unwrap_or_default(),
+            id,
+            "changed another's finalizers",
+        )?;
+        match (old, new) {
+            (Object::Content(old), Some(Object::Content(new))) => {
+                let is_same_owner = old.snapshot.uid.is_none() || old.snapshot == new.snapshot;
+                NoTheft.demands(is_same_owner, id, "bound to a second snapshot")?;
+                GoodGuest.demands(old.policy == new.policy, id, "changed the policy")?;
+                let is_deleted = new.meta.is_terminating() && !old.meta.is_terminating();
+                NoLoss.demands(!is_deleted || new.policy == Policy::Delete, id, "deleted with policy Retain")?;
+                let is_given_up = is_deleted || (new.being_deleted && !old.being_deleted);
+                NoLoss.demands(!is_given_up || !self.is_needed(new), id, "given up while its snapshot needs it")
+            }
+            (Object::Content(old), None) => {
+                NoLoss.demands(!self.is_needed(old), id, "released while its snapshot needs it")
+            }
+            (Object::Snapshot(old), Some(Object::Snapshot(new))) => self.check_status(old, new),
+            _ => Ok(()),
+        }
+    }
+
+    fn check_status(&self, old: &Snapshot, new: &Snapshot) -> Verdict {
+        let (id, status) = (&new.meta.id, &new.status);
+        let is_news = (status.content.is_some() && old.status.content.is_none()) || (new.is_ready() && !old.is_ready());
+        // A late write may reach a deleted snapshot after its content has gone, when nobody can use either.
+        if is_news
+            && !(new.meta.is_terminating()
+                && self.cluster.content_of(new).is_none_or(|content| content.meta.is_terminating()))
+        {
+            let content =
+                self.cluster.content_of(new).filter(|content| status.content.as_ref() == Some(&content.meta.id.name));
+            NoTheft.demands(content.is_some(), id, "bound to a content that does not name it")?;
+            Swappable.demands(status.ready.is_some(), id, "bound with no word on readiness")?;
+            let is_complete = status.cut_at.is_some() && content.is_some_and(|content| content.status.handle.is_some());
+            Swappable.demands(!new.is_ready() || is_complete, id, "ready with no time or no handle")?;
+        }
+        NoLoss.demands(new.is_ready() || !old.is_ready(), id, "no longer ready")?;
+        let blames_driver = |error: &Text| error.contains(DRIVER_ERROR);
+        let is_founded =
+            status.error.as_ref().is_none_or(blames_driver) || self.notes.obstructed.contains(&new.meta.uid);
+        SaysWhy.demands(is_founded, id, "has an error although nothing ever stood in its way")
+    }
+
+    /// After any change to the cluster or the backend.
+    pub fn check_standing(&self) -> Verdict {
+        for (handle, cut) in
+            self.backend.cuts.iter().filter(|(handle, cut)| !cut.deleted && !self.notes.kept.contains(*handle))
+        {
+            let answers_for_it = |content: &Content| {
+                let is_origin = cut.origin.as_ref().is_some_and(|(_, uid)| *uid == content.meta.uid);
+                content.handle() == Some(handle) || (is_origin && content.being_created && content.is_protected())
+            };
+            if !self.cluster.all().any(answers_for_it) {
+                return NoLeak.broken(&format!("no content has the handle {handle}, or is marked to learn it"));
+            }
+        }
+        for content in self.cluster.all::<Content>().filter(|content| content.member_of.is_none()) {
+            let is_in_doubt = content.being_created && content.status.handle.is_none();
+            let is_being_taken =
+                |snapshot: &Snapshot| !snapshot.is_ready() && (!snapshot.meta.is_terminating() || is_in_doubt);
+            let is_due = self.cluster.snapshot_of(content).is_some_and(is_being_taken);
+            SourceHeld.demands(
+                !is_due || self.are_held(content.volumes()),
+                &content.meta.id,
+                "its source is not held",
+            )?;
+        }
+        Ok(())
+    }
+
+    /// The lease itself is outside the model. This is the state's part: with its leases given up, it plans nothing.
+    pub fn check_resigned(&self, program: Program) -> Verdict {
+        let state = &self.process(program).state;
+        let mut keys = state.cache.objects().flat_map(|object| own_keys(&object.meta().id));
+        keys.try_for_each(|key| {
+            OneActor.demands(state.plan(&key, self.now()) == Plan::Settled, &key.id, "planned for with no lease")
+        })
+    }
+
+    /// Whether the content's snapshot is alive, in a live group, or held by the provisioner.
+    fn is_needed(&self, content: &Content) -> bool {
+        self.cluster.snapshot_of(content).is_some_and(|snapshot| {
+            let is_alive = |snapshot: &Snapshot| !snapshot.meta.is_terminating();
+            let mut parts = self.cluster.members_of(snapshot).chain([snapshot]);
+            is_alive(snapshot)
+                || self.cluster.owner_of(snapshot).is_some_and(is_alive)
+                || parts.any(|part| part.meta.has(names::PROVISIONER_RESTORING))
+        })
+    }
+
+    fn is_condemned(&self, content: &Content) -> bool {
+        content.snapshot.uid.as_ref().is_some_and(|uid| self.notes.condemned.contains(uid))
+    }
+
+    fn are_held(&self, volumes: &[Text]) -> bool {
+        let claim = |volume: &Text| self.cluster.object(&namespaced(Kind::Claim, volume));
+        volumes.iter().all(|volume| claim(volume).is_some_and(|claim| claim.meta().has(names::CLAIM_AS_SOURCE)))
+    }
+}
+
+pub fn is_doomed(content: &Content) -> bool {
+    content.meta.is_terminating() && content.policy == Policy::Delete
+}
+
+pub fn is_ours(finalizer: &str) -> bool {
+    finalizer.contains("snapshot.storage.kubernetes.io/")
+}

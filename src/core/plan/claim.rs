@@ -1,0 +1,113 @@
+//! The finalizer that keeps a source claim from being deleted while a snapshot of it is taken.
+
+use std::time::Duration;
+
+use super::snapshot::is_protected;
+use super::step::{Amend, update};
+use super::template::{is_untaken, template};
+use super::{Flow, Reason, Reconciler, View, wait, wait_until};
+use crate::api::names::CLAIM_AS_SOURCE;
+use crate::api::{Claim, Content, Family, Id, Kind, Snapshot, SnapshotSource, Volume};
+use crate::cache::{Cache, Index};
+
+pub fn plan(view: &View, id: &Id) -> Flow {
+    let Some(claim) = view.cache.get::<Claim>(id)? else { return Ok(()) };
+    if is_wanted(view, claim) {
+        update(claim, |claim| claim.meta.add(CLAIM_AS_SOURCE)).new_work()?;
+        view.catch_up(view.key, id)?;
+        return wait(Reason::SourceInUse);
+    }
+    if !claim.meta.has(CLAIM_AS_SOURCE) {
+        return Ok(());
+    }
+    for family in Family::ALL {
+        view.catch_up_with_all(id.neighbours(Kind::Snapshot(family)))?;
+    }
+    let mut holds_up_deletion = false;
+    for taker in takers(view.cache, id) {
+        // A snapshot that seems to hold nothing may have a content that we do not see yet.
+        if let Some(snapshot) = view.cache.get::<Snapshot>(taker)?.filter(|snapshot| is_protected(snapshot)) {
+            view.catch_up(&Reconciler::Snapshot.of(taker.clone()), &snapshot.content_id())?;
+            holds_up_deletion |= snapshot.meta.is_terminating();
+        }
+    }
+    let release = update(claim, |claim| claim.meta.remove(CLAIM_AS_SOURCE));
+    if holds_up_deletion { release } else { release.in_background() }
+}
+
+/// Whether a content may be made on the strength of the claim's finalizer: it is there, and no removal is under way.
+pub fn is_held(view: &View, claim: &Claim) -> bool {
+    claim.meta.has(CLAIM_AS_SOURCE) && view.knows(&Reconciler::Claim.of(claim.meta.id.clone()), &claim.meta.id)
+}
+
+/// Keeps a deleted snapshot until its claims are released. Upstream, should it take over, releases a claim only on
+/// behalf of a snapshot that still exists.
+pub fn wait_for_release(view: &View, snapshot: &Snapshot) -> Flow {
+    // In a busy namespace some other snapshot's claim is nearly always due, and a group must not wait for those.
+    let is_due =
+        |claim: &&Claim| claim.meta.has(CLAIM_AS_SOURCE) && may_select(snapshot, claim) && !is_wanted(view, claim);
+    match concerned(view.cache, snapshot).into_iter().find(is_due) {
+        // Another snapshot coming to want the claim ends this wait too, and changes nothing that we watch.
+        Some(claim) => {
+            wait_until(view.now.tick + Duration::from_secs(1), Reason::ReleasingSource(claim.meta.id.clone()))
+        }
+        None => Ok(()),
+    }
+}
+
+/// The claims that an unready snapshot wants or may have held.
+pub fn concerned<'a>(cache: &'a Cache, snapshot: &Snapshot) -> Vec<&'a Claim> {
+    let id = &snapshot.meta.id;
+    match &snapshot.source {
+        _ if snapshot.is_ready() => Vec::new(),
+        SnapshotSource::Claim(name) => Vec::from_iter(cache.readable(&Kind::Claim.within(&id.namespace, name.clone()))),
+        SnapshotSource::Claims(selector) => (cache.all::<Claim>(id.neighbours(Kind::Claim)))
+            .filter(|claim| claim.meta.has(CLAIM_AS_SOURCE) || selector.matches(&claim.labels))
+            .collect(),
+        SnapshotSource::Content(_) => Vec::new(),
+    }
+}
+
+/// The unready snapshots that name the claim, and the unready groups that might select it.
+pub fn takers<'a>(cache: &'a Cache, claim: &Id) -> impl Iterator<Item = &'a Id> + use<'a> {
+    cache.indexed_ids(Index::Needs(claim.clone())).chain(cache.indexed_ids(Index::SelectsIn(claim.namespace.clone())))
+}
+
+fn is_wanted(view: &View, claim: &Claim) -> bool {
+    takers(view.cache, &claim.meta.id)
+        .filter_map(|id| view.cache.readable(id))
+        .any(|snapshot| wants(view, snapshot, claim))
+}
+
+fn wants(view: &View, snapshot: &Snapshot, claim: &Claim) -> bool {
+    match view.cache.get::<Content>(&snapshot.content_id()) {
+        Ok(Some(content)) => {
+            // The driver's half starts no new create for a content that is marked as being deleted.
+            let is_given_up = snapshot.meta.is_terminating()
+                && (content.is_ready() || content.being_deleted)
+                && !content.has_call_in_doubt();
+            snapshot.is_bound_to(content)
+                && content.is_cut_by_call()
+                && !is_given_up
+                && is_cut_from(view, content, claim)
+        }
+        Ok(None) => {
+            may_select(snapshot, claim)
+                && !snapshot.meta.is_terminating()
+                && is_untaken(snapshot)
+                && template(view, snapshot).is_ok()
+        }
+        Err(_) => claim.meta.has(CLAIM_AS_SOURCE),
+    }
+}
+
+/// False only for a group whose selector does not match.
+pub fn may_select(snapshot: &Snapshot, claim: &Claim) -> bool {
+    !matches!(&snapshot.source, SnapshotSource::Claims(selector) if !selector.matches(&claim.labels))
+}
+
+fn is_cut_from(view: &View, content: &Content, claim: &Claim) -> bool {
+    let volume = claim.volume_id().and_then(|id| view.cache.readable::<Volume>(&id)?.csi.as_ref());
+    // With the volume out of sight, keep what we hold.
+    volume.map_or(claim.meta.has(CLAIM_AS_SOURCE), |volume| content.volumes().contains(&volume.handle))
+}

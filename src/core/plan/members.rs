@@ -1,0 +1,231 @@
+//! All that groups add to the rules of single snapshots: their members.
+
+use super::snapshot::make_sure_it_lives;
+use super::step::{update, update_status};
+use super::{Flow, Reason, View, Write, run, wait};
+use crate::api::text::sha256_hex;
+use crate::api::*;
+use crate::cache::{Cache, Index};
+
+/// The member snapshots of a group. None for a single snapshot.
+pub fn of<'a>(view: &View<'a>, group: &'a Snapshot) -> impl Iterator<Item = &'a Snapshot> + use<'a> {
+    view.cache.indexed::<Snapshot>(Index::MemberOf(group.meta.id.clone())).filter(|member| member.belongs_to(group))
+}
+
+/// The member contents of a group's content.
+pub fn contents<'a>(cache: &'a Cache, group: &Content) -> impl Iterator<Item = &'a Content> + use<'a> {
+    let handle = group.handle().filter(|_| group.meta.family() == Family::Group);
+    let link = handle.map(|handle| Index::PartOf { driver: group.driver.clone(), group_handle: handle.clone() });
+    link.into_iter().flat_map(|link| cache.indexed(link))
+}
+
+/// The group contents that a member content is part of.
+pub fn group_contents<'a>(cache: &'a Cache, member: &Content) -> impl Iterator<Item = &'a Content> + use<'a> {
+    let link =
+        |handle: &Text| Index::Handle { family: Family::Group, driver: member.driver.clone(), handle: handle.clone() };
+    member.group_handle().map(link).into_iter().flat_map(|link| cache.indexed(link))
+}
+
+/// Whether `members` has exactly one entry for each volume of a dynamic group.
+pub fn covers(content: &Content, members: &[Member]) -> bool {
+    let mut listed: Vec<_> = members.iter().map(|member| &member.volume).collect();
+    let mut wanted: Vec<_> = content.volumes().iter().collect();
+    listed.sort();
+    wanted.sort();
+    wanted.dedup();
+    listed == wanted
+}
+
+fn is_dynamic_group(content: &Content) -> bool {
+    content.meta.family() == Family::Group && !content.is_import()
+}
+
+/// Whether this is a group that was stored as v1beta1, whose member list no later version shows.
+pub fn lacks_list(content: &Content) -> bool {
+    is_dynamic_group(content) && content.status.handle.is_some() && content.status.members.is_empty()
+}
+
+/// Writes such a group's list anew from its member contents. Deleting the group takes every member's handle.
+pub fn restore_list(view: &View, content: &Content) -> Flow {
+    if !lacks_list(content) {
+        return Ok(());
+    }
+    let entry = |member: &Content| {
+        let (volume, handle) = (member.volumes().first()?.clone(), member.status.handle.clone()?);
+        Some(Member {
+            volume,
+            handle,
+            cut_at: member.status.cut_at,
+            size: member.status.size,
+            ready: member.is_ready(),
+        })
+    };
+    let mut list: Box<[Member]> = contents(view.cache, content).filter_map(entry).collect();
+    list.sort();
+    if covers(content, &list) { update_status(content, |content| content.status.members = list) } else { Ok(()) }
+}
+
+/// The snapshot and the content for one of a group's volumes.
+fn member_ids(view: &View, group: &Snapshot, content: &Content, volume: &str) -> (Id, Id) {
+    let ids = |uid: &str| {
+        let hash = sha256_hex(&[uid, volume]);
+        let snapshot =
+            Kind::Snapshot(Family::Single).within(&group.meta.id.namespace, format!("{}{hash}", names::MEMBER_PREFIX));
+        (snapshot, Kind::Content(Family::Single).named(format!("{}{hash}", Family::Single.names().content_prefix)))
+    };
+    // Upstream v8.2 derived the names from the content's UID.
+    let older = ids(&content.meta.uid);
+    if view.cache.object(&older.0).or(view.cache.object(&older.1)).is_some() { older } else { ids(&group.meta.uid) }
+}
+
+/// Gives an unready group one snapshot and one content per volume, as soon as the driver has listed them.
+pub fn make(view: &View, group: &Snapshot, content: &Content) -> Flow {
+    if !is_dynamic_group(content) || group.is_ready() || !covers(content, &content.status.members) {
+        return Ok(());
+    }
+    for member in &content.status.members {
+        let (snapshot_id, content_id) = member_ids(view, group, content, &member.volume);
+        // The snapshot comes first, so that its content is bound and protected from the start.
+        let Some(snapshot) = view.cache.get::<Snapshot>(&snapshot_id)? else {
+            make_sure_it_lives(view, group)?;
+            return run(Write::Create(new_snapshot(view, group, content, member, snapshot_id).into()));
+        };
+        let Some(made) = view.cache.get::<Content>(&content_id)? else {
+            make_sure_it_lives(view, group)?;
+            return run(Write::Create(new_content(view, snapshot, content, member, content_id).into()));
+        };
+        if made.snapshot.id != snapshot_id || made.is_ready() {
+            continue;
+        }
+        // Upstream makes the content first, and may have stopped there.
+        update(made, |made| made.snapshot.uid = made.snapshot.uid.take().or(Some(snapshot.meta.uid.clone())))?;
+        let ready = member.ready || content.is_ready();
+        if made.status.handle.is_some() && !ready {
+            // Until then, whoever polls the member has the say.
+            continue;
+        }
+        update_status(made, |Content { status, .. }| {
+            (status.handle, status.group_handle) = (Some(member.handle.clone()), content.status.handle.clone());
+            status.cut_at = member.cut_at.or(status.cut_at).or(content.status.cut_at);
+            status.size = member.size.or(status.size);
+            status.ready = Some(ready);
+            status.error.take_if(|_| ready);
+        })?;
+    }
+    Ok(())
+}
+
+fn volume_of<'a>(view: &View<'a>, group: &Content, member: &Member) -> Option<&'a Volume> {
+    let mut volumes = view.cache.indexed(Index::Volume { driver: group.driver.clone(), handle: member.volume.clone() });
+    volumes.next().filter(|_| volumes.next().is_none())
+}
+
+fn owner(view: &View, group: &Snapshot) -> Owner {
+    let Meta { id, uid, .. } = &group.meta;
+    let api_version = id.kind.api_version(view.groups.unwrap_or_default()).into();
+    Owner {
+        api_version,
+        kind: id.kind.name().into(),
+        name: id.name.clone(),
+        uid: uid.clone(),
+        controller: None,
+        block_owner_deletion: None,
+    }
+}
+
+fn new_snapshot(view: &View, group: &Snapshot, content: &Content, member: &Member, id: Id) -> Snapshot {
+    let claim = volume_of(view, content, member).and_then(|volume| volume.claim.as_ref());
+    Snapshot {
+        meta: Meta::new(id, &[names::SNAPSHOT_IN_GROUP, names::SNAPSHOT_AS_SOURCE]),
+        owners: [owner(view, group)].into(),
+        source: SnapshotSource::Claim(claim.map(|claim| claim.id.name.clone()).unwrap_or_default()),
+        class: None,
+        status: SnapshotStatus::default(),
+    }
+}
+
+fn new_content(view: &View, snapshot: &Snapshot, group: &Content, member: &Member, id: Id) -> Content {
+    Content {
+        meta: Meta::new(id, &[Family::Single.names().content_finalizer]),
+        snapshot: Reference::to(&snapshot.meta),
+        driver: group.driver.clone(),
+        policy: group.policy,
+        class: None,
+        source: ContentSource::Volumes([member.volume.clone()].into()),
+        volume_mode: volume_of(view, group, member).and_then(|volume| volume.mode.clone()),
+        node: None,
+        secret: group.secret.clone(),
+        member_of: group.status.handle.clone(),
+        being_created: false,
+        being_deleted: false,
+        nudged: false,
+        request: None,
+        status: ContentStatus::default(),
+    }
+}
+
+/// A member that keeps a group from being ready although its content is. Whoever sees a ready group lists its members next.
+pub fn laggard(view: &View, group: &Snapshot, content: &Content) -> Option<Id> {
+    if !is_dynamic_group(content) || !content.is_ready() {
+        return None;
+    }
+    let is_done = |id: &Id| {
+        view.cache.readable::<Snapshot>(id).is_some_and(|member| member.is_ready() && member.belongs_to(group))
+    };
+    content.volumes().iter().map(|volume| member_ids(view, group, content, volume).0).find(|id| !is_done(id))
+}
+
+/// The group that a snapshot names as its own, if that exists.
+fn group_of<'a>(view: &View<'a>, member: &Snapshot) -> Flow<Option<&'a Snapshot>> {
+    let Some(id) = member.group_id() else { return Ok(None) };
+    Ok(view.cache.get::<Snapshot>(&id)?.filter(|group| member.belongs_to(group)))
+}
+
+/// A member's content is its group's to make and bind, so it is not amiss until the group is done.
+pub fn wait_for_group(view: &View, member: &Snapshot) -> Flow {
+    let Some(id) = member.group_id().filter(|_| member.is_made_by_group()) else { return Ok(()) };
+    match group_of(view, member)? {
+        Some(group) if !group.is_ready() => wait(Reason::Group(id)),
+        // An earlier leader made the member, and our watch may not have brought its group yet.
+        None if view.groups.is_some() => view.confirm_once(&id),
+        _ => Ok(()),
+    }
+}
+
+/// The name for `status.volumeGroupSnapshotName`.
+pub fn group_name(view: &View, snapshot: &Snapshot, content: &Content) -> Option<Text> {
+    content.group_handle()?;
+    if let Some(owner) = snapshot.group_owner() {
+        return Some(owner.name.clone());
+    }
+    // A retained group content may share the handle, and names a group that is gone.
+    let is_alive = |group: &&Content| {
+        view.cache.readable::<Snapshot>(&group.snapshot.id).is_some_and(|alive| alive.is_bound_to(group))
+    };
+    let mut groups = group_contents(view.cache, content).filter(is_alive).map(|group| &group.snapshot.id);
+    groups.find(|group| group.namespace == snapshot.meta.id.namespace).map(|group| group.name.clone())
+}
+
+/// Gives a ready, imported member the owner reference that made ones are born with.
+pub fn join_group(view: &View, member: &Snapshot) -> Flow {
+    if !member.is_import() || !member.is_ready() || member.group_owner().is_some() {
+        return Ok(());
+    }
+    let Some(group) = group_of(view, member)?.filter(|group| !group.meta.is_terminating()) else { return Ok(()) };
+    // The garbage collector deletes a snapshot whose only owner is gone.
+    view.confirm(&group.meta.id)?;
+    update(member, |member| member.owners = member.owners.iter().cloned().chain([owner(view, group)]).collect())
+}
+
+/// A deleted member stays for as long as its group does.
+pub fn group_hold(view: &View, member: &Snapshot) -> Flow<Option<Reason>> {
+    let Some(id) = member.group_id() else { return Ok(None) };
+    if view.groups.is_none() {
+        return Ok(member.meta.has(names::SNAPSHOT_IN_GROUP).then_some(Reason::GroupsOff(id)));
+    }
+    match group_of(view, member)? {
+        Some(group) if group.meta.is_terminating() => Ok(Some(Reason::GroupLeaving(id))),
+        Some(_) => Ok(Some(Reason::InGroup(id))),
+        None => view.confirm_once(&id).map(|()| None),
+    }
+}

@@ -1,0 +1,110 @@
+//! Labels and label selectors, as kubectl spells them.
+
+use serde_json::{Value, json};
+
+pub fn label(text: &str) -> Result<(String, String), String> {
+    let (key, value) = text.split_once('=').ok_or("use KEY=VALUE, with commas between several")?;
+    Ok((self::key(key)?.into(), self::value(value)?.into()))
+}
+
+/// The selector as a manifest holds it.
+pub fn selector(text: &str) -> Result<Value, String> {
+    let mut selector = json!({});
+    let mut expressions = Vec::new();
+    let mut in_set = false;
+    let ends_term = |c: char| {
+        in_set = c == '(' || (in_set && c != ')');
+        c == ',' && !in_set
+    };
+    for term in text.split(ends_term) {
+        match requirement(term.trim())? {
+            // Upstream's controller reads matchLabels only, so all that fits goes there.
+            (key, "In", values) if values.len() == 1 && selector["matchLabels"].get(key).is_none() => {
+                selector["matchLabels"][key] = values[0].into();
+            }
+            (key, operator, values) if values.is_empty() => expressions.push(json!({"key": key, "operator": operator})),
+            (key, operator, values) => expressions.push(json!({"key": key, "operator": operator, "values": values})),
+        }
+    }
+    if !expressions.is_empty() {
+        selector["matchExpressions"] = expressions.into();
+    }
+    if let Some(fields) = selector.as_object_mut() {
+        fields.retain(|_, field| !field.is_null());
+    }
+    Ok(selector)
+}
+
+fn requirement(term: &str) -> Result<(&str, &'static str, Vec<&str>), String> {
+    if let Some((head, set)) = term.strip_suffix(')').and_then(|term| term.split_once('(')) {
+        let values = set.split(',').map(value).collect::<Result<_, _>>()?;
+        return match head.split_whitespace().collect::<Vec<_>>()[..] {
+            [name, "in"] => Ok((key(name)?, "In", values)),
+            [name, "notin"] => Ok((key(name)?, "NotIn", values)),
+            _ => Err("write a set as 'KEY in (A,B)' or 'KEY notin (A,B)'".into()),
+        };
+    }
+    for (sign, operator) in [("!=", "NotIn"), ("==", "In"), ("=", "In")] {
+        if let Some((left, right)) = term.split_once(sign) {
+            return Ok((key(left)?, operator, vec![value(right)?]));
+        }
+    }
+    match term.strip_prefix('!') {
+        Some(name) => Ok((key(name)?, "DoesNotExist", Vec::new())),
+        None => Ok((key(term)?, "Exists", Vec::new())),
+    }
+}
+
+fn key(text: &str) -> Result<&str, String> {
+    let text = text.trim();
+    let (prefix, name) = text.split_once('/').unwrap_or(("x", text));
+    let is_valid = snapshot_core::api::text::is_dns_subdomain(prefix) && is_word(name);
+    is_valid.then_some(text).ok_or_else(|| format!("{text:?} is no label key; use one such as app or example.com/tier"))
+}
+
+fn value(text: &str) -> Result<&str, String> {
+    let text = text.trim();
+    let rule = || format!("{text:?} is no label value; use up to 63 letters, digits, '-', '_' and '.'");
+    (text.is_empty() || is_word(text)).then_some(text).ok_or_else(rule)
+}
+
+fn is_word(text: &str) -> bool {
+    let is_plain = |c: char| c.is_ascii_alphanumeric();
+    text.len() <= 63
+        && text.starts_with(is_plain)
+        && text.ends_with(is_plain)
+        && text.chars().all(|c| is_plain(c) || "-_.".contains(c))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_form_of_a_selector_keeps_its_meaning() {
+        assert_eq!(selector("a=1, x.io/b == 2"), Ok(json!({"matchLabels": {"a": "1", "x.io/b": "2"}})));
+        assert_eq!(
+            selector("a!=1,b in (1, 2),c notin(3),d,!e"),
+            Ok(json!({"matchExpressions": [
+                {"key": "a", "operator": "NotIn", "values": ["1"]},
+                {"key": "b", "operator": "In", "values": ["1", "2"]},
+                {"key": "c", "operator": "NotIn", "values": ["3"]},
+                {"key": "d", "operator": "Exists"},
+                {"key": "e", "operator": "DoesNotExist"},
+            ]}))
+        );
+    }
+
+    #[test]
+    fn a_repeated_key_narrows_the_selection() {
+        let second = json!([{"key": "a", "operator": "In", "values": ["2"]}]);
+        assert_eq!(selector("a=1,a=2"), Ok(json!({"matchLabels": {"a": "1"}, "matchExpressions": second})));
+    }
+
+    #[test]
+    fn a_selector_that_makes_no_sense_never_selects_everything() {
+        for text in ["", " ", "a=1,", "=1", "a b", "a in (1", "a like (1)", "a=b=c", "a>1", "a: b"] {
+            assert!(selector(text).is_err(), "{text}");
+        }
+    }
+}

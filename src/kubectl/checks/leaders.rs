@@ -1,0 +1,61 @@
+//! That someone holds the controller's lease, and each driver's.
+
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+use k8s_openapi::api::coordination::v1::Lease;
+use kube::api::ListParams;
+
+use super::{Check, Finding, Level};
+use crate::cluster::{Cluster, Survey, if_allowed};
+use crate::diagnosis::Remedy;
+use crate::terminal::age;
+use snapshot_core::api::{Class, Family, Kind, Timestamp, names};
+
+pub async fn check(cluster: &Cluster, survey: &Survey) -> Result<Vec<Finding>> {
+    let classes = survey.cache.all::<Class>(Kind::Class(Family::Single).everywhere());
+    let drivers: BTreeSet<_> = classes.map(|class| &class.driver).collect();
+    let sidecars =
+        drivers.into_iter().map(|driver| (format!("The snapshotter of {driver}"), names::driver_lease(driver)));
+    let mut findings = Vec::new();
+    for (who, name) in [("The snapshot controller".into(), names::CONTROLLER_LEASE.into())].into_iter().chain(sidecars)
+    {
+        let params = ListParams::default().fields(&format!("metadata.name={name}"));
+        let Some(leases) = if_allowed(cluster.list("/apis/coordination.k8s.io/v1/leases", params).await)? else {
+            return Ok(vec![Check::Leader.skipped("Leaders", "leases")]);
+        };
+        findings.push(Finding { object: Some(format!("Lease {name}")), ..judge(&who, &name, &leases, cluster.now()) });
+    }
+    Ok(findings)
+}
+
+/// `leases` are those called `name`, in any namespace.
+fn judge(who: &str, name: &str, leases: &[Lease], now: Timestamp) -> Finding {
+    let namespace = |lease: &Lease| lease.metadata.namespace.clone().unwrap_or_default();
+    let renewed = |lease: &Lease| Some(lease.spec.as_ref()?.renew_time.as_ref()?.0);
+    let leader = |lease: &Lease| {
+        let spec = lease.spec.as_ref()?;
+        let is_live = now.duration_since(renewed(lease)?).as_secs() <= spec.lease_duration_seconds?.into();
+        let holder = spec.holder_identity.as_ref().filter(|holder| is_live && !holder.is_empty())?;
+        Some(format!("{holder} in {}", namespace(lease)))
+    };
+    let leaders: Vec<_> = leases.iter().filter_map(leader).collect();
+    match (&leaders[..], leases.iter().max_by_key(|lease| renewed(lease))) {
+        ([leader], _) => Check::Leader.ok(format!("{who} has a live leader, {leader}")),
+        ([], None) => {
+            let message = format!("{who} has no lease: it is not installed, or runs without leader election");
+            Check::Leader.finds(Level::Warning, message, Remedy::new("Look for its pod", "kubectl get pods -A"))
+        }
+        ([], Some(last)) => {
+            let since = renewed(last).map_or_else(|| "never".into(), |at| format!("last {} ago", age(at, now)));
+            let remedy =
+                Remedy::new("Find out why its pods do not run", format!("kubectl get pods -n {}", namespace(last)));
+            Check::Leader.finds(Level::Fault, format!("{who} has no leader: its lease was renewed {since}"), remedy)
+        }
+        (many, _) => {
+            let command = format!("kubectl get leases -A --field-selector metadata.name={name}");
+            let remedy = Remedy::new("Remove all but one installation, or give them one lease namespace", command);
+            Check::Leader.finds(Level::Fault, format!("{who} has several leaders at once: {}", many.join(", ")), remedy)
+        }
+    }
+}

@@ -1,0 +1,239 @@
+//! Snapshots, contents and PVCs that need a person.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use super::classes::LONGHORN;
+use super::{Check, Finding, Level};
+use crate::cluster::Survey;
+use crate::diagnosis::{Forecast, Remedy, Verdict, kubectl};
+use crate::terminal::age;
+use snapshot_core::api::text::some_of;
+use snapshot_core::api::{Claim, Content, Family, Kind, Object, Policy, Record, Snapshot, Timestamp, names, time};
+use snapshot_core::cache::Index;
+use snapshot_core::plan::{Cause, Plan, Reason, Reconciler, Step, Write};
+
+pub struct Look<'a> {
+    pub survey: &'a Survey,
+    pub now: Timestamp,
+    pub stuck_after: Duration,
+    /// Those that Longhorn itself knows of.
+    pub longhorn_volumes: BTreeSet<String>,
+}
+
+fn contents(survey: &Survey) -> impl Iterator<Item = &Content> {
+    survey.cache.objects().filter_map(Content::of)
+}
+
+/// The contents of Longhorn snapshots that were kept inside a volume that is gone, each with that volume's name.
+pub fn lost_snaps<'a>(survey: &'a Survey, known: &'a BTreeSet<String>) -> impl Iterator<Item = (&'a Content, &'a str)> {
+    contents(survey).filter(|content| &*content.driver == LONGHORN && !content.meta.is_terminating()).filter_map(
+        |content| {
+            let (volume, _) = content.handle()?.strip_prefix("snap://")?.split_once('/')?;
+            let mut volumes =
+                survey.cache.indexed_ids(Index::Volume { driver: content.driver.clone(), handle: volume.into() });
+            (volumes.next().is_none() && !known.contains(volume)).then_some((content, volume))
+        },
+    )
+}
+
+impl Look<'_> {
+    pub fn findings(&self) -> Vec<Finding> {
+        let mut findings = self.stuck();
+        match self.survey.hidden.iter().find(|kind| !matches!(kind, Kind::Class(_))) {
+            Some(kind) => {
+                findings.push(Check::Orphans.skipped("Contents, pinned PVCs and pending deletions", kind.resource()))
+            }
+            None => {
+                findings.extend(self.lost_snaps());
+                findings.extend(Check::Orphans.unless_any(self.orphans(), "Every content has its snapshot"));
+                findings.extend(Check::SharedHandles.unless_any(self.shared_handles(), "No contents share a handle"));
+                findings.extend(Check::PinnedClaims.unless_any(self.pinned_claims(), "No PVC is pinned for nothing"));
+                let none = "This project's controller would finish no deletion if it were swapped in now";
+                findings.extend(Check::PendingDeletions.unless_any(self.pending_deletions(), none));
+            }
+        }
+        findings
+    }
+
+    fn is_overdue(&self, since: Timestamp) -> bool {
+        time::age(since, self.now) >= self.stuck_after
+    }
+
+    fn stuck(&self) -> Vec<Finding> {
+        let mut forecast = Forecast::new(self.survey, self.now);
+        let snapshots = self.survey.cache.objects().filter(|object| matches!(object.meta().id.kind, Kind::Snapshot(_)));
+        let (mut count, mut findings) = (0, Vec::new());
+        for object in snapshots {
+            let (meta, id) = (object.meta(), &object.meta().id);
+            let verdict = Verdict::of(id, self.survey, &mut forecast);
+            let since = meta.deleted.unwrap_or(meta.created);
+            count += 1;
+            let level = match &verdict {
+                Verdict::Ready => continue,
+                // These do not pass by themselves.
+                Verdict::Waiting(Reason::Failed(fault)) if !matches!(fault.cause, Cause::ClaimsUnbound(_)) => {
+                    Level::Fault
+                }
+                Verdict::Waiting(Reason::Unreadable { .. }) => Level::Fault,
+                _ if !self.is_overdue(since) => continue,
+                // A large backup takes hours.
+                Verdict::Waiting(Reason::Uploading { .. } | Reason::Member(_) | Reason::ContentHeld(_)) => {
+                    Level::Warning
+                }
+                _ => Level::Fault,
+            };
+            let when =
+                format!("{} {} ago", if meta.is_terminating() { "deleted" } else { "created" }, age(since, self.now));
+            let message = format!("{id}, {when}: {}", verdict.message());
+            findings
+                .push(Check::Stuck.finds(level, message, Remedy::explain("See what would unblock it", id)).about(id));
+        }
+        let Some(_) = self.survey.hidden.get(&Kind::Snapshot(Family::Single)) else {
+            return Check::Stuck.unless_any(findings, &format!("No snapshot is stuck, of {count}"));
+        };
+        findings
+            .push(Check::Stuck.skipped(&format!("Snapshots beyond the {count} in your namespace"), "volumesnapshots"));
+        findings
+    }
+
+    fn lost_snaps(&self) -> Vec<Finding> {
+        let finding = |(content, volume): (&Content, &str)| {
+            let id = self.snapshot_of(content).map_or(&content.meta.id, |snapshot| &snapshot.meta.id);
+            let message =
+                format!("{id} cannot be restored: it was kept inside the Longhorn volume {volume}, which is gone");
+            let remedy = Remedy::new(
+                "Use a class of type bak for what must outlive its volume, and delete this",
+                kubectl("delete", id),
+            );
+            Check::LonghornVolume.finds(Level::Fault, message, remedy).about(id)
+        };
+        lost_snaps(self.survey, &self.longhorn_volumes).map(finding).collect()
+    }
+
+    fn snapshot_of(&self, content: &Content) -> Option<&Snapshot> {
+        let is_its_own =
+            |snapshot: &&Snapshot| content.snapshot.uid.as_ref().is_none_or(|uid| *uid == snapshot.meta.uid);
+        self.survey.cache.readable(&content.snapshot.id).filter(is_its_own)
+    }
+
+    fn orphans(&self) -> Vec<Finding> {
+        let is_readable =
+            |content: &Content| !matches!(self.survey.cache.object(&content.snapshot.id), Some(Object::Unreadable(_)));
+        let orphans =
+            contents(self.survey).filter(|content| self.snapshot_of(content).is_none() && is_readable(content));
+        let finding = |content: &Content| {
+            let (id, snapshot) = (&content.meta.id, &content.snapshot.id);
+            let (level, what, remedy) = match (content.meta.deleted, content.policy) {
+                (Some(deleted), _) if self.is_overdue(deleted) => {
+                    let error = content.status.error.as_ref().map(|error| format!(": {error}")).unwrap_or_default();
+                    (
+                        Level::Fault,
+                        format!("was deleted {} ago and is still there{error}", age(deleted, self.now)),
+                        Remedy::check_sidecar(&content.driver),
+                    )
+                }
+                (Some(_), _) => return None,
+                // An import's snapshot may be on its way.
+                _ if content.snapshot.uid.is_none() && !self.is_overdue(content.meta.created) => return None,
+                (None, Policy::Delete) => {
+                    let remedy =
+                        Remedy::retain("Keep it, to bring it back with `kubectl volumesnapshot import --content`", id);
+                    (
+                        Level::Warning,
+                        format!("has policy Delete, but {snapshot} is gone, so nothing will delete it"),
+                        remedy,
+                    )
+                }
+                (None, Policy::Retain) => {
+                    let remedy = match content.meta.family() {
+                        Family::Single => Remedy::bring_back("To use it again", snapshot, id),
+                        Family::Group => Remedy::new("To see its handles", kubectl("get", id) + " -o yaml"),
+                    };
+                    (Level::Note, format!("is retained, and {snapshot} is gone"), remedy)
+                }
+            };
+            Some(Check::Orphans.finds(level, format!("{id} {what}"), remedy).about(id))
+        };
+        let unreadable = self.survey.cache.objects().filter_map(|object| match object {
+            Object::Unreadable(flawed) if matches!(flawed.meta.id.kind, Kind::Content(_)) => {
+                let (id, remedy) = (&flawed.meta.id, Remedy::new("Correct it", kubectl("edit", &flawed.meta.id)));
+                Some(
+                    Check::Orphans
+                        .finds(Level::Fault, format!("{id} cannot be read: {}", flawed.why), remedy)
+                        .about(id),
+                )
+            }
+            _ => None,
+        });
+        orphans.filter_map(finding).chain(unreadable).collect()
+    }
+
+    fn shared_handles(&self) -> Vec<Finding> {
+        let mut by_handle = BTreeMap::<_, Vec<_>>::new();
+        for content in contents(self.survey) {
+            if let Some(handle) = content.handle() {
+                by_handle.entry((content.meta.family(), &content.driver, handle)).or_default().push(content);
+            }
+        }
+        let finding = |((_, _, handle), sharers): (_, Vec<&Content>)| -> Option<Finding> {
+            let names: Vec<_> = sharers.iter().map(|content| &content.meta.id.name).collect();
+            let message = format!("The contents {} share the handle {handle}", some_of(names.get(1).map(|_| &names)?));
+            Some(match sharers.iter().find(|content| content.policy == Policy::Delete) {
+                Some(Content { meta, .. }) => {
+                    let message = format!("{message}, and deleting {} destroys the data of all", meta.id.name);
+                    Check::SharedHandles
+                        .finds(Level::Warning, message, Remedy::retain("Make that one harmless", &meta.id))
+                        .about(&meta.id)
+                }
+                None => Check::SharedHandles.says(Level::Note, format!("{message}; all are retained")),
+            })
+        };
+        by_handle.into_iter().filter_map(finding).collect()
+    }
+
+    fn pinned_claims(&self) -> Vec<Finding> {
+        let forecast = Forecast::new(self.survey, self.now);
+        let is_due_for_release = |claim: &&Claim| {
+            claim.meta.has(names::CLAIM_AS_SOURCE)
+                && matches!(forecast.plan(&Reconciler::Claim.of(claim.meta.id.clone())),
+                    Plan::Do(action) if matches!(action.step, Step::Write(Write::Update { .. })))
+        };
+        let finding = |claim: &Claim| {
+            let id = &claim.meta.id;
+            let (level, effect) =
+                if claim.meta.is_terminating() { (Level::Fault, "blocks") } else { (Level::Warning, "would block") };
+            let message =
+                format!("{id} is pinned although no snapshot of it is being taken, which {effect} its deletion");
+            let advice = "This project's controller releases it by itself. Under another";
+            let remedy = Remedy::remove_finalizer(advice, id, names::CLAIM_AS_SOURCE, &self.survey.cache);
+            Check::PinnedClaims.finds(level, message, remedy).about(id)
+        };
+        self.survey.cache.all::<Claim>(Kind::Claim.everywhere()).filter(is_due_for_release).map(finding).collect()
+    }
+
+    fn pending_deletions(&self) -> Vec<Finding> {
+        let deletions = Forecast::deletions(self.survey, self.now);
+        let on_backend = deletions.backend.iter().map(|(id, handle)| {
+            let what = handle
+                .as_ref()
+                .map_or_else(|| "whatever the driver has cut for it".into(), |handle| handle.to_string());
+            let owner =
+                self.survey.cache.readable::<Content>(id).map(|content| format!(" (of {})", content.snapshot.id));
+            let message = format!(
+                "This project's controller would finish deleting {id}{}, and delete {what} on the backend",
+                owner.unwrap_or_default()
+            );
+            Check::PendingDeletions
+                .finds(Level::Warning, message, Remedy::retain("To keep the data, first run", id))
+                .about(id)
+        });
+        let others = deletions.gone.iter().filter(|id| !deletions.backend.contains_key(id));
+        let in_api = others.map(|id| {
+            Check::PendingDeletions
+                .says(Level::Note, format!("This project's controller would finish deleting {id}"))
+                .about(id)
+        });
+        on_backend.chain(in_api).collect()
+    }
+}

@@ -1,0 +1,267 @@
+//! The API server, with the user's own credentials.
+
+mod access;
+mod events;
+mod survey;
+
+use std::cell::{Cell, OnceCell};
+use std::time::Duration;
+
+use http::{Method, Request, StatusCode, header};
+use http_body_util::BodyExt;
+use jiff::SignedDuration;
+use jiff::fmt::rfc2822::DateTimeParser;
+use kube::api::ListParams;
+use kube::core::Status;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use serde_json::value::RawValue;
+
+pub use access::Access;
+pub use events::Event;
+pub use survey::{Survey, record};
+
+use super::arguments;
+use snapshot_core::api::{Family, GroupApiVersion, Id, Kind, Meta, Scope, Text, Timestamp, encode};
+
+pub const STORAGE_CLASSES: &str = "/apis/storage.k8s.io/v1/storageclasses";
+/// How often a request is repeated that the server turned away as one too many.
+const REPEATS: u32 = 10;
+
+pub struct Cluster {
+    pub namespace: Text,
+    server: String,
+    client: kube::Client,
+    timeout: Duration,
+    page: Option<u32>,
+    groups: OnceCell<Option<GroupApiVersion>>,
+    /// How far the server's clock is ahead of ours.
+    clock_offset: Cell<SignedDuration>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("{0}")]
+    Forbidden(String),
+    /// The object, or the namespace for a new one.
+    #[error("{0}")]
+    Missing(String),
+    #[error("{0}")]
+    Exists(String),
+    #[error("the cluster does not serve {0}; install the CRDs, or see `kubectl volumesnapshot doctor`")]
+    Unserved(String),
+    #[error("{0}")]
+    Other(String),
+}
+
+type Result<T> = std::result::Result<T, Error>;
+
+/// None if the user's rights forbid it.
+pub fn if_allowed<T>(outcome: Result<T>) -> Result<Option<T>> {
+    match outcome {
+        Err(Error::Forbidden(_)) => Ok(None),
+        outcome => outcome.map(Some),
+    }
+}
+
+/// None if it is forbidden or does not exist.
+pub fn if_there<T>(outcome: Result<T>) -> Result<Option<T>> {
+    match outcome {
+        Err(Error::Missing(_) | Error::Unserved(_)) => Ok(None),
+        outcome => if_allowed(outcome),
+    }
+}
+
+impl Cluster {
+    /// By the server's clock, which wrote the times that this is compared with. It is up to a second behind.
+    pub fn now(&self) -> Timestamp {
+        let now = Timestamp::now();
+        now.checked_add(self.clock_offset.get()).unwrap_or(now)
+    }
+
+    pub fn id(&self, kind: Kind, name: &str) -> Id {
+        if matches!(kind, Kind::Snapshot(_) | Kind::Claim) {
+            kind.within(&self.namespace, name)
+        } else {
+            kind.named(name)
+        }
+    }
+
+    /// The version in which the group API is served, if it is one that we speak.
+    pub async fn groups(&self) -> Result<Option<GroupApiVersion>> {
+        if let Some(known) = self.groups.get() {
+            return Ok(*known);
+        }
+        let mut served = None;
+        for version in [GroupApiVersion::V1, GroupApiVersion::V1Beta2] {
+            let path = format!("/apis/{}", Kind::Snapshot(Family::Group).api_version(version));
+            if served.is_none() && if_there(self.get(&path).await)?.is_some() {
+                served = Some(version);
+            }
+        }
+        Ok(*self.groups.get_or_init(|| served))
+    }
+
+    async fn version_for(&self, kind: Kind) -> Result<GroupApiVersion> {
+        match kind.family() {
+            Family::Single => Ok(GroupApiVersion::default()),
+            Family::Group => {
+                self.groups().await?.ok_or_else(|| Error::Unserved("group snapshots in v1 or v1beta2".into()))
+            }
+        }
+    }
+
+    pub async fn path(&self, scope: &Scope) -> Result<String> {
+        Ok(scope.path(self.version_for(scope.kind).await?))
+    }
+
+    pub async fn get(&self, path: &str) -> Result<Value> {
+        self.send(Method::GET, path, None).await
+    }
+
+    /// None if it does not exist.
+    pub async fn object(&self, id: &Id) -> Result<Option<Value>> {
+        let Some(path) = id.path(self.version_for(id.kind).await?) else { return Ok(None) };
+        match self.get(&path).await {
+            Err(Error::Missing(_)) => Ok(None),
+            outcome => outcome.map(Some),
+        }
+    }
+
+    /// Says that the object does not exist, and what does.
+    pub async fn not_found(&self, id: &Id) -> String {
+        let names = self.names(&id.neighbours(id.kind)).await;
+        let hint =
+            names.map(|names| arguments::suggestion(&id.name, &Vec::from_iter(names.iter().map(String::as_str))));
+        let place = if id.namespace.is_empty() { String::new() } else { format!(" in namespace {}", id.namespace) };
+        format!("{} \"{}\" not found{place}.{}", id.kind.name(), id.name, hint.unwrap_or_default())
+    }
+
+    pub async fn names(&self, scope: &Scope) -> Result<Vec<String>> {
+        self.names_at(&self.path(scope).await?).await
+    }
+
+    pub async fn names_at(&self, path: &str) -> Result<Vec<String>> {
+        #[derive(Deserialize)]
+        struct Named {
+            metadata: Name,
+        }
+        #[derive(Deserialize)]
+        struct Name {
+            name: String,
+        }
+        let items = self.list::<Named>(path, ListParams::default()).await?;
+        Ok(items.into_iter().map(|item| item.metadata.name).collect())
+    }
+
+    /// Unparsed, which takes a fraction of the memory.
+    pub async fn objects(&self, scope: &Scope, params: ListParams) -> Result<Vec<Box<RawValue>>> {
+        self.list(&self.path(scope).await?, params).await
+    }
+
+    pub async fn list<T: DeserializeOwned>(&self, path: &str, mut params: ListParams) -> Result<Vec<T>> {
+        #[derive(Deserialize)]
+        struct Page<T> {
+            metadata: kube::core::ListMeta,
+            items: Option<Vec<T>>,
+        }
+        params.limit = self.page;
+        let mut items = Vec::new();
+        loop {
+            let request = kube::core::Request::new(path).list(&params).map_err(|error| Error::Other(causes(&error)))?;
+            let page: Page<T> = self.send(Method::GET, &request.uri().to_string(), None).await?;
+            items.extend(page.items.into_iter().flatten());
+            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+            if params.continue_token.is_none() {
+                return Ok(items);
+            }
+        }
+    }
+
+    pub async fn create(&self, kind: Kind, manifest: &Value, dry_run: bool) -> Result<Value> {
+        let path = self.path(&self.id(kind, "").neighbours(kind)).await?;
+        let query = if dry_run { "&dryRun=All" } else { "" };
+        self.send(Method::POST, &format!("{path}?fieldManager=kubectl-volumesnapshot{query}"), Some(manifest)).await
+    }
+
+    /// Only if the object is still exactly as `seen`.
+    pub async fn delete(&self, seen: &Meta, dry_run: bool) -> Result<()> {
+        let path = format!("{}/{}", self.path(&seen.id.neighbours(seen.id.kind)).await?, seen.id.name);
+        let mut options = encode::delete_options(seen);
+        options["dryRun"] = Vec::from_iter(dry_run.then_some("All")).into();
+        self.send::<Value>(Method::DELETE, &path, Some(&options)).await.map(drop)
+    }
+
+    async fn send<T: DeserializeOwned>(&self, method: Method, path: &str, body: Option<&Value>) -> Result<T> {
+        let unanswered = |why: String| {
+            let doubt = if method == Method::GET { "" } else { ". The request may have taken effect" };
+            Error::Other(format!("no answer from the API server at {}: {why}{doubt}", self.server))
+        };
+        let mut repeats = 0;
+        loop {
+            let exchange = tokio::time::timeout(self.timeout, self.exchange(&method, path, body)).await;
+            let exchange = exchange.map_err(|_| unanswered("timed out; see --request-timeout".into()))?;
+            let (head, body) = exchange.map_err(|error| unanswered(causes(&error)))?;
+            let header = |name| head.headers.get(name).and_then(|value: &http::HeaderValue| value.to_str().ok());
+            if let Some(date) = header(header::DATE).and_then(|date| DateTimeParser::new().parse_timestamp(date).ok()) {
+                self.clock_offset.set(date.duration_since(Timestamp::now()));
+            }
+            if head.status.is_success() {
+                let garbled = |error| Error::Other(format!("{} did not answer as an API server: {error}", self.server));
+                return serde_json::from_slice(&body).map_err(garbled);
+            }
+            if head.status != StatusCode::TOO_MANY_REQUESTS || repeats == REPEATS {
+                return Err(refusal(head.status, path, &body));
+            }
+            repeats += 1;
+            let seconds = header(header::RETRY_AFTER).and_then(|seconds| seconds.parse().ok()).unwrap_or(1_u64);
+            tokio::time::sleep(Duration::from_secs(seconds.min(10))).await;
+        }
+    }
+
+    async fn exchange(
+        &self,
+        method: &Method,
+        path: &str,
+        body: Option<&Value>,
+    ) -> kube::Result<(http::response::Parts, bytes::Bytes)> {
+        let request = Request::builder().method(method).uri(path).header(header::CONTENT_TYPE, "application/json");
+        let body = body.map(Value::to_string).unwrap_or_default().into_bytes();
+        let request = request.body(body.into()).map_err(kube::Error::HttpError)?;
+        let (head, body) = self.client.send(request).await?.into_parts();
+        Ok((head, body.collect().await?.to_bytes()))
+    }
+}
+
+fn refusal(code: StatusCode, path: &str, body: &[u8]) -> Error {
+    let status = serde_json::from_slice::<Status>(body).ok().filter(|status| !status.message.is_empty());
+    let Status { message, reason, details, .. } = status.unwrap_or_else(|| {
+        Status::failure(
+            &format!("{code}: {}", snapshot_core::api::text::fit(String::from_utf8_lossy(body).trim(), 256)),
+            "",
+        )
+    });
+    match code {
+        StatusCode::UNAUTHORIZED => {
+            Error::Other(format!("the server does not accept your credentials ({message}); log in again"))
+        }
+        StatusCode::FORBIDDEN => Error::Forbidden(message),
+        StatusCode::NOT_FOUND if details.is_some_and(|details| !details.name.is_empty()) => Error::Missing(message),
+        StatusCode::NOT_FOUND => Error::Unserved(path.split('?').next().unwrap_or(path).into()),
+        StatusCode::CONFLICT if reason == "AlreadyExists" => Error::Exists(message),
+        _ => Error::Other(message),
+    }
+}
+
+/// An error and its sources, each once. Only first lines: the YAML parser goes on to quote the kubeconfig, tokens and all.
+fn causes(error: &(dyn std::error::Error + 'static)) -> String {
+    let mut told = String::new();
+    for cause in std::iter::successors(Some(error), |error| error.source()).map(ToString::to_string) {
+        let line = cause.lines().next().unwrap_or_default();
+        if !told.contains(line) {
+            told = if told.is_empty() { line.into() } else { format!("{told}: {line}") };
+        }
+    }
+    told
+}

@@ -1,0 +1,197 @@
+//! `explain`.
+
+use anyhow::{Result, bail};
+use serde_json::json;
+
+use crate::arguments::{self, Target};
+use crate::cluster::{Access, Cluster, Event, Survey, if_there};
+use crate::diagnosis::{Forecast, State, Verdict};
+use crate::terminal::{self, Format, Line, Tone, Tree};
+use snapshot_core::api::{Claim, ClaimPhase, Content, Family, Id, Kind, Meta, Object, Record, Snapshot, decode, names};
+use snapshot_core::plan::{Cause, Reason};
+
+const EVENTS_SHOWN: usize = 5;
+
+#[derive(clap::Args)]
+pub struct Explain {
+    /// The snapshot or group; vgs/NAME for a group that shares a snapshot's name
+    #[arg(id = "snapshot_or_group", value_name = "NAME", value_parser = arguments::target)]
+    target: Target,
+    /// Print the explanation for a program
+    #[arg(short, long, value_name = "FORMAT")]
+    output: Option<Format>,
+}
+
+impl Explain {
+    pub async fn run(self, access: &Access) -> Result<()> {
+        let cluster = access.connect().await?;
+        let object = find(&cluster, &self.target).await?;
+        let id = &object.meta().id;
+        let survey = Survey::around(&cluster, object.clone()).await?;
+        let verdict = Verdict::of(id, &survey, &mut Forecast::new(&survey, cluster.now()));
+        let remedies: Vec<_> =
+            verdict.remedies(id, &survey.cache).into_iter().map(|remedy| remedy.aimed(access)).collect();
+        let events = events(&cluster, &object, &verdict, &survey).await?;
+
+        if let Some(format) = self.output {
+            return format.print(&json!({
+                "kind": id.kind.name(),
+                "namespace": id.namespace,
+                "name": id.name,
+                "state": State::of(&object).word(),
+                "reason": verdict.label(),
+                "message": verdict.message(),
+                "remedies": remedies,
+                "events": events,
+                "hidden": survey.hidden.iter().map(|kind| kind.name()).collect::<Vec<_>>(),
+            }));
+        }
+        let mut lines = Chain { survey: &survey, cluster: &cluster }.tree(&object).lines();
+        lines.extend([Line::default(), Tone::Strong.of(sentence(&verdict.message()))]);
+        if !events.is_empty() {
+            lines.extend([Line::default(), "Events:".into()]);
+            let row = |event: &Event| {
+                let reason = if event.warning { Tone::Warning } else { Tone::Plain }.of(&event.reason);
+                let age = format!("  {} ago", terminal::age(event.at, cluster.now()));
+                vec![age.into(), (&event.object).into(), reason, (&event.message).into()]
+            };
+            lines.extend(terminal::table(events.iter().map(row).collect()));
+        }
+        lines.extend((!remedies.is_empty()).then(Line::default));
+        lines.extend(remedies.iter().flat_map(|remedy| remedy.lines("")));
+        terminal::print(lines)
+    }
+}
+
+fn sentence(text: &str) -> String {
+    let mut chars = text.trim_end_matches('.').chars();
+    chars.next().map(|first| first.to_ascii_uppercase()).into_iter().chain(chars).chain(['.']).collect()
+}
+
+async fn find(cluster: &Cluster, target: &Target) -> Result<Object> {
+    let mut id = cluster.id(Kind::Snapshot(target.family.unwrap_or(Family::Single)), &target.name);
+    let mut found = cluster.object(&id).await?;
+    if found.is_none() && target.family.is_none() {
+        let group = cluster.id(Kind::Snapshot(Family::Group), &target.name);
+        if let Some(Some(json)) = if_there(cluster.object(&group).await)? {
+            (id, found) = (group, Some(json));
+        }
+    }
+    match found {
+        Some(json) => decode::object(id.kind, &json.to_string()),
+        None => bail!(cluster.not_found(&id).await),
+    }
+}
+
+/// The latest events of the snapshot, of its content, and of the PVC that it waits for.
+async fn events(cluster: &Cluster, object: &Object, verdict: &Verdict, survey: &Survey) -> Result<Vec<Event>> {
+    let snapshot = Snapshot::of(object);
+    let claim = match verdict {
+        Verdict::Ready => return Ok(Vec::new()),
+        Verdict::Waiting(
+            Reason::HoldingSource(claim) | Reason::ReleasingSource(claim) | Reason::Restoring { claim, .. },
+        ) => Some(claim.clone()),
+        Verdict::Waiting(Reason::Failed(fault)) => match &fault.cause {
+            Cause::ClaimsUnbound(claims) => claims.first().cloned(),
+            _ => None,
+        },
+        _ => None,
+    };
+    let mut events = cluster.events(object.meta()).await?;
+    // How it was taken does not bear on its deletion.
+    events.retain(|event| Some(event.at) >= object.meta().deleted);
+    for other in claim.into_iter().chain(snapshot.map(Snapshot::content_id)).filter_map(|id| survey.cache.object(&id)) {
+        events.extend(cluster.events(other.meta()).await?);
+    }
+    events.sort_by_key(|event| event.at);
+    // Many an event repeats the verdict, or another event.
+    let mut said = vec![verdict.message()];
+    let mut is_news = |event: &Event| {
+        let is_said = said.iter().any(|said| event.message.ends_with(said) || said.ends_with(&event.message));
+        said.push(event.message.clone());
+        !is_said
+    };
+    let event = events.into_iter().rev().filter(|event| !event.message.is_empty() && is_news(event));
+    let mut latest: Vec<_> = event.take(EVENTS_SHOWN).collect();
+    latest.reverse();
+    Ok(latest)
+}
+
+/// Draws the way from a PVC to its snapshot, the content and the backend.
+struct Chain<'a> {
+    survey: &'a Survey,
+    cluster: &'a Cluster,
+}
+
+impl Chain<'_> {
+    fn tree(&self, object: &Object) -> Tree {
+        Snapshot::of(object)
+            .map_or_else(|| Tree::new(self.line(&object.meta().id, []), []), |snapshot| self.source(snapshot))
+    }
+
+    fn source(&self, snapshot: &Snapshot) -> Tree {
+        let tree = self.snapshot(snapshot);
+        match Survey::source_of(snapshot).filter(|claim| !claim.name.is_empty()) {
+            Some(claim) => Tree::new(self.claim(&claim), [tree]),
+            None => tree,
+        }
+    }
+
+    fn claim(&self, id: &Id) -> Line {
+        let claim = self.survey.cache.readable::<Claim>(id);
+        let volume = claim.and_then(Claim::volume_id).map(|volume| format!("volume {}", volume.name));
+        let held = claim.filter(|claim| claim.meta.has(names::CLAIM_AS_SOURCE)).map(|_| "held for a snapshot".into());
+        self.line(id, [volume, held])
+    }
+
+    fn snapshot(&self, snapshot: &Snapshot) -> Tree {
+        let Snapshot { meta, status, .. } = snapshot;
+        let facts = [
+            status.size.as_deref().map(String::from),
+            snapshot.class.as_ref().map(|class| format!("class {class}")),
+            snapshot.group_id().map(|group| format!("member of {}", group.name)),
+            Some(format!("{} old", terminal::age(meta.created, self.cluster.now()))),
+        ];
+        let content = snapshot.content_id();
+        let is_named = snapshot.is_import() || status.content.is_some() || self.survey.cache.object(&content).is_some();
+        let mut branches = Vec::from_iter(is_named.then(|| self.content(&content, snapshot)));
+        let mut members = self.survey.members(snapshot).peekable();
+        if members.peek().is_none() && status.content.is_none() {
+            branches.extend(self.survey.selected(snapshot).map(|claim| Tree::new(self.claim(&claim.meta.id), [])));
+        }
+        branches.extend(members.map(|member| self.source(member)));
+        Tree::new(self.line(&meta.id, facts), branches)
+    }
+
+    fn content(&self, id: &Id, snapshot: &Snapshot) -> Tree {
+        let Some(content) = self.survey.cache.readable::<Content>(id) else { return Tree::new(self.line(id, []), []) };
+        let facts = [
+            Some(format!("policy {:?}", content.policy)),
+            (!snapshot.is_bound_to(content)).then(|| format!("not bound to it, names {}", content.snapshot.id)),
+        ];
+        let handle = content.handle().map_or_else(|| "No handle yet".into(), |handle| format!("Handle {handle}"));
+        let error = content.status.error.as_ref().filter(|_| content.meta.is_terminating());
+        let error = error.map(|error| Tree::new(Tone::Bad.of("Error: ").and(error), []));
+        Tree::new(self.line(id, facts), [Tree::new(format!("{handle}, driver {}", content.driver), error)])
+    }
+
+    /// Kind, name, state, and what else is known.
+    fn line<const N: usize>(&self, id: &Id, facts: [Option<String>; N]) -> Line {
+        let object = self.survey.cache.object(id);
+        let state = match object {
+            None if self.survey.sees(id.kind) => Tone::Bad.of("not found"),
+            None => "hidden from you".into(),
+            Some(Object::Claim(claim)) if !claim.meta.is_terminating() => match claim.phase {
+                ClaimPhase::Bound { .. } => Tone::Good.of("Bound"),
+                ClaimPhase::Pending { .. } => Tone::Warning.of("Pending"),
+                ClaimPhase::Lost => Tone::Bad.of("Lost"),
+            },
+            Some(object) => State::of(object).line(),
+        };
+        let deleted = object.map(Object::meta).and_then(|meta: &Meta| meta.deleted);
+        let state =
+            state.and(deleted.map(|at| format!(" for {}", terminal::age(at, self.cluster.now()))).unwrap_or_default());
+        let line = Line::from(id.kind.name()).and(" ").and(Tone::Strong.of(&id.name)).and(": ").and(state);
+        facts.into_iter().flatten().fold(line, |line, fact| line.and(", ").and(fact))
+    }
+}
