@@ -154,6 +154,11 @@ impl Client {
         Ok(Client { kube: transport::connect(config)?, rate_limiter: Arc::new(RateLimiter::new(rate_limit)), observer })
     }
 
+    /// The same connection, for kube's typed API and runtime. Its requests have no deadline, rate limit or lease guard.
+    pub fn kube(&self) -> kube::Client {
+        self.kube.clone()
+    }
+
     pub async fn send(&self, request: Request) -> Result<Bytes, Error> {
         // The server gives up when we do, which bounds how late a write can land.
         let timeout = format!("{}ms", request.timeout.as_millis());

@@ -39,6 +39,8 @@ pub(crate) struct Options {
     pub election: Option<Election>,
     pub http: Option<Http>,
     pub groups: bool,
+    /// A flag turned groups on. Otherwise a cluster that lacks their API is no cause for a warning.
+    pub groups_asked_for: bool,
     pub logging: Logging,
     /// Present for the controller.
     pub controller: Option<ControllerOptions>,

@@ -57,6 +57,7 @@ pub(super) fn options(flags: Flags, env: Env) -> Result<Options, String> {
         election,
         http: endpoint.map(|(flag, address)| http(flag, &address, &monitoring.metrics_path)).transpose()?,
         groups: gates.groups().unwrap_or(general.enable_volume_group_snapshots),
+        groups_asked_for: gates.groups().unwrap_or(general.enable_volume_group_snapshots),
         logging: Logging { verbosity: monitoring.v, json: monitoring.logging_format == LogFormat::Json },
         controller,
         drivers: (!sockets.is_empty()).then(|| drivers(driver, sockets, node)),

@@ -34,6 +34,7 @@ impl Options {
             election: None,
             http: None,
             groups: false,
+            groups_asked_for: false,
             logging: Logging { verbosity: 0, json: false },
             controller: (program == Controller).then(|| ControllerOptions {
                 crd_wait: seconds(30),
@@ -121,7 +122,10 @@ fn argument_lines_of_charts_and_drivers() {
         Controller,
         "--feature-gates=CSIVolumeGroupSnapshot=true --http-endpoint=:8080 --leader-election=true
          --leader-election-namespace=ns",
-        Options::defaults(Controller).elected_in("ns").serving(None, 8080).with(|o| o.groups = true),
+        Options::defaults(Controller)
+            .elected_in("ns")
+            .serving(None, 8080)
+            .with(|o| (o.groups, o.groups_asked_for) = (true, true)),
     );
     check(
         "NFS",
@@ -153,7 +157,7 @@ fn argument_lines_of_charts_and_drivers() {
          --extra-create-metadata=true --enable-volume-group-snapshots=true --http-endpoint=10.0.0.7:8092",
         Options::sidecar("/csi/csi-provisioner.sock", 150).v(1).elected_in("pod").serving(Some("10.0.0.7"), 8092).with(
             |o| {
-                (o.groups, o.driver().extra_create_metadata) = (true, true);
+                (o.groups, o.groups_asked_for, o.driver().extra_create_metadata) = (true, true, true);
                 o.warnings.push(
                     "--enable-volume-group-snapshots is deprecated: use --feature-gates=CSIVolumeGroupSnapshot=true"
                         .into(),
@@ -170,7 +174,7 @@ fn argument_lines_of_charts_and_drivers() {
          --feature-gates=CSIVolumeGroupSnapshot=true",
         Options::sidecar("/csi/csi.sock", 150)
             .timed_in("ns", [137, 107, 26])
-            .with(|o| (o.groups, o.driver().extra_create_metadata) = (true, true)),
+            .with(|o| (o.groups, o.groups_asked_for, o.driver().extra_create_metadata) = (true, true, true)),
     );
     check(
         "democratic-csi",
