@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-// Annotations on a snapshot. They are a stored format: see docs/kubectl.md.
+// Annotations on a snapshot. They are a stored format: see docs/stored-format.md.
 const STORAGE_CLASS: &str = "snapshot-controller/source-storage-class";
 const ACCESS_MODES: &str = "snapshot-controller/source-access-modes";
 const VOLUME_MODE: &str = "snapshot-controller/source-volume-mode";
