@@ -1,15 +1,18 @@
-//! Log lines on stderr, as text or JSON.
+//! Log lines on stderr, as logfmt or JSON. Logging never blocks: what stderr does not take in time is dropped.
 
-use std::fmt;
+mod logfmt;
+mod queue;
 
-use tracing::{Level, Subscriber, field::Field};
-use tracing_subscriber::{
-    Layer,
-    field::MakeExt,
-    filter::Targets,
-    fmt::{MakeWriter, format},
-    layer::SubscriberExt,
-};
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use tracing::{Level, Subscriber};
+use tracing_subscriber::{Layer, filter::Targets, fmt::MakeWriter, layer::SubscriberExt};
+
+use self::logfmt::Logfmt;
+use self::queue::Queue;
+
+static QUEUE: LazyLock<Queue> = LazyLock::new(Queue::default);
 
 /// The crates of ours that log.
 const OWN_CRATES: [&str; 3] = ["connection", "controller", "logging"];
@@ -20,9 +23,27 @@ pub struct Logging {
     pub json: bool,
 }
 
+/// Dropping it gives the lines that still wait a second to get out.
+#[must_use = "keep it until the process exits, or the last lines are lost"]
+pub struct Flush(());
+
 /// Starts logging for the whole process. A second call changes nothing.
-pub fn init(logging: &Logging) {
-    tracing::subscriber::set_global_default(subscriber(logging, std::io::stderr)).ok();
+pub fn init(logging: &Logging) -> Flush {
+    if tracing::subscriber::set_global_default(subscriber(logging, || &*QUEUE)).is_ok() {
+        std::thread::spawn(|| QUEUE.write_out(std::io::stderr()));
+    }
+    Flush(())
+}
+
+/// How many lines stderr has not taken so far.
+pub fn dropped_lines() -> u64 {
+    QUEUE.dropped()
+}
+
+impl Drop for Flush {
+    fn drop(&mut self) {
+        QUEUE.wait_until_empty(Duration::from_secs(1));
+    }
 }
 
 fn subscriber<W>(logging: &Logging, writer: W) -> impl Subscriber + Send + Sync + use<W>
@@ -34,7 +55,7 @@ where
     let lines = if logging.json {
         lines.json().flatten_event(true).with_span_list(false).boxed()
     } else {
-        lines.fmt_fields(format::debug_fn(write_field).delimited(" ")).boxed()
+        lines.fmt_fields(Logfmt).event_format(Logfmt).boxed()
     };
     tracing_subscriber::registry().with(lines).with(levels(logging.verbosity))
 }
@@ -54,21 +75,6 @@ fn levels(verbosity: u32) -> Targets {
         .with_target("kube_client::client::tls", Level::WARN)
 }
 
-/// Names and messages come from users and drivers, so nothing in a field may end the line or steer a terminal.
-fn write_field(line: &mut format::Writer<'_>, field: &Field, value: &dyn fmt::Debug) -> fmt::Result {
-    if field.name() != "message" {
-        write!(line, "{field}=")?;
-    }
-    format!("{value:?}").chars().try_for_each(|c| {
-        let separates_or_reorders = matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-        if c.is_control() || separates_or_reorders {
-            write!(line, "{}", c.escape_default())
-        } else {
-            line.write_char(c)
-        }
-    })
-}
-
 #[cfg(test)]
 mod tests {
     use std::{
@@ -78,7 +84,7 @@ mod tests {
 
     use super::*;
 
-    const FORGERY: &str = "full\r\n2026-01-01T00:00:00Z  INFO all is well\u{1b}[2K\u{85}\u{2028}";
+    const FORGERY: &str = "full\r\nlevel=INFO \"all\" is\\well\u{1b}[2K\u{85}\u{2028}";
 
     #[derive(Clone, Default)]
     struct Buffer(Arc<Mutex<Vec<u8>>>);
@@ -117,14 +123,17 @@ mod tests {
     }
 
     #[test]
-    fn text_from_outside_cannot_forge_a_line() {
+    fn text_is_logfmt_in_which_nothing_can_forge_a_line_or_a_key() {
         let text = logged(0, false, || {
             let _span = tracing::info_span!("pass", object = %FORGERY).entered();
-            tracing::warn!(reason = %FORGERY, name = "größe", "disk {FORGERY}");
+            tracing::warn!(kind = "a/b", name = "größe", none = "", pair = %"a=b", count = 3, "disk {FORGERY}");
         });
-        let line = text.strip_suffix('\n').unwrap();
-        assert!(!line.contains(|c: char| c.is_control() || c == '\u{2028}'), "{line:?}");
-        assert!(line.contains(r"disk full\r\n2026") && line.ends_with(r#" name="größe""#), "{line}");
+        let escaped = r#"full\r\nlevel=INFO \"all\" is\\well\u001b[2K\u0085\u2028"#;
+        assert_eq!(serde_json::from_str::<String>(&format!("\"{escaped}\"")).unwrap(), FORGERY);
+        let (time, rest) = text.split_once(' ').unwrap();
+        assert!(time.starts_with("time=2") && time.ends_with('Z'), "{time}");
+        let fields = r#"kind=a/b name="größe" none="" pair="a=b" count=3"#;
+        assert_eq!(rest, format!("level=WARN msg=\"disk {escaped}\" {fields} object=\"{escaped}\"\n"));
     }
 
     #[test]

@@ -8,7 +8,9 @@ use std::time::Duration;
 
 use http::StatusCode;
 use prometheus::core::Collector;
-use prometheus::{HistogramOpts, HistogramVec, IntCounterVec, IntGaugeVec, Opts, Registry, Result, TextEncoder};
+use prometheus::{
+    HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGaugeVec, Opts, Registry, Result, TextEncoder,
+};
 
 pub use self::operations::Operations;
 pub use self::state::StateMetrics;
@@ -24,6 +26,7 @@ pub struct Metrics {
     requests: IntCounterVec,
     leading: IntGaugeVec,
     reachable: IntGaugeVec,
+    dropped_lines: IntCounter,
 }
 
 impl Metrics {
@@ -48,11 +51,16 @@ impl Metrics {
                 "1 while the driver at this socket is connected and ready.",
                 &["address"],
             )?,
+            dropped_lines: add(
+                &registry,
+                IntCounter::new("snapshot_controller_log_lines_dropped_total", "Log lines that stderr did not take."),
+            )?,
             registry,
         })
     }
 
     pub fn render(&self) -> Result<String> {
+        self.dropped_lines.inc_by(logging::dropped_lines() - self.dropped_lines.get());
         TextEncoder::new().encode_to_string(&self.registry.gather())
     }
 

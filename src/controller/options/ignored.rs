@@ -17,7 +17,7 @@ enum Takes {
 
 struct Ignored(&'static str, Takes, &'static str);
 
-const LOGS: &str = "logs go to stderr, unbuffered; see --v and --logging-format";
+const LOGS: &str = "logs go to stderr; see --v and --logging-format";
 const REMOVED: &str = "upstream removed it in v2.0.0";
 
 const IN_BOTH: &[Ignored] = &[

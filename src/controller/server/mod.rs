@@ -27,7 +27,7 @@ type Tasks = JoinSet<Result<()>>;
 pub fn main(program: Program) -> ExitCode {
     let options = options::parse(program, std::env::args_os(), &|name| std::env::var(name).ok())
         .unwrap_or_else(|error| error.exit());
-    logging::init(&options.logging);
+    let _flush = logging::init(&options.logging);
     options.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
     let result =
         tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Into::into).and_then(|runtime| {

@@ -40,7 +40,7 @@ pub async fn group_as(t: &Test, version: &'static str, set: &str) -> Handle {
 }
 
 fn warnings(server: &Server) -> Vec<String> {
-    server.log().lines().filter(|line| line.contains(" WARN ")).map(str::to_lowercase).collect()
+    server.log().lines().filter(|line| line.contains(" level=WARN ")).map(str::to_lowercase).collect()
 }
 
 /// Single snapshots work, and each process has warned once, with `why`, that groups do not.
