@@ -25,6 +25,9 @@ use snapshot_core::api::Text;
 /// The authority that Go's client sends on a Unix socket.
 pub static ORIGIN: LazyLock<Uri> = LazyLock::new(|| Uri::from_static("http://localhost"));
 
+/// In bytes, as in Go's client. An error's code and text arrive as headers, and one over the limit is lost whole.
+const HEADERS_LIMIT: u32 = 16 << 20;
+
 pub type Channel = BoxService<http::Request<Body>, http::Response<Body>, hyper::Error>;
 
 /// Ends when the connection does.
@@ -49,7 +52,8 @@ pub struct RpcError {
 impl Connection {
     pub async fn open(socket: &Path, timeout: Duration, metrics: Arc<Metrics>) -> anyhow::Result<(Connection, Closed)> {
         let stream = UnixStream::connect(socket).await.context("cannot connect")?;
-        let (sender, connection) = http2::handshake(TokioExecutor::new(), TokioIo::new(stream)).await?;
+        let mut http2 = http2::Builder::new(TokioExecutor::new());
+        let (sender, connection) = http2.max_header_list_size(HEADERS_LIMIT).handshake(TokioIo::new(stream)).await?;
         Ok((Connection { sender, timeout, driver: "unknown-driver".into(), metrics }, tokio::spawn(connection)))
     }
 
