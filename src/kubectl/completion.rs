@@ -5,15 +5,17 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::{Arg, Command, CommandFactory, FromArgMatches};
 
-use super::cluster::{Access, STORAGE_CLASSES};
-use super::{VolumeSnapshot, terminal};
+use crate::arguments::access::AccessFlags;
+use crate::cli::VolumeSnapshot;
+use crate::terminal;
+use operations::cluster::{Access, STORAGE_CLASSES};
 use snapshot_core::api::{Family, Kind};
 
 pub const PROGRAM: &str = "kubectl_complete-volumesnapshot";
 /// The last line tells the shell whether to offer file names too.
 const FILES: &str = ":0";
 const NO_FILES: &str = ":4";
-const PATIENCE: Duration = Duration::from_secs(5);
+const TIMEOUT: Duration = Duration::from_secs(5);
 
 pub async fn run(mut words: Vec<String>) -> Result<()> {
     let typed = words.pop().unwrap_or_default();
@@ -51,7 +53,7 @@ pub async fn run(mut words: Vec<String>) -> Result<()> {
     let mut candidates = match argument {
         Some(argument) if argument.get_id() == "kubeconfig" => return terminal::print([FILES]),
         // A completion that fails offers nothing, and says nothing.
-        Some(argument) => tokio::time::timeout(PATIENCE, values(argument, access_words))
+        Some(argument) => tokio::time::timeout(TIMEOUT, values(argument, access_words))
             .await
             .ok()
             .and_then(Result::ok)
@@ -74,8 +76,8 @@ fn flag<'a>(command: &'a Command, word: &str) -> Option<&'a Arg> {
 }
 
 async fn values(argument: &Arg, access_words: Vec<String>) -> Result<Vec<String>> {
-    let parser = <Access as clap::Args>::augment_args(Command::new(PROGRAM).args_override_self(true));
-    let access = Access::from_arg_matches(&parser.try_get_matches_from(access_words)?)?;
+    let parser = <AccessFlags as clap::Args>::augment_args(Command::new(PROGRAM).args_override_self(true));
+    let access = Access::from(AccessFlags::from_arg_matches(&parser.try_get_matches_from(access_words)?)?);
     let kinds: &[Kind] = match argument.get_id().as_str() {
         "snapshot" => &[Kind::Snapshot(Family::Single)],
         "snapshot_or_group" => &[Kind::Snapshot(Family::Single), Kind::Snapshot(Family::Group)],

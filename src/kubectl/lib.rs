@@ -1,15 +1,12 @@
-//! The kubectl plugins. They need only the API, so they work under upstream's controller too.
+//! The kubectl plugins: arguments and rendering. The work is done by the crate `operations`.
 //!
-//! [`commands`] read the cluster through [`cluster`] into the controller's own cache, ask its plan through
-//! [`diagnosis`], and write only through [`terminal`]. [`checks`] are what `doctor` looks at.
+//! Each of the [`commands`] turns its flags into a request, and prints the result through [`terminal`].
 
 mod arguments;
-mod checks;
-mod cluster;
+mod cli;
 mod commands;
 mod completion;
-mod diagnosis;
-mod origin;
+mod render;
 mod terminal;
 
 use std::path::Path;
@@ -17,29 +14,7 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
-use cluster::Access;
-use commands::Command;
-
-/// Take, restore and understand volume snapshots
-#[derive(Parser)]
-#[command(name = "kubectl-volumesnapshot", bin_name = "kubectl volumesnapshot", version, args_override_self = true)]
-struct VolumeSnapshot {
-    #[command(subcommand)]
-    command: Command,
-    #[command(flatten)]
-    access: Access,
-}
-
-/// Take a snapshot of a PVC
-#[derive(Parser)]
-#[command(name = "kubectl-create-volumesnapshot", bin_name = "kubectl create volumesnapshot")]
-#[command(version, args_override_self = true)]
-struct CreateVolumeSnapshot {
-    #[command(flatten)]
-    create: commands::Create,
-    #[command(flatten)]
-    access: Access,
-}
+use cli::{CreateVolumeSnapshot, VolumeSnapshot};
 
 /// Runs `kubectl volumesnapshot` or, under the name that kubectl looks for, its shell completion.
 pub fn kubectl_volumesnapshot() -> ExitCode {
@@ -48,13 +23,13 @@ pub fn kubectl_volumesnapshot() -> ExitCode {
         return run(completion::run(words.map(|word| word.to_string_lossy().into_owned()).collect()));
     }
     let VolumeSnapshot { command, access } = VolumeSnapshot::parse();
-    run(command.run(&access))
+    run(command.run(&access.into()))
 }
 
 /// Runs `kubectl create volumesnapshot`.
 pub fn kubectl_create_volumesnapshot() -> ExitCode {
     let CreateVolumeSnapshot { create, access } = CreateVolumeSnapshot::parse();
-    run(create.run(&access))
+    run(create.run(&access.into()))
 }
 
 fn run(command: impl Future<Output = anyhow::Result<()>>) -> ExitCode {
@@ -65,16 +40,5 @@ fn run(command: impl Future<Output = anyhow::Result<()>>) -> ExitCode {
             terminal::error(&error);
             ExitCode::FAILURE
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use clap::CommandFactory;
-
-    #[test]
-    fn the_command_lines_are_consistent() {
-        super::VolumeSnapshot::command().debug_assert();
-        super::CreateVolumeSnapshot::command().debug_assert();
     }
 }

@@ -1,21 +1,19 @@
 //! `create-group`.
 
 use anyhow::Result;
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use super::making::{self, DryRun, Making, Naming};
+use super::apply::{ApplyFlags, DryRun, NameFlags};
 use crate::arguments::{self, labels};
-use crate::cluster::Access;
-use crate::terminal;
-use snapshot_core::api::text::some_of;
-use snapshot_core::api::{Family, GroupApiVersion, Kind};
-
-const KIND: Kind = Kind::Snapshot(Family::Group);
+use crate::render;
+use operations::cluster::Access;
+use operations::create::GroupRequest;
+use snapshot_core::api::GroupApiVersion;
 
 #[derive(clap::Args)]
 pub struct CreateGroup {
     #[command(flatten)]
-    naming: Naming,
+    name: NameFlags,
     /// The labels of the PVCs, such as app=db or 'tier in (data,log)'
     #[arg(short = 'l', long, value_parser = labels::selector)]
     selector: Value,
@@ -26,33 +24,18 @@ pub struct CreateGroup {
     #[arg(long)]
     force: bool,
     #[command(flatten)]
-    making: Making,
+    flags: ApplyFlags,
 }
 
 impl CreateGroup {
     pub async fn run(self, access: &Access) -> Result<()> {
-        let manifest = |version| {
-            let spec = json!({"source": {"selector": self.selector}, "volumeGroupSnapshotClassName": self.class});
-            self.making
-                .complete(making::manifest(KIND, version, self.naming.metadata(), spec), access.namespace.as_deref())
-        };
-        if self.selector.get("matchExpressions").is_some() {
-            terminal::warn(
-                "upstream's controller heeds only the KEY=VALUE parts of a selector, and would take more PVCs",
-            );
+        let CreateGroup { name, selector, class, force, flags } = self;
+        let request = GroupRequest { metadata: flags.metadata(name, access), selector, class, force };
+        render::notices(request.selector_warning().as_slice());
+        if flags.dry_run == DryRun::Client {
+            return flags.print_dry_run(vec![request.manifest(GroupApiVersion::default())]);
         }
-        if self.making.dry_run == DryRun::Client {
-            return self.making.pretend(vec![manifest(GroupApiVersion::default())]);
-        }
-
         let cluster = access.connect().await?;
-        let manifest = manifest(cluster.groups().await?.unwrap_or_default());
-        let (group, survey) = making::check(&cluster, KIND, &manifest, self.force).await?;
-        let claims: Vec<_> = survey.selected(&group).map(|claim| &claim.meta.id.name).collect();
-        if !claims.is_empty() {
-            terminal::note(format!("Selected PVCs: {}", some_of(&claims)));
-        }
-        let made = self.making.create(&cluster, KIND, manifest).await?;
-        self.making.finish(&cluster, KIND, vec![made]).await
+        flags.apply(&cluster, request.prepare(&cluster).await?).await
     }
 }

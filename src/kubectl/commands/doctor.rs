@@ -5,10 +5,10 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use serde_json::json;
 
-use crate::arguments;
-use crate::checks::{self, Finding, Level};
-use crate::cluster::Access;
 use crate::terminal::{self, Format, Line, Tone};
+use crate::{arguments, render};
+use operations::cluster::Access;
+use operations::doctor::{self, Finding, Level};
 
 /// Of one check's findings at one level. One cause can stop thousands of snapshots.
 const SHOWN: usize = 10;
@@ -26,11 +26,10 @@ pub struct Doctor {
 impl Doctor {
     pub async fn run(self, access: &Access) -> Result<()> {
         let cluster = access.connect().await?;
-        let mut findings = checks::all(&cluster, self.stuck_after).await?;
+        let mut findings = doctor::run(&cluster, self.stuck_after).await?;
         for finding in &mut findings {
             finding.remedy = finding.remedy.take().map(|remedy| remedy.aimed(access));
         }
-        findings.sort_by_key(|finding| (finding.check, finding.level));
         let count = |level| findings.iter().filter(|finding| finding.level == level).count();
         let (faults, warnings, skipped) = (count(Level::Fault), count(Level::Warning), count(Level::Skipped));
         match self.output {
@@ -59,7 +58,7 @@ fn lines(findings: &[Finding]) -> Vec<Line> {
             Level::Ok => (Tone::Good, "ok"),
         };
         lines.push(tone.of(format!("{word:width$}", width = MARGIN.len())).and(&finding.message));
-        lines.extend(finding.remedy.iter().flat_map(|remedy| remedy.lines(MARGIN)));
+        lines.extend(finding.remedy.iter().flat_map(|remedy| render::remedy(remedy, MARGIN)));
     }
     if findings.len() > SHOWN {
         lines

@@ -1,16 +1,17 @@
 //! `explain`.
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use serde_json::json;
 
-use crate::arguments::{self, Target};
-use crate::cluster::{Access, Cluster, Event, Survey, if_there};
-use crate::diagnosis::{Forecast, State, Verdict};
 use crate::terminal::{self, Format, Line, Tone, Tree};
-use snapshot_core::api::{Claim, ClaimPhase, Content, Family, Id, Kind, Meta, Object, Record, Snapshot, decode, names};
-use snapshot_core::plan::{Cause, Reason};
-
-const EVENTS_SHOWN: usize = 5;
+use crate::{arguments, render};
+use operations::age::age;
+use operations::cluster::{Access, Cluster, Event};
+use operations::diagnosis::State;
+use operations::explain::{self, Explanation};
+use operations::name::Target;
+use operations::survey::Survey;
+use snapshot_core::api::{Claim, ClaimPhase, Content, Id, Meta, Object, Record, Snapshot, names};
 
 #[derive(clap::Args)]
 pub struct Explain {
@@ -25,13 +26,9 @@ pub struct Explain {
 impl Explain {
     pub async fn run(self, access: &Access) -> Result<()> {
         let cluster = access.connect().await?;
-        let object = find(&cluster, &self.target).await?;
+        let Explanation { object, survey, verdict, remedies, events } = explain::run(&cluster, &self.target).await?;
         let id = &object.meta().id;
-        let survey = Survey::around(&cluster, object.clone()).await?;
-        let verdict = Verdict::of(id, &survey, &mut Forecast::new(&survey, cluster.now()));
-        let remedies: Vec<_> =
-            verdict.remedies(id, &survey.cache).into_iter().map(|remedy| remedy.aimed(access)).collect();
-        let events = events(&cluster, &object, &verdict, &survey).await?;
+        let remedies: Vec<_> = remedies.into_iter().map(|remedy| remedy.aimed(access)).collect();
 
         if let Some(format) = self.output {
             return format.print(&json!({
@@ -52,13 +49,13 @@ impl Explain {
             lines.extend([Line::default(), "Events:".into()]);
             let row = |event: &Event| {
                 let reason = if event.warning { Tone::Warning } else { Tone::Plain }.of(&event.reason);
-                let age = format!("  {} ago", terminal::age(event.at, cluster.now()));
+                let age = format!("  {} ago", age(event.at, cluster.now()));
                 vec![age.into(), (&event.object).into(), reason, (&event.message).into()]
             };
             lines.extend(terminal::table(events.iter().map(row).collect()));
         }
         lines.extend((!remedies.is_empty()).then(Line::default));
-        lines.extend(remedies.iter().flat_map(|remedy| remedy.lines("")));
+        lines.extend(remedies.iter().flat_map(|remedy| render::remedy(remedy, "")));
         terminal::print(lines)
     }
 }
@@ -66,55 +63,6 @@ impl Explain {
 fn sentence(text: &str) -> String {
     let mut chars = text.trim_end_matches('.').chars();
     chars.next().map(|first| first.to_ascii_uppercase()).into_iter().chain(chars).chain(['.']).collect()
-}
-
-async fn find(cluster: &Cluster, target: &Target) -> Result<Object> {
-    let mut id = cluster.id(Kind::Snapshot(target.family.unwrap_or(Family::Single)), &target.name);
-    let mut found = cluster.object(&id).await?;
-    if found.is_none() && target.family.is_none() {
-        let group = cluster.id(Kind::Snapshot(Family::Group), &target.name);
-        if let Some(Some(json)) = if_there(cluster.object(&group).await)? {
-            (id, found) = (group, Some(json));
-        }
-    }
-    match found {
-        Some(json) => decode::object(id.kind, &json.to_string()),
-        None => bail!(cluster.not_found(&id).await),
-    }
-}
-
-/// The latest events of the snapshot, of its content, and of the PVC that it waits for.
-async fn events(cluster: &Cluster, object: &Object, verdict: &Verdict, survey: &Survey) -> Result<Vec<Event>> {
-    let snapshot = Snapshot::of(object);
-    let claim = match verdict {
-        Verdict::Ready => return Ok(Vec::new()),
-        Verdict::Waiting(
-            Reason::HoldingSource(claim) | Reason::ReleasingSource(claim) | Reason::Restoring { claim, .. },
-        ) => Some(claim.clone()),
-        Verdict::Waiting(Reason::Failed(fault)) => match &fault.cause {
-            Cause::ClaimsUnbound(claims) => claims.first().cloned(),
-            _ => None,
-        },
-        _ => None,
-    };
-    let mut events = cluster.events(object.meta()).await?;
-    // How it was taken does not bear on its deletion.
-    events.retain(|event| Some(event.at) >= object.meta().deleted);
-    for other in claim.into_iter().chain(snapshot.map(Snapshot::content_id)).filter_map(|id| survey.cache.object(&id)) {
-        events.extend(cluster.events(other.meta()).await?);
-    }
-    events.sort_by_key(|event| event.at);
-    // Many an event repeats the verdict, or another event.
-    let mut said = vec![verdict.message()];
-    let mut is_news = |event: &Event| {
-        let is_said = said.iter().any(|said| event.message.ends_with(said) || said.ends_with(&event.message));
-        said.push(event.message.clone());
-        !is_said
-    };
-    let event = events.into_iter().rev().filter(|event| !event.message.is_empty() && is_news(event));
-    let mut latest: Vec<_> = event.take(EVENTS_SHOWN).collect();
-    latest.reverse();
-    Ok(latest)
 }
 
 /// Draws the way from a PVC to its snapshot, the content and the backend.
@@ -150,7 +98,7 @@ impl Chain<'_> {
             status.size.as_deref().map(String::from),
             snapshot.class.as_ref().map(|class| format!("class {class}")),
             snapshot.group_id().map(|group| format!("member of {}", group.name)),
-            Some(format!("{} old", terminal::age(meta.created, self.cluster.now()))),
+            Some(format!("{} old", age(meta.created, self.cluster.now()))),
         ];
         let content = snapshot.content_id();
         let is_named = snapshot.is_import() || status.content.is_some() || self.survey.cache.object(&content).is_some();
@@ -186,11 +134,10 @@ impl Chain<'_> {
                 ClaimPhase::Pending { .. } => Tone::Warning.of("Pending"),
                 ClaimPhase::Lost => Tone::Bad.of("Lost"),
             },
-            Some(object) => State::of(object).line(),
+            Some(object) => render::state(State::of(object)),
         };
         let deleted = object.map(Object::meta).and_then(|meta: &Meta| meta.deleted);
-        let state =
-            state.and(deleted.map(|at| format!(" for {}", terminal::age(at, self.cluster.now()))).unwrap_or_default());
+        let state = state.and(deleted.map(|at| format!(" for {}", age(at, self.cluster.now()))).unwrap_or_default());
         let line = Line::from(id.kind.name()).and(" ").and(Tone::Strong.of(&id.name)).and(": ").and(state);
         facts.into_iter().flatten().fold(line, |line, fact| line.and(", ").and(fact))
     }

@@ -1,16 +1,16 @@
 //! `list`.
 
-use std::collections::BTreeSet;
-
 use anyhow::Result;
-use kube::api::ListParams;
-use serde_json::Value;
 
-use super::making::{as_list, full_name};
-use crate::cluster::{Access, Survey, if_allowed};
-use crate::diagnosis::State;
+use crate::render;
 use crate::terminal::{self, Format, Line};
-use snapshot_core::api::{Content, Family, Id, Kind, Object, Record, Scope, Snapshot, SnapshotSource, Text, Timestamp};
+use operations::age::age;
+use operations::cluster::Access;
+use operations::diagnosis::State;
+use operations::list::{Entry, Listing, Request};
+use operations::manifest::{as_list, full_name};
+use operations::survey::Survey;
+use snapshot_core::api::{Content, Id, Kind, Object, Record, Snapshot, SnapshotSource, Text, Timestamp};
 
 const COLUMNS: [&str; 7] = ["NAME", "SOURCE", "STATE", "SIZE", "POLICY", "DRIVER", "AGE"];
 const WIDE_COLUMNS: [&str; 4] = ["CLASS", "CONTENT", "HANDLE", "ERROR"];
@@ -43,48 +43,27 @@ enum Output {
 impl List {
     pub async fn run(self, access: &Access) -> Result<()> {
         let cluster = access.connect().await?;
-        let namespace = if self.all_namespaces { Text::default() } else { cluster.namespace.clone() };
-        let scope = |family| Scope { kind: Kind::Snapshot(family), namespace: namespace.clone() };
-        let params = ListParams { label_selector: self.selector.clone(), ..ListParams::default() };
-        let singles = cluster.objects(&scope(Family::Single), params.clone()).await?;
-        let groups = match cluster.groups().await? {
-            Some(_) => if_allowed(cluster.objects(&scope(Family::Group), params).await)?.unwrap_or_default(),
-            None => Vec::new(),
-        };
-        let objects = || {
-            singles.iter().chain(&groups).map(|raw| serde_json::from_str(raw.get())).collect::<Result<Vec<Value>, _>>()
-        };
+        let request = Request { all_namespaces: self.all_namespaces, selector: self.selector.clone() };
         match self.output {
-            Some(Output::Name) => return terminal::print(objects()?.iter().map(full_name)),
-            Some(Output::Json) => return Format::Json.print(&as_list(objects()?)),
-            Some(Output::Yaml) => return Format::Yaml.print(&as_list(objects()?)),
+            Some(Output::Name) => return terminal::print(request.objects(&cluster).await?.iter().map(full_name)),
+            Some(Output::Json) => return Format::Json.print(&as_list(request.objects(&cluster).await?)),
+            Some(Output::Yaml) => return Format::Yaml.print(&as_list(request.objects(&cluster).await?)),
             Some(Output::Wide) | None => {}
         }
 
-        let mut survey = Survey::default();
-        let mut matches = Vec::new();
-        for (family, items) in [(Family::Single, &singles), (Family::Group, &groups)] {
-            for item in items {
-                matches.push(survey.add(Kind::Snapshot(family), item.get())?);
-            }
-        }
-        if matches.is_empty() {
-            let place = if self.all_namespaces { String::new() } else { format!(" in {namespace} namespace") };
+        let Listing { entries, survey } = request.listing(&cluster).await?;
+        if entries.is_empty() {
+            let place =
+                if self.all_namespaces { String::new() } else { format!(" in {} namespace", cluster.namespace) };
             terminal::note(format!("No snapshots found{place}."));
             return Ok(());
         }
-        if self.selector.is_some() && !groups.is_empty() {
-            // Members do not carry their group's labels.
-            survey.list(&cluster, scope(Family::Single)).await?;
-        }
-        let rows = arrange(matches, &survey);
-        let contents = rows.iter().filter_map(|(_, id)| survey.cache.readable(id).map(Snapshot::content_id));
-        survey.get(&cluster, contents.collect::<Vec<_>>()).await?;
-
         let header = (!self.no_headers)
             .then(|| self.columns("NAMESPACE", COLUMNS.map(Line::from), WIDE_COLUMNS.map(Line::from)));
-        let row = |(margin, id): &(&str, Id)| Some(self.row(margin, survey.cache.object(id)?, &survey, cluster.now()));
-        terminal::print(terminal::table(header.into_iter().chain(rows.iter().filter_map(row)).collect()))
+        let row = |(margin, id): (&str, &Id)| Some(self.row(margin, survey.cache.object(id)?, &survey, cluster.now()));
+        terminal::print(terminal::table(
+            header.into_iter().chain(entries.iter().flat_map(with_margins).filter_map(row)).collect(),
+        ))
     }
 
     fn columns(&self, namespace: &str, usual: [Line; 7], wide: [Line; 4]) -> Vec<Line> {
@@ -110,11 +89,11 @@ impl List {
         let usual = [
             Line::from(margin).and(&meta.id.name),
             cell(source.as_ref()),
-            State::of(object).line(),
+            render::state(State::of(object)),
             cell(status.and_then(|status| status.size.as_ref())),
             of_content(content.map(|content| format!("{:?}", content.policy).into()).as_ref()),
             of_content(content.map(|content| &content.driver)),
-            terminal::age(meta.created, now).into(),
+            age(meta.created, now).into(),
         ];
         let wide = [
             cell(snapshot.and_then(|snapshot| snapshot.class.as_ref())),
@@ -126,21 +105,9 @@ impl List {
     }
 }
 
-/// In order of namespace and name, with each group's members below it, and the margin that shows so.
-fn arrange(mut ids: Vec<Id>, survey: &Survey) -> Vec<(&'static str, Id)> {
-    let members = |id: &Id| -> Vec<Id> {
-        let group = survey.cache.readable::<Snapshot>(id);
-        group.into_iter().flat_map(|group| survey.members(group)).map(|member| member.meta.id.clone()).collect()
-    };
-    let below: BTreeSet<_> = ids.iter().flat_map(members).collect();
-    ids.retain(|id| !below.contains(id));
-    ids.sort_by(|a, b| (&a.namespace, &a.name).cmp(&(&b.namespace, &b.name)));
-    let mut rows = Vec::new();
-    for id in ids {
-        let mut members = members(&id);
-        let last = members.pop();
-        rows.push(("", id));
-        rows.extend(members.into_iter().map(|member| ("├─", member)).chain(last.map(|member| ("└─", member))));
-    }
-    rows
+/// The entry and its members, each with the margin that draws them as a tree.
+fn with_margins(entry: &Entry) -> impl Iterator<Item = (&str, &Id)> {
+    let margin = |index| if index + 1 == entry.members.len() { "└─" } else { "├─" };
+    let members = entry.members.iter().enumerate().map(move |(index, member)| (margin(index), member));
+    [("", &entry.id)].into_iter().chain(members)
 }

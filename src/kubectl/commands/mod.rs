@@ -1,20 +1,19 @@
-//! A file per command, and [`making`] and [`waiting`] for what those that create something share.
+//! A file per command, and [`apply`] for what those that create something share.
 
+mod apply;
 mod create;
 mod create_group;
 mod doctor;
 mod explain;
 mod import;
 mod list;
-mod making;
 mod restore;
-mod waiting;
 
 use anyhow::Result;
 
 pub use create::Create;
 
-use super::cluster::Access;
+use operations::cluster::Access;
 
 #[derive(clap::Subcommand)]
 pub enum Command {

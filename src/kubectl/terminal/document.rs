@@ -13,7 +13,7 @@ pub enum Format {
 
 impl Format {
     pub fn print(self, document: &Value) -> Result<()> {
-        super::write_result(&self.render(document)?)
+        super::streams::write_result(&self.render(document)?)
     }
 
     fn render(self, document: &Value) -> Result<String> {

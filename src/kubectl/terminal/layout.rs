@@ -1,6 +1,6 @@
 //! Tables and trees.
 
-use super::Line;
+use super::line::Line;
 
 /// Columns three spaces apart, as kubectl's are.
 pub fn table(rows: Vec<Vec<Line>>) -> Vec<Line> {

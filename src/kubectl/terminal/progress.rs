@@ -3,7 +3,9 @@
 use std::io;
 use std::time::{Duration, Instant};
 
-use super::{Line, Tone, note, span, takes_escapes, write_aside};
+use super::line::{Line, Tone};
+use super::streams::{note, takes_escapes, write_aside};
+use operations::age::span;
 
 const ERASE_LINE: &str = "\r\x1b[K";
 /// So that a log shows that the wait goes on.
@@ -20,12 +22,8 @@ impl Progress {
         Progress { start: Instant::now(), is_live: takes_escapes(&io::stderr()), last: None }
     }
 
-    pub fn elapsed(&self) -> Duration {
-        self.start.elapsed()
-    }
-
     pub fn show(&mut self, stage: &'static str, reason: &str) {
-        let (clock, text) = (format!("[{:>4}] ", span(self.elapsed())), format!("{stage}: {reason}"));
+        let (clock, text) = (format!("[{:>4}] ", span(self.start.elapsed())), format!("{stage}: {reason}"));
         let is_shown = |(last, at): &(String, Instant)| *last == text && (self.is_live || at.elapsed() < REPEAT_AFTER);
         self.erase_clock();
         if !self.last.as_ref().is_some_and(is_shown) {

@@ -1,12 +1,13 @@
 //! The command that ends a wait or, where only a person can decide, shows what to decide on.
 
 use serde::Serialize;
-use serde_json::{Value, json};
+use serde_json::json;
 
-use super::Verdict;
-use crate::arguments::near;
-use crate::cluster::{Access, Survey};
-use crate::terminal::{Line, Tone};
+use super::verdict::Verdict;
+use crate::cluster::Access;
+use crate::name::near;
+use crate::shell::{kubectl, patch, quoted, within};
+use crate::survey::Survey;
 use snapshot_core::api::text::some_of;
 use snapshot_core::api::{Claim, Class, Family, Id, Kind, Snapshot, Text, Volume, names};
 use snapshot_core::cache::Cache;
@@ -18,27 +19,6 @@ pub struct Remedy {
     pub command: String,
 }
 
-/// `text` as one word of a shell command.
-pub fn quoted(text: &str) -> String {
-    let is_plain = !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "-_.:/=@,".contains(c));
-    if is_plain { text.into() } else { format!("'{}'", text.replace('\'', r"'\''")) }
-}
-
-/// A kubectl command on one object. As `KIND/NAME`, no name can pass for a flag.
-pub fn kubectl(verb: &str, id: &Id) -> String {
-    let kind = if id.kind == Kind::Claim { "pvc".into() } else { id.kind.name().to_lowercase() };
-    format!("kubectl {verb} {}{}", quoted(&format!("{kind}/{}", id.name)), within(id))
-}
-
-fn within(id: &Id) -> String {
-    if id.namespace.is_empty() { String::new() } else { format!(" -n {}", quoted(&id.namespace)) }
-}
-
-fn patch(id: &Id, patch: Value) -> String {
-    let style = if patch.is_array() { "json" } else { "merge" };
-    format!("{} --type={style} -p {}", kubectl("patch", id), quoted(&patch.to_string()))
-}
-
 impl Remedy {
     pub fn new(advice: impl Into<String>, command: impl Into<String>) -> Remedy {
         Remedy { advice: advice.into(), command: command.into() }
@@ -46,13 +26,6 @@ impl Remedy {
 
     pub fn aimed(self, access: &Access) -> Remedy {
         Remedy { command: access.aim(&self.command), ..self }
-    }
-
-    pub fn lines(&self, margin: &str) -> [Line; 2] {
-        [
-            format!("{margin}{}:", self.advice).into(),
-            Line::from(format!("{margin}  ")).and(Tone::Strong.of(&self.command)),
-        ]
     }
 
     pub fn explain(advice: &str, snapshot: &Id) -> Remedy {

@@ -1,4 +1,4 @@
-//! kubectl's flags for reaching a cluster. kubectl hands a plugin its words unparsed.
+//! How to reach a cluster: the kubeconfig, and what the user overrides in it.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -8,42 +8,22 @@ use kube::Config;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 
 use super::{Cluster, causes};
-use crate::arguments;
-use crate::diagnosis::quoted;
+use crate::name;
+use crate::shell::quoted;
 
-#[derive(clap::Args)]
-#[command(next_help_heading = "Cluster")]
+/// The fields mean what kubectl's flags of those names do.
+#[derive(Clone, Debug, Default)]
 pub struct Access {
-    /// The namespace, if not the context's
-    #[arg(short, long, global = true, value_parser = arguments::namespace)]
     pub namespace: Option<String>,
-    /// The kubeconfig file, if not those in KUBECONFIG or ~/.kube/config
-    #[arg(long, global = true, value_name = "FILE")]
-    kubeconfig: Option<PathBuf>,
-    /// The kubeconfig context, if not the current one
-    #[arg(long, global = true, value_name = "NAME")]
-    context: Option<String>,
-    /// The kubeconfig cluster, if not the context's
-    #[arg(long, global = true, value_name = "NAME")]
-    cluster: Option<String>,
-    /// The kubeconfig user, if not the context's
-    #[arg(long, global = true, value_name = "NAME")]
-    user: Option<String>,
-    /// A user to impersonate
-    #[arg(long = "as", global = true, value_name = "USER")]
-    as_user: Option<String>,
-    /// A group to impersonate; may be repeated
-    #[arg(long, global = true, value_name = "GROUP", requires = "as_user")]
-    as_group: Vec<String>,
-    /// A UID to impersonate
-    #[arg(long, global = true, value_name = "UID", requires = "as_user")]
-    as_uid: Option<String>,
-    /// How long one request may take; 0 for no limit
-    #[arg(long, global = true, value_name = "DURATION", default_value = "1m", value_parser = arguments::duration)]
+    pub kubeconfig: Option<PathBuf>,
+    pub context: Option<String>,
+    pub cluster: Option<String>,
+    pub user: Option<String>,
+    pub as_user: Option<String>,
+    pub as_group: Vec<String>,
+    pub as_uid: Option<String>,
     pub request_timeout: Duration,
-    /// How many objects a page of a list holds; 0 for no pages
-    #[arg(long, global = true, value_name = "COUNT", default_value_t = 500)]
-    chunk_size: u32,
+    pub chunk_size: u32,
 }
 
 impl Access {
@@ -60,7 +40,7 @@ impl Access {
         let agent = concat!("kubectl-volumesnapshot/", env!("CARGO_PKG_VERSION"));
         config.headers.push((http::header::USER_AGENT, http::HeaderValue::from_static(agent)));
         let of_context = Some(config.default_namespace.as_str()).filter(|namespace| !namespace.is_empty());
-        let namespace = arguments::namespace(self.namespace.as_deref().or(of_context).unwrap_or("default"))
+        let namespace = name::namespace(self.namespace.as_deref().or(of_context).unwrap_or("default"))
             .map_err(|rule| anyhow!("the context's namespace is invalid: {rule}"))?;
         Ok(Cluster {
             namespace: namespace.into(),
@@ -113,7 +93,7 @@ impl Access {
         let contexts: Vec<_> = kubeconfig.contexts.iter().map(|context| context.name.as_str()).collect();
         let context = self.context.as_ref().or(kubeconfig.current_context.as_ref()).filter(|name| !name.is_empty());
         let context = context.context("the kubeconfig has no current context; pass --context")?;
-        let hint = arguments::suggestion(context, &contexts);
+        let hint = name::suggestion(context, &contexts);
         ensure!(contexts.contains(&context.as_str()), "the kubeconfig has no context \"{context}\".{hint}");
         if let Some(user) = &self.user {
             ensure!(

@@ -2,7 +2,6 @@
 
 mod access;
 mod events;
-mod survey;
 
 use std::cell::{Cell, OnceCell};
 use std::time::Duration;
@@ -20,9 +19,8 @@ use serde_json::value::RawValue;
 
 pub use access::Access;
 pub use events::Event;
-pub use survey::{Survey, record};
 
-use super::arguments;
+use crate::name;
 use snapshot_core::api::{Family, GroupApiVersion, Id, Kind, Meta, Scope, Text, Timestamp, encode};
 
 pub const STORAGE_CLASSES: &str = "/apis/storage.k8s.io/v1/storageclasses";
@@ -132,8 +130,7 @@ impl Cluster {
     /// Says that the object does not exist, and what does.
     pub async fn not_found(&self, id: &Id) -> String {
         let names = self.names(&id.neighbours(id.kind)).await;
-        let hint =
-            names.map(|names| arguments::suggestion(&id.name, &Vec::from_iter(names.iter().map(String::as_str))));
+        let hint = names.map(|names| name::suggestion(&id.name, &Vec::from_iter(names.iter().map(String::as_str))));
         let place = if id.namespace.is_empty() { String::new() } else { format!(" in namespace {}", id.namespace) };
         format!("{} \"{}\" not found{place}.{}", id.kind.name(), id.name, hint.unwrap_or_default())
     }

@@ -3,7 +3,10 @@
 use serde_json::{Value, json};
 
 use super::*;
-use snapshot_core::api::{GroupApiVersion, Timestamp, names};
+use crate::shell::kubectl;
+use crate::survey::Survey;
+use snapshot_core::api::{Family, GroupApiVersion, Id, Kind, Timestamp, names};
+use snapshot_core::plan::Reason;
 
 const SNAPSHOT: Kind = Kind::Snapshot(Family::Single);
 const CONTENT: Kind = Kind::Content(Family::Single);

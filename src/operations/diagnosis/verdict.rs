@@ -1,63 +1,10 @@
-//! What a snapshot waits for, by the controller's own plan, and what would end the wait.
+//! What a snapshot waits for.
 
-mod forecast;
-mod remedy;
-#[cfg(test)]
-mod tests;
-
-pub use forecast::Forecast;
-pub use remedy::{Remedy, kubectl, quoted};
-
-use super::cluster::Survey;
-use super::terminal::{Line, Tone};
+use super::forecast::Forecast;
+use crate::survey::Survey;
 use snapshot_core::api::text::some_of;
 use snapshot_core::api::{Family, Id, Kind, Object, Snapshot, Text};
 use snapshot_core::plan::{Cause, Fault, Plan, Reason, Reconciler, Stage, Step, Write};
-
-/// What an object's own status says.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum State {
-    Ready,
-    Pending,
-    Failed,
-    Terminating,
-    Unreadable,
-}
-
-impl State {
-    pub fn of(object: &Object) -> State {
-        let (is_ready, error) = match object {
-            _ if object.meta().is_terminating() => return State::Terminating,
-            Object::Snapshot(snapshot) => (snapshot.is_ready(), &snapshot.status.error),
-            Object::Content(content) => (content.is_ready(), &content.status.error),
-            _ => return State::Unreadable,
-        };
-        match error {
-            _ if is_ready => State::Ready,
-            Some(_) => State::Failed,
-            None => State::Pending,
-        }
-    }
-
-    pub fn word(self) -> &'static str {
-        match self {
-            State::Ready => "Ready",
-            State::Pending => "Pending",
-            State::Failed => "Failed",
-            State::Terminating => "Terminating",
-            State::Unreadable => "Unreadable",
-        }
-    }
-
-    pub fn line(self) -> Line {
-        let tone = match self {
-            State::Ready => Tone::Good,
-            State::Pending | State::Terminating => Tone::Warning,
-            State::Failed | State::Unreadable => Tone::Bad,
-        };
-        tone.of(self.word())
-    }
-}
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Verdict {

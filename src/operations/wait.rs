@@ -1,13 +1,15 @@
-//! `--wait`. It reads the one object again and again, so it has no watch to lose and needs no right but `get`.
+//! Waits for a snapshot or a PVC. It reads the one object again and again, so it has no watch to lose and needs no right but `get`.
 
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use serde_json::Value;
 
-use crate::cluster::{Cluster, STORAGE_CLASSES, Survey, if_there, record};
-use crate::diagnosis::{Forecast, Verdict, kubectl};
-use crate::terminal::{self, Progress};
+use crate::age::span;
+use crate::cluster::{Cluster, STORAGE_CLASSES, if_there};
+use crate::diagnosis::{Forecast, Verdict};
+use crate::shell::kubectl;
+use crate::survey::{Survey, record};
 use snapshot_core::api::{Claim, ClaimPhase, Kind, Meta, Snapshot, decode};
 
 /// The reason takes several requests, so while the object stands still it is looked into only this often.
@@ -15,48 +17,52 @@ const REASON_EVERY: Duration = Duration::from_secs(2);
 /// What is over sooner needs no commentary.
 const QUIET: Duration = Duration::from_millis(500);
 
-enum Sight {
-    /// With the words for it.
-    Done(&'static str),
-    Hopeless(&'static str),
-    Underway {
-        stage: &'static str,
-        reason: String,
-    },
-    NothingNew,
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Outcome {
+    Ready,
+    Bound,
+    /// The PVC's class provisions nothing until a pod uses it.
+    AwaitsConsumer,
 }
 
-/// Waits for a snapshot or a PVC, keeps `object` current, and returns the words for how it ended.
+enum Status {
+    Done(Outcome),
+    Failed(&'static str),
+    InProgress { stage: &'static str, reason: String },
+    Unchanged,
+}
+
+/// Keeps `object` current, and tells `on_progress` the stage and the reason after each poll. A zero `timeout` is none.
 pub async fn until_usable(
     cluster: &Cluster,
     kind: Kind,
     object: &mut Value,
     timeout: Duration,
-) -> Result<&'static str> {
+    mut on_progress: impl FnMut(&'static str, &str),
+) -> Result<Outcome> {
     let meta = decode::object(kind, &object.to_string())?.meta().clone();
-    let mut progress = Progress::start();
+    let start = Instant::now();
     let (mut stage, mut reason) = ("Starting", "Waiting for the API server".to_owned());
-    let mut looked_into: Option<Instant> = None;
+    let mut diagnosed_at: Option<Instant> = None;
     let quiet = if timeout.is_zero() { QUIET } else { QUIET.min(timeout / 4) };
     let wait = async {
         loop {
-            let is_quiet = progress.elapsed() < quiet;
-            let is_due = looked_into.is_none_or(|at| at.elapsed() >= REASON_EVERY);
-            match look(cluster, &meta, object, |changed| !is_quiet && (changed || is_due)).await {
-                Ok(Sight::Done(end)) => return Ok(end),
-                Ok(Sight::Hopeless(why)) => bail!("{} {why}", meta.id),
-                Ok(Sight::Underway { stage: now, reason: why }) => {
-                    (stage, reason, looked_into) = (now, why, Some(Instant::now()))
+            let is_quiet = start.elapsed() < quiet;
+            let is_due = diagnosed_at.is_none_or(|at| at.elapsed() >= REASON_EVERY);
+            match poll(cluster, &meta, object, |changed| !is_quiet && (changed || is_due)).await {
+                Ok(Status::Done(end)) => return Ok(end),
+                Ok(Status::Failed(why)) => bail!("{} {why}", meta.id),
+                Ok(Status::InProgress { stage: now, reason: why }) => {
+                    (stage, reason, diagnosed_at) = (now, why, Some(Instant::now()))
                 }
-                Ok(Sight::NothingNew) => {}
+                Ok(Status::Unchanged) => {}
                 // Even a refusal may pass: an API server that is starting refuses everyone.
-                Err(error) => (stage, reason, looked_into) = ("Retrying", format!("{error:#}"), None),
+                Err(error) => (stage, reason, diagnosed_at) = ("Retrying", format!("{error:#}"), None),
             }
             if !is_quiet {
-                progress.show(stage, &reason);
+                on_progress(stage, &reason);
             }
-            tokio::time::sleep((progress.elapsed() / 10).clamp(Duration::from_millis(50), Duration::from_secs(1)))
-                .await;
+            tokio::time::sleep((start.elapsed() / 10).clamp(Duration::from_millis(50), Duration::from_secs(1))).await;
         }
     };
     if timeout.is_zero() {
@@ -64,34 +70,34 @@ pub async fn until_usable(
     }
     let Ok(end) = tokio::time::timeout(timeout, wait).await else {
         let verb = if kind == Kind::Claim { "describe" } else { "volumesnapshot explain" };
-        let (waited, more) = (terminal::span(timeout), kubectl(verb, &meta.id));
+        let (waited, more) = (span(timeout), kubectl(verb, &meta.id));
         bail!("timed out after {waited}: {reason}. {} stays; see `{more}`", meta.id);
     };
     end
 }
 
-async fn look(
+async fn poll(
     cluster: &Cluster,
     meta: &Meta,
     object: &mut Value,
     wants_reason: impl Fn(bool) -> bool,
-) -> Result<Sight> {
+) -> Result<Status> {
     let found = cluster.object(&meta.id).await?.filter(|found| found["metadata"]["uid"] == *meta.uid);
     let Some(found) = found.filter(|found| found["metadata"]["deletionTimestamp"].is_null()) else {
-        return Ok(Sight::Hopeless("was deleted"));
+        return Ok(Status::Failed("was deleted"));
     };
     let wants_reason = wants_reason(found != *object);
     *object = found;
     match meta.id.kind {
-        Kind::Claim => at_claim(cluster, object, wants_reason).await,
-        kind => at_snapshot(cluster, record(kind, object)?, wants_reason).await,
+        Kind::Claim => claim_status(cluster, object, wants_reason).await,
+        kind => snapshot_status(cluster, record(kind, object)?, wants_reason).await,
     }
 }
 
-async fn at_snapshot(cluster: &Cluster, snapshot: Snapshot, wants_reason: bool) -> Result<Sight> {
+async fn snapshot_status(cluster: &Cluster, snapshot: Snapshot, wants_reason: bool) -> Result<Status> {
     let stage = match &snapshot.status {
-        _ if snapshot.is_ready() => return Ok(Sight::Done("ready")),
-        _ if !wants_reason => return Ok(Sight::NothingNew),
+        _ if snapshot.is_ready() => return Ok(Status::Done(Outcome::Ready)),
+        _ if !wants_reason => return Ok(Status::Unchanged),
         status if status.error.is_some() => "Failing",
         status if status.cut_at.is_some() => "Finishing",
         status if status.content.is_some() && snapshot.is_import() => "Checking",
@@ -105,21 +111,21 @@ async fn at_snapshot(cluster: &Cluster, snapshot: Snapshot, wants_reason: bool) 
         let warning = cluster.events(&snapshot.meta).await?.pop().filter(|event| event.warning);
         reason.extend(warning.map(|event| format!(". Last event: {}", event.message)));
     }
-    Ok(Sight::Underway { stage, reason })
+    Ok(Status::InProgress { stage, reason })
 }
 
-async fn at_claim(cluster: &Cluster, json: &Value, wants_reason: bool) -> Result<Sight> {
+async fn claim_status(cluster: &Cluster, json: &Value, wants_reason: bool) -> Result<Status> {
     let claim: Claim = record(Kind::Claim, json)?;
     let source = match &claim.phase {
-        ClaimPhase::Bound { .. } => return Ok(Sight::Done("bound")),
-        ClaimPhase::Lost => return Ok(Sight::Hopeless("has lost its volume")),
-        ClaimPhase::Pending { .. } if !wants_reason => return Ok(Sight::NothingNew),
+        ClaimPhase::Bound { .. } => return Ok(Status::Done(Outcome::Bound)),
+        ClaimPhase::Lost => return Ok(Status::Failed("has lost its volume")),
+        ClaimPhase::Pending { .. } if !wants_reason => return Ok(Status::Unchanged),
         ClaimPhase::Pending { restores } => restores,
     };
     if let Some(id) = source {
-        let Some(snapshot) = cluster.object(id).await? else { return Ok(Sight::Hopeless("has lost its snapshot")) };
-        if let Sight::Underway { reason, .. } = at_snapshot(cluster, record(id.kind, &snapshot)?, true).await? {
-            return Ok(Sight::Underway { stage: "Snapshot not ready", reason });
+        let Some(snapshot) = cluster.object(id).await? else { return Ok(Status::Failed("has lost its snapshot")) };
+        if let Status::InProgress { reason, .. } = snapshot_status(cluster, record(id.kind, &snapshot)?, true).await? {
+            return Ok(Status::InProgress { stage: "Snapshot not ready", reason });
         }
     }
     let mut events = cluster.events(&claim.meta).await?;
@@ -133,11 +139,9 @@ async fn at_claim(cluster: &Cluster, json: &Value, wants_reason: bool) -> Result
     let binds_late = class.is_some_and(|class| class["volumeBindingMode"] == "WaitForFirstConsumer")
         || events.iter().any(|event| event.reason == "WaitForFirstConsumer");
     if binds_late && json["metadata"]["annotations"]["volume.kubernetes.io/selected-node"].is_null() {
-        return Ok(Sight::Done(
-            "will be restored once a pod uses it (WaitForFirstConsumer); keep the snapshot until then",
-        ));
+        return Ok(Status::Done(Outcome::AwaitsConsumer));
     }
     events.sort_by_key(|event| event.warning);
     let reason = events.pop().map_or_else(|| "Waiting for the provisioner".into(), |event| event.message);
-    Ok(Sight::Underway { stage: "Provisioning", reason })
+    Ok(Status::InProgress { stage: "Provisioning", reason })
 }

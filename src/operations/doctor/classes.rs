@@ -6,9 +6,11 @@ use anyhow::Result;
 use kube::api::ListParams;
 use serde_json::{Value, json};
 
-use super::{Check, Finding, Level};
-use crate::cluster::{Cluster, STORAGE_CLASSES, Survey, if_there};
-use crate::diagnosis::{Remedy, kubectl, quoted};
+use super::finding::{Check, Finding, Level};
+use crate::cluster::{Cluster, STORAGE_CLASSES, if_there};
+use crate::diagnosis::Remedy;
+use crate::shell::{kubectl, quoted};
+use crate::survey::Survey;
 use snapshot_core::api::text::some_of;
 use snapshot_core::api::{Class, Family, Kind, Volume};
 

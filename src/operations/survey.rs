@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use kube::api::ListParams;
 use serde_json::Value;
 
-use super::{Cluster, if_allowed};
+use crate::cluster::{Cluster, if_allowed};
 use snapshot_core::api::{
     Claim, Family, GroupApiVersion, Id, Kind, Object, Record, Scope, Snapshot, SnapshotSource, decode,
 };

@@ -6,10 +6,11 @@ use anyhow::Result;
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::api::ListParams;
 
-use super::{Check, Finding, Level};
-use crate::cluster::{Cluster, Survey, if_allowed};
+use super::finding::{Check, Finding, Level};
+use crate::age::age;
+use crate::cluster::{Cluster, if_allowed};
 use crate::diagnosis::Remedy;
-use crate::terminal::age;
+use crate::survey::Survey;
 use snapshot_core::api::{Class, Family, Kind, Timestamp, names};
 
 pub async fn check(cluster: &Cluster, survey: &Survey) -> Result<Vec<Finding>> {

@@ -12,10 +12,6 @@ pub fn bytes(quantity: &str) -> Option<u64> {
     (bytes >= 1.0).then_some(bytes as u64)
 }
 
-pub fn size(text: &str) -> Result<String, String> {
-    bytes(text).map(|_| text.into()).ok_or_else(|| "use a size such as 500Mi, 10Gi or 1.5T".into())
-}
-
 #[cfg(test)]
 mod tests {
     #[test]

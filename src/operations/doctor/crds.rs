@@ -3,7 +3,7 @@
 use anyhow::Result;
 use serde_json::Value;
 
-use super::{Check, Finding, Level};
+use super::finding::{Check, Finding, Level};
 use crate::cluster::{Cluster, Error, if_there};
 use crate::diagnosis::Remedy;
 use snapshot_core::api::{Family, Kind};

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::cluster::Survey;
+use crate::survey::Survey;
 use snapshot_core::api::{
     Content, GroupApiVersion, Id, Kind, Meta, Object, Policy, Record, Snapshot, Text, Timestamp, names,
 };

@@ -4,16 +4,17 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::classes::LONGHORN;
-use super::{Check, Finding, Level};
-use crate::cluster::Survey;
-use crate::diagnosis::{Forecast, Remedy, Verdict, kubectl};
-use crate::terminal::age;
+use super::finding::{Check, Finding, Level};
+use crate::age::age;
+use crate::diagnosis::{Forecast, Remedy, Verdict};
+use crate::shell::kubectl;
+use crate::survey::Survey;
 use snapshot_core::api::text::some_of;
 use snapshot_core::api::{Claim, Content, Family, Kind, Object, Policy, Record, Snapshot, Timestamp, names, time};
 use snapshot_core::cache::Index;
 use snapshot_core::plan::{Cause, Plan, Reason, Reconciler, Step, Write};
 
-pub struct Look<'a> {
+pub struct ObjectChecks<'a> {
     pub survey: &'a Survey,
     pub now: Timestamp,
     pub stuck_after: Duration,
@@ -37,7 +38,7 @@ pub fn lost_snaps<'a>(survey: &'a Survey, known: &'a BTreeSet<String>) -> impl I
     )
 }
 
-impl Look<'_> {
+impl ObjectChecks<'_> {
     pub fn findings(&self) -> Vec<Finding> {
         let mut findings = self.stuck();
         match self.survey.hidden.iter().find(|kind| !matches!(kind, Kind::Class(_))) {

@@ -1,0 +1,147 @@
+//! The flags and the output of every command that creates something.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use serde_json::Value;
+
+use crate::arguments::{self, labels};
+use crate::render;
+use crate::terminal::{self, Format, Progress};
+use operations::change::{self, Change, ChangeSet};
+use operations::cluster::{Access, Cluster};
+use operations::manifest::{Metadata, as_list, full_name};
+use operations::wait::{self, Outcome};
+use snapshot_core::api::Kind;
+
+#[derive(clap::Args)]
+pub struct ApplyFlags {
+    /// Labels for the new object
+    #[arg(long, value_name = "KEY=VALUE,...", value_delimiter = ',', value_parser = labels::label)]
+    pub labels: Vec<(String, String)>,
+    /// Wait until it is ready to use
+    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", default_value = "false")]
+    #[arg(action = clap::ArgAction::Set, value_name = "BOOL", hide_possible_values = true, hide_default_value = true)]
+    wait: bool,
+    /// How long to wait; 0 for no limit
+    #[arg(long, value_name = "DURATION", default_value = "10m", requires = "wait", value_parser = arguments::duration)]
+    timeout: Duration,
+    /// Create nothing: only print it, or have the server check it too
+    #[arg(long, value_name = "MODE", num_args = 0..=1, require_equals = true)]
+    #[arg(default_value = "none", default_missing_value = "client")]
+    pub dry_run: DryRun,
+    /// Print the object, or only its name
+    #[arg(short, long, value_name = "FORMAT")]
+    output: Option<Output>,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum DryRun {
+    None,
+    Client,
+    Server,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Output {
+    Name,
+    Json,
+    Yaml,
+}
+
+#[derive(clap::Args)]
+#[group(required = true, multiple = false)]
+pub struct NameFlags {
+    /// The name to give it
+    #[arg(id = "new_name", value_name = "NAME", value_parser = arguments::name)]
+    name: Option<String>,
+    /// Have the server add a random ending to this, in place of NAME
+    #[arg(long, value_name = "PREFIX", value_parser = arguments::name_prefix)]
+    generate_name: Option<String>,
+}
+
+impl From<DryRun> for change::DryRun {
+    fn from(mode: DryRun) -> Self {
+        match mode {
+            DryRun::None => Self::None,
+            DryRun::Client => Self::Client,
+            DryRun::Server => Self::Server,
+        }
+    }
+}
+
+impl ApplyFlags {
+    /// With a namespace only if the user named one.
+    pub fn metadata(&self, name: NameFlags, access: &Access) -> Metadata {
+        let NameFlags { name, generate_name } = name;
+        Metadata { name, generate_name, namespace: access.namespace.clone(), labels: self.labels.clone() }
+    }
+
+    /// Makes the changes, waits for the snapshots and PVCs among them if asked to, and prints them as they are by then.
+    pub async fn apply(&self, cluster: &Cluster, set: ChangeSet) -> Result<()> {
+        render::notices(&set.notices);
+        let mut objects = Vec::new();
+        for change in set.changes {
+            let object = change.apply(cluster, self.dry_run.into()).await?;
+            let (what, kind) = match change {
+                Change::Create(kind, _) => ("created", Some(kind)),
+                Change::Unchanged(kind, _) => ("unchanged", Some(kind)),
+                Change::DeleteReplaced { .. } => ("deleted; the backend snapshot stays", None),
+            };
+            self.announce(&object, what)?;
+            objects.extend(kind.map(|kind| (kind, object)));
+        }
+        let waited = self.wait_for(cluster, &mut objects).await;
+        self.print(objects.into_iter().map(|(_, object)| object).collect()).and(waited)
+    }
+
+    async fn wait_for(&self, cluster: &Cluster, objects: &mut [(Kind, Value)]) -> Result<()> {
+        if !self.wait || self.dry_run != DryRun::None {
+            return Ok(());
+        }
+        for (kind, object) in objects.iter_mut().filter(|(kind, _)| !matches!(kind, Kind::Content(_))) {
+            let mut progress = Progress::start();
+            let show = move |stage, reason: &str| progress.show(stage, reason);
+            let what = match wait::until_usable(cluster, *kind, object, self.timeout, show).await? {
+                Outcome::Ready => "ready",
+                Outcome::Bound => "bound",
+                Outcome::AwaitsConsumer => {
+                    "will be restored once a pod uses it (WaitForFirstConsumer); keep the snapshot until then"
+                }
+            };
+            self.announce(object, what)?;
+        }
+        Ok(())
+    }
+
+    /// At once, so that the user knows of the object whatever happens next.
+    fn announce(&self, object: &Value, what: &str) -> Result<()> {
+        let mode = match self.dry_run {
+            DryRun::None => "",
+            DryRun::Client => " (dry run)",
+            DryRun::Server => " (server dry run)",
+        };
+        match self.output {
+            None => terminal::print([format!("{} {what}{mode}", full_name(object))]),
+            Some(Output::Name) if matches!(what, "created" | "unchanged") => terminal::print([full_name(object)]),
+            Some(_) => Ok(()),
+        }
+    }
+
+    /// The whole of a client dry run that needs no cluster.
+    pub fn print_dry_run(&self, objects: Vec<Value>) -> Result<()> {
+        objects.iter().try_for_each(|object| self.announce(object, "created"))?;
+        self.print(objects)
+    }
+
+    fn print(&self, objects: Vec<Value>) -> Result<()> {
+        let format = match self.output {
+            Some(Output::Json) => Format::Json,
+            Some(Output::Yaml) => Format::Yaml,
+            Some(Output::Name) | None => return Ok(()),
+        };
+        let is_alone = objects.len() == 1;
+        let list = as_list(objects);
+        format.print(if is_alone { &list["items"][0] } else { &list })
+    }
+}

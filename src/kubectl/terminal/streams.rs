@@ -1,0 +1,45 @@
+//! Results go to stdout, and everything else to stderr.
+
+use std::io::{self, IsTerminal, Write};
+
+use anyhow::{Context, Result};
+
+use super::line::{Line, Tone};
+
+pub fn print(lines: impl IntoIterator<Item = impl Into<Line>>) -> Result<()> {
+    let in_colour = takes_colour(&io::stdout());
+    write_result(&lines.into_iter().map(|line| line.into().render(in_colour)).collect::<String>())
+}
+
+pub fn note(line: impl Into<Line>) {
+    write_aside(&line.into().render(takes_colour(&io::stderr())));
+}
+
+pub fn warn(text: impl AsRef<str>) {
+    note(Tone::Warning.of("Warning: ").and(text));
+}
+
+pub fn error(error: &anyhow::Error) {
+    note(Tone::Bad.of("error: ").and(format!("{error:#}")));
+}
+
+/// A reader that has seen enough, such as `head`, is no failure.
+pub(super) fn write_result(text: &str) -> Result<()> {
+    match io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        outcome => outcome.context("cannot write to stdout"),
+    }
+}
+
+pub(super) fn write_aside(text: &str) {
+    // There is nowhere left to report a failure.
+    let _ = io::stderr().write_all(text.as_bytes());
+}
+
+pub(super) fn takes_escapes(stream: &impl IsTerminal) -> bool {
+    stream.is_terminal() && std::env::var_os("TERM").is_some_and(|term| term != "dumb")
+}
+
+fn takes_colour(stream: &impl IsTerminal) -> bool {
+    takes_escapes(stream) && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
+}

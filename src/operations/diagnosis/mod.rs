@@ -1,0 +1,13 @@
+//! What a snapshot waits for, by the controller's own plan, and what would end the wait.
+
+mod forecast;
+mod remedy;
+mod state;
+#[cfg(test)]
+mod tests;
+mod verdict;
+
+pub use forecast::{Deletions, Forecast};
+pub use remedy::Remedy;
+pub use state::State;
+pub use verdict::Verdict;

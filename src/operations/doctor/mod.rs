@@ -1,0 +1,77 @@
+//! The checks of a cluster's snapshot set-up. They only read, and in lists: the number of requests does not grow with each snapshot.
+
+mod classes;
+mod crds;
+mod finding;
+mod leaders;
+mod objects;
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use anyhow::Result;
+
+pub use finding::{Check, Finding, Level};
+
+use crate::cluster::{Cluster, Error, if_there};
+use crate::survey::Survey;
+use snapshot_core::api::{Family, Kind, Scope};
+
+/// In order of check, the worst first.
+pub async fn run(cluster: &Cluster, stuck_after: Duration) -> Result<Vec<Finding>> {
+    let mut findings = all(cluster, stuck_after).await?;
+    findings.sort_by_key(|finding| (finding.check, finding.level));
+    Ok(findings)
+}
+
+async fn all(cluster: &Cluster, stuck_after: Duration) -> Result<Vec<Finding>> {
+    let mut findings = crds::check(cluster).await?;
+    let survey = match survey(cluster).await {
+        Err(error) if matches!(error.downcast_ref(), Some(Error::Unserved(_))) => {
+            if !findings.iter().any(|finding| finding.level == Level::Fault) {
+                findings.push(Check::Crds.finds(Level::Fault, error.to_string(), crds::install(Family::Single)));
+            }
+            return Ok(findings);
+        }
+        survey => survey?,
+    };
+    findings.extend(leaders::check(cluster, &survey).await?);
+    findings.extend(classes::check(cluster, &survey).await?);
+
+    let mut about_objects = check_objects(cluster, &survey, stuck_after).await?;
+    if about_objects.iter().any(Finding::is_trouble) {
+        // The lists are not of one instant, so work in progress can look like trouble. Real trouble is there twice.
+        let key = |finding: &Finding| (finding.check, finding.object.clone());
+        let first: BTreeSet<_> = about_objects.iter().map(key).collect();
+        drop(survey);
+        about_objects = check_objects(cluster, &self::survey(cluster).await?, stuck_after).await?;
+        about_objects.retain(|finding| !finding.is_trouble() || first.contains(&key(finding)));
+    }
+    findings.extend(about_objects);
+    Ok(findings)
+}
+
+async fn check_objects(cluster: &Cluster, survey: &Survey, stuck_after: Duration) -> Result<Vec<Finding>> {
+    let mut longhorn_volumes = BTreeSet::new();
+    if objects::lost_snaps(survey, &longhorn_volumes).next().is_some() {
+        // A Longhorn volume can outlive its PV.
+        longhorn_volumes
+            .extend(if_there(cluster.names_at("/apis/longhorn.io/v1beta2/volumes").await)?.into_iter().flatten());
+    }
+    Ok(objects::ObjectChecks { survey, now: cluster.now(), stuck_after, longhorn_volumes }.findings())
+}
+
+/// Everything or, for a user of one namespace, what that holds.
+async fn survey(cluster: &Cluster) -> Result<Survey> {
+    let mut survey = Survey { groups: cluster.groups().await?, ..Survey::default() };
+    let families = if survey.groups.is_some() { &Family::ALL[..] } else { &[Family::Single] };
+    let of_families =
+        [Kind::Snapshot, Kind::Content, Kind::Class].into_iter().flat_map(|kind| families.iter().copied().map(kind));
+    for kind in of_families.chain([Kind::Claim, Kind::Volume]) {
+        survey.list(cluster, kind.everywhere()).await?;
+        if matches!(kind, Kind::Snapshot(_) | Kind::Claim) && !survey.sees(kind) {
+            survey.list(cluster, Scope { kind, namespace: cluster.namespace.clone() }).await?;
+        }
+    }
+    Ok(survey)
+}

@@ -1,0 +1,27 @@
+//! What users do with snapshots. Each operation takes a request and returns data: nothing here prints or parses flags.
+//! They need only the API, so they work under upstream's controller too.
+//!
+//! An operation reads the [`cluster`] into a [`survey`], which is the controller's own cache, and asks the controller's
+//! plan about it through [`diagnosis`]. One that writes checks everything first and returns a [`change::ChangeSet`],
+//! which the caller applies and may then [`wait`] on.
+
+// The operations.
+pub mod create;
+pub mod doctor;
+pub mod explain;
+pub mod import;
+pub mod list;
+pub mod restore;
+pub mod wait;
+
+// What they share.
+pub mod age;
+pub mod change;
+pub mod cluster;
+pub mod diagnosis;
+pub mod manifest;
+pub mod name;
+pub mod origin;
+pub mod quantity;
+pub mod shell;
+pub mod survey;

@@ -1,0 +1,53 @@
+//! Objects as JSON, on their way to the API server or to the user.
+
+use serde_json::{Value, json};
+
+use snapshot_core::api::{GroupApiVersion, Kind};
+
+/// What the user chose for a new object's metadata.
+#[derive(Clone, Debug, Default)]
+pub struct Metadata {
+    pub name: Option<String>,
+    /// In place of a name, a prefix to which the server adds a random ending.
+    pub generate_name: Option<String>,
+    pub namespace: Option<String>,
+    pub labels: Vec<(String, String)>,
+}
+
+impl Metadata {
+    pub fn to_json(&self) -> Value {
+        let labels = Value::from_iter(self.labels.iter().cloned());
+        json!({"name": self.name, "generateName": self.generate_name, "namespace": self.namespace, "labels": labels})
+    }
+}
+
+/// Leaves out the fields that are null, and the maps that are empty without them.
+pub fn manifest(kind: Kind, groups: GroupApiVersion, metadata: Value, spec: Value) -> Value {
+    fn prune(value: &mut Value) -> bool {
+        if let Value::Object(fields) = value {
+            fields.retain(|_, field| prune(field));
+            return !fields.is_empty();
+        }
+        !value.is_null()
+    }
+    let mut manifest =
+        json!({"apiVersion": kind.api_version(groups), "kind": kind.name(), "metadata": metadata, "spec": spec});
+    prune(&mut manifest);
+    manifest
+}
+
+/// `kind.group/name`, as kubectl prints it.
+pub fn full_name(object: &Value) -> String {
+    let text = |pointer| object.pointer(pointer).and_then(Value::as_str);
+    let group = text("/apiVersion").and_then(|version| version.split_once('/')).map(|(group, _)| format!(".{group}"));
+    let name = text("/metadata/name").or(text("/metadata/generateName")).unwrap_or_default();
+    format!("{}{}/{name}", text("/kind").unwrap_or_default().to_lowercase(), group.unwrap_or_default())
+}
+
+/// Without their managed fields, which kubectl hides too.
+pub fn as_list(mut objects: Vec<Value>) -> Value {
+    for metadata in objects.iter_mut().filter_map(|object| object.get_mut("metadata")?.as_object_mut()) {
+        metadata.remove("managedFields");
+    }
+    json!({"apiVersion": "v1", "kind": "List", "items": objects})
+}
