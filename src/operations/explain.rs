@@ -27,7 +27,7 @@ pub async fn run(cluster: &Cluster, target: &Target) -> Result<Explanation> {
     let id = &object.meta().id;
     let survey = Survey::around(cluster, object.clone()).await?;
     let verdict = Verdict::of(id, &survey, &mut Forecast::new(&survey, cluster.now()));
-    let remedies = verdict.remedies(id, &survey.cache);
+    let remedies = verdict.remedies(id, &survey.cache).into_iter().map(|remedy| remedy.aimed(cluster)).collect();
     let events = events(cluster, &object, &verdict, &survey).await?;
     Ok(Explanation { object, survey, verdict, remedies, events })
 }

@@ -133,7 +133,7 @@ impl Request {
             let bound_to = &found["spec"]["volumeSnapshotRef"]["uid"];
             let is_free = bound_to.is_null()
                 || found_snapshot.as_ref().is_some_and(|found| found["metadata"]["uid"] == *bound_to);
-            let remedy = Remedy::bring_back("", &id, &content_id).command;
+            let remedy = Remedy::bring_back("", &id, &content_id).aimed(cluster).command;
             ensure!(
                 is_free,
                 "{content_id} is left from an earlier import of this handle; bring it back with `{remedy}`"
@@ -186,7 +186,7 @@ impl Retained {
                 !content.meta.is_terminating(),
                 "{id} is being deleted with policy Delete, so its backend snapshot may be gone"
             );
-            bail!("{id} has policy Delete. First make it safe: {}", Remedy::retain("", id).command);
+            bail!("{id} has policy Delete. First make it safe: {}", Remedy::retain("", id).aimed(cluster).command);
         }
         ensure!(content.handle().is_some(), "{id} has no handle, so no backend snapshot is known for it");
         // Its import would be taken on trust by a driver without ListSnapshots.

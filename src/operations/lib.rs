@@ -19,6 +19,7 @@ pub mod age;
 pub mod change;
 pub mod cluster;
 pub mod diagnosis;
+pub mod longhorn;
 pub mod manifest;
 pub mod name;
 pub mod origin;

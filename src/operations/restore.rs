@@ -6,11 +6,12 @@ use serde_json::{Value, json};
 
 use crate::change::{Change, ChangeSet, Notice};
 use crate::cluster::{Cluster, STORAGE_CLASSES, if_allowed};
+use crate::longhorn;
 use crate::manifest::{Metadata, manifest};
 use crate::name::{self, Target};
 use crate::origin::Origin;
 use crate::quantity;
-use crate::shell::kubectl;
+use crate::shell::{kubectl, within};
 use crate::survey::{Survey, record};
 use snapshot_core::api::text::some_of;
 use snapshot_core::api::{Content, Family, GroupApiVersion, Kind, Snapshot};
@@ -62,7 +63,7 @@ impl Request {
         let spec = json!({
             "dataSource": {"apiGroup": Family::Single.names().api_group, "kind": SNAPSHOT.name(), "name": id.name},
             "storageClassName": class,
-            "volumeMode": self.volume_mode(&source, &mut notices)?,
+            "volumeMode": self.volume_mode(cluster, &source, &mut notices)?,
             "accessModes": self.access_modes(&source, &mut notices),
             "resources": {"requests": {"storage": size}},
         });
@@ -141,14 +142,14 @@ impl Request {
         }
     }
 
-    fn volume_mode<'a>(&'a self, source: &'a Source, notices: &mut Vec<Notice>) -> Result<&'a str> {
+    fn volume_mode<'a>(&'a self, cluster: &Cluster, source: &'a Source, notices: &mut Vec<Notice>) -> Result<&'a str> {
         let enforced =
             source.content.as_ref().and_then(|content| Some((&content.meta.id, content.volume_mode.as_deref()?)));
         if let (Some(asked), Some((content, mode))) = (&self.volume_mode, enforced) {
-            let allow = kubectl("annotate", content);
+            let allow = cluster.aim(&format!("{} {ALLOW_MODE_CHANGE}=true", kubectl("annotate --overwrite", content)));
             ensure!(
                 asked == mode || source.allows_mode_change,
-                "the snapshot is of a {mode} volume. An administrator can allow the change: {allow} {ALLOW_MODE_CHANGE}=true"
+                "the snapshot is of a {mode} volume. An administrator can allow the change: `{allow}`"
             );
         }
         let remembered = source.recorded.volume_mode.as_deref().or(source.live.volume_mode.as_deref());
@@ -168,7 +169,8 @@ impl Source {
         let Some(json) = json else {
             let group = cluster.id(Kind::Snapshot(Family::Group), &target.name);
             if target.family == Some(Family::Group) || matches!(cluster.object(&group).await, Ok(Some(_))) {
-                bail!("a group is restored member by member; `kubectl volumesnapshot list` shows them");
+                let list = cluster.aim(&format!("kubectl volumesnapshot list{}", within(&id)));
+                bail!("a group is restored member by member; `{list}` shows them");
             }
             bail!(cluster.not_found(&id).await);
         };
@@ -178,6 +180,12 @@ impl Source {
         let content_id = snapshot.content_id();
         let content_json = if_allowed(cluster.object(&content_id).await)?.flatten();
         let content = content_json.as_ref().map(|json| record::<Content>(content_id.kind, json)).transpose()?;
+        let content = content.filter(|content| snapshot.is_bound_to(content));
+        if let Some(content) = &content
+            && let Some(volume) = longhorn::lost_volume(cluster, content).await?
+        {
+            bail!("{id} cannot be restored: {}", longhorn::loss(&volume));
+        }
         let claim = match Survey::source_of(&snapshot) {
             Some(claim) => if_allowed(cluster.object(&claim).await)?.flatten(),
             None => None,
@@ -192,7 +200,7 @@ impl Source {
         let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
         let named = |class: &Value| (text(&class["metadata"]["name"]), text(&class["provisioner"]));
         Ok(Source {
-            content: content.filter(|content| snapshot.is_bound_to(content)),
+            content,
             allows_mode_change: content_json
                 .is_some_and(|json| json["metadata"]["annotations"][ALLOW_MODE_CHANGE] == "true"),
             recorded: Origin::recorded_on(&json),

@@ -70,7 +70,7 @@ pub async fn until_usable(
     }
     let Ok(end) = tokio::time::timeout(timeout, wait).await else {
         let verb = if kind == Kind::Claim { "describe" } else { "volumesnapshot explain" };
-        let (waited, more) = (span(timeout), kubectl(verb, &meta.id));
+        let (waited, more) = (span(timeout), cluster.aim(&kubectl(verb, &meta.id)));
         bail!("timed out after {waited}: {reason}. {} stays; see `{more}`", meta.id);
     };
     end

@@ -55,6 +55,8 @@ async fn what_could_never_be_bound_is_refused(t: Test) {
         .json()["spec"];
     let chosen = ["/volumeMode", "/resources/requests/storage", "/accessModes/0"].map(|field| spec.text(field));
     assert_eq!(chosen, ["Block", "2Gi", "ReadOnlyMany"]);
+    t.using(&t.stage.longhorn).await.import("inside", "snap://pvc-gone/snapshot-1", "Retain").await.ready().await;
+    restore("inside --size 1Gi").await.fails(&["Longhorn volume pvc-gone, which is gone"]);
     snapshot.add_finalizer("example.com/keep").await;
     snapshot.delete().await;
     restore("nightly").await.fails(&["is being deleted"]);

@@ -26,10 +26,7 @@ pub struct Doctor {
 impl Doctor {
     pub async fn run(self, access: &Access) -> Result<()> {
         let cluster = access.connect().await?;
-        let mut findings = doctor::run(&cluster, self.stuck_after).await?;
-        for finding in &mut findings {
-            finding.remedy = finding.remedy.take().map(|remedy| remedy.aimed(access));
-        }
+        let findings = doctor::run(&cluster, self.stuck_after).await?;
         let count = |level| findings.iter().filter(|finding| finding.level == level).count();
         let (faults, warnings, skipped) = (count(Level::Fault), count(Level::Warning), count(Level::Skipped));
         match self.output {

@@ -28,7 +28,6 @@ impl Explain {
         let cluster = access.connect().await?;
         let Explanation { object, survey, verdict, remedies, events } = explain::run(&cluster, &self.target).await?;
         let id = &object.meta().id;
-        let remedies: Vec<_> = remedies.into_iter().map(|remedy| remedy.aimed(access)).collect();
 
         if let Some(format) = self.output {
             return format.print(&json!({

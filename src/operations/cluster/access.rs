@@ -48,19 +48,26 @@ impl Access {
             client: config.try_into().map_err(|error| anyhow!("cannot use the kubeconfig: {}", causes(&error)))?,
             timeout: if self.request_timeout.is_zero() { Duration::MAX } else { self.request_timeout },
             page: Some(self.chunk_size).filter(|size| *size > 0),
+            flags: self.flags(),
             groups: Default::default(),
             clock_offset: Default::default(),
         })
     }
 
-    /// `command` with the flags that keep it on this cluster when it is pasted.
-    pub fn aim(&self, command: &str) -> String {
+    /// The flags that take another command to the same cluster as the same user, each with a space before it.
+    fn flags(&self) -> String {
         let file = self.kubeconfig.as_ref().map(|file| file.display().to_string());
-        let flags =
-            [("kubeconfig", &file), ("context", &self.context), ("cluster", &self.cluster), ("user", &self.user)];
-        let given =
-            flags.into_iter().filter_map(|(flag, value)| Some(format!(" --{flag}={}", quoted(value.as_ref()?))));
-        given.fold(command.to_owned(), |command, flag| command + &flag)
+        let single = [
+            ("kubeconfig", &file),
+            ("context", &self.context),
+            ("cluster", &self.cluster),
+            ("user", &self.user),
+            ("as", &self.as_user),
+            ("as-uid", &self.as_uid),
+        ];
+        let given = single.into_iter().filter_map(|(flag, value)| Some((flag, value.as_ref()?)));
+        let groups = self.as_group.iter().map(|group| ("as-group", group));
+        given.chain(groups).map(|(flag, value)| format!(" --{flag}={}", quoted(value))).collect()
     }
 
     pub fn kubeconfig(&self) -> Result<Option<Kubeconfig>> {

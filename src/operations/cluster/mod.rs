@@ -30,6 +30,7 @@ const REPEATS: u32 = 10;
 pub struct Cluster {
     pub namespace: Text,
     server: String,
+    flags: String,
     client: kube::Client,
     timeout: Duration,
     page: Option<u32>,
@@ -47,7 +48,7 @@ pub enum Error {
     Missing(String),
     #[error("{0}")]
     Exists(String),
-    #[error("the cluster does not serve {0}; install the CRDs, or see `kubectl volumesnapshot doctor`")]
+    #[error("the cluster does not serve {0}; install the CRDs, which the command doctor checks")]
     Unserved(String),
     #[error("{0}")]
     Other(String),
@@ -76,6 +77,11 @@ impl Cluster {
     pub fn now(&self) -> Timestamp {
         let now = Timestamp::now();
         now.checked_add(self.clock_offset.get()).unwrap_or(now)
+    }
+
+    /// `command` with the flags that keep it on this cluster when it is pasted. Every command that we print passes here.
+    pub fn aim(&self, command: &str) -> String {
+        format!("{command}{}", self.flags)
     }
 
     pub fn id(&self, kind: Kind, name: &str) -> Id {

@@ -4,7 +4,7 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::verdict::Verdict;
-use crate::cluster::Access;
+use crate::cluster::Cluster;
 use crate::name::near;
 use crate::shell::{kubectl, patch, quoted, within};
 use crate::survey::Survey;
@@ -24,8 +24,8 @@ impl Remedy {
         Remedy { advice: advice.into(), command: command.into() }
     }
 
-    pub fn aimed(self, access: &Access) -> Remedy {
-        Remedy { command: access.aim(&self.command), ..self }
+    pub fn aimed(self, cluster: &Cluster) -> Remedy {
+        Remedy { command: cluster.aim(&self.command), ..self }
     }
 
     pub fn explain(advice: &str, snapshot: &Id) -> Remedy {

@@ -9,12 +9,12 @@ use serde_json::{Value, json};
 use super::finding::{Check, Finding, Level};
 use crate::cluster::{Cluster, STORAGE_CLASSES, if_there};
 use crate::diagnosis::Remedy;
+use crate::longhorn;
 use crate::shell::{kubectl, quoted};
 use crate::survey::Survey;
 use snapshot_core::api::text::some_of;
 use snapshot_core::api::{Class, Family, Kind, Volume};
 
-pub const LONGHORN: &str = "driver.longhorn.io";
 const VELERO_LABEL: &str = "velero.io/csi-volumesnapshot-class";
 const CLASS: Kind = Kind::Class(Family::Single);
 
@@ -110,7 +110,7 @@ fn defaults(family: Family, driver: &str, classes: &[&Class]) -> Finding {
 }
 
 fn longhorn_type(class: &Class) -> Option<&str> {
-    (&*class.driver == LONGHORN).then(|| class.parameters.get("type").map_or("", String::as_str))
+    (&*class.driver == longhorn::DRIVER).then(|| class.parameters.get("type").map_or("", String::as_str))
 }
 
 fn is_longhorn_backup(class: &Class) -> bool {

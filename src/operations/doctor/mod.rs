@@ -13,13 +13,17 @@ use anyhow::Result;
 
 pub use finding::{Check, Finding, Level};
 
-use crate::cluster::{Cluster, Error, if_there};
+use crate::cluster::{Cluster, Error};
+use crate::longhorn;
 use crate::survey::Survey;
 use snapshot_core::api::{Family, Kind, Scope};
 
 /// In order of check, the worst first.
 pub async fn run(cluster: &Cluster, stuck_after: Duration) -> Result<Vec<Finding>> {
     let mut findings = all(cluster, stuck_after).await?;
+    for finding in &mut findings {
+        finding.remedy = finding.remedy.take().map(|remedy| remedy.aimed(cluster));
+    }
     findings.sort_by_key(|finding| (finding.check, finding.level));
     Ok(findings)
 }
@@ -52,13 +56,9 @@ async fn all(cluster: &Cluster, stuck_after: Duration) -> Result<Vec<Finding>> {
 }
 
 async fn check_objects(cluster: &Cluster, survey: &Survey, stuck_after: Duration) -> Result<Vec<Finding>> {
-    let mut longhorn_volumes = BTreeSet::new();
-    if objects::lost_snaps(survey, &longhorn_volumes).next().is_some() {
-        // A Longhorn volume can outlive its PV.
-        longhorn_volumes
-            .extend(if_there(cluster.names_at("/apis/longhorn.io/v1beta2/volumes").await)?.into_iter().flatten());
-    }
-    Ok(objects::ObjectChecks { survey, now: cluster.now(), stuck_after, longhorn_volumes }.findings())
+    let hosts = objects::longhorn_snaps(survey).map(|(_, volume)| volume.to_owned()).collect();
+    let lost_volumes = longhorn::lost_volumes(cluster, hosts).await?;
+    Ok(objects::ObjectChecks { survey, now: cluster.now(), stuck_after, lost_volumes }.findings())
 }
 
 /// Everything or, for a user of one namespace, what that holds.

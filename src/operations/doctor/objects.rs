@@ -3,39 +3,32 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use super::classes::LONGHORN;
 use super::finding::{Check, Finding, Level};
 use crate::age::age;
 use crate::diagnosis::{Forecast, Remedy, Verdict};
+use crate::longhorn;
 use crate::shell::kubectl;
 use crate::survey::Survey;
 use snapshot_core::api::text::some_of;
 use snapshot_core::api::{Claim, Content, Family, Kind, Object, Policy, Record, Snapshot, Timestamp, names, time};
-use snapshot_core::cache::Index;
 use snapshot_core::plan::{Cause, Plan, Reason, Reconciler, Step, Write};
 
 pub struct ObjectChecks<'a> {
     pub survey: &'a Survey,
     pub now: Timestamp,
     pub stuck_after: Duration,
-    /// Those that Longhorn itself knows of.
-    pub longhorn_volumes: BTreeSet<String>,
+    /// The Longhorn volumes that held snapshots, and are gone.
+    pub lost_volumes: BTreeSet<String>,
 }
 
 fn contents(survey: &Survey) -> impl Iterator<Item = &Content> {
     survey.cache.objects().filter_map(Content::of)
 }
 
-/// The contents of Longhorn snapshots that were kept inside a volume that is gone, each with that volume's name.
-pub fn lost_snaps<'a>(survey: &'a Survey, known: &'a BTreeSet<String>) -> impl Iterator<Item = (&'a Content, &'a str)> {
-    contents(survey).filter(|content| &*content.driver == LONGHORN && !content.meta.is_terminating()).filter_map(
-        |content| {
-            let (volume, _) = content.handle()?.strip_prefix("snap://")?.split_once('/')?;
-            let mut volumes =
-                survey.cache.indexed_ids(Index::Volume { driver: content.driver.clone(), handle: volume.into() });
-            (volumes.next().is_none() && !known.contains(volume)).then_some((content, volume))
-        },
-    )
+/// The contents of snapshots that are kept inside a Longhorn volume, each with that volume's name.
+pub fn longhorn_snaps(survey: &Survey) -> impl Iterator<Item = (&Content, &str)> {
+    let live = contents(survey).filter(|content| !content.meta.is_terminating());
+    live.filter_map(|content| Some((content, longhorn::host_volume(content)?)))
 }
 
 impl ObjectChecks<'_> {
@@ -101,15 +94,14 @@ impl ObjectChecks<'_> {
     fn lost_snaps(&self) -> Vec<Finding> {
         let finding = |(content, volume): (&Content, &str)| {
             let id = self.snapshot_of(content).map_or(&content.meta.id, |snapshot| &snapshot.meta.id);
-            let message =
-                format!("{id} cannot be restored: it was kept inside the Longhorn volume {volume}, which is gone");
+            let message = format!("{id} cannot be restored: {}", longhorn::loss(volume));
             let remedy = Remedy::new(
                 "Use a class of type bak for what must outlive its volume, and delete this",
                 kubectl("delete", id),
             );
             Check::LonghornVolume.finds(Level::Fault, message, remedy).about(id)
         };
-        lost_snaps(self.survey, &self.longhorn_volumes).map(finding).collect()
+        longhorn_snaps(self.survey).filter(|(_, volume)| self.lost_volumes.contains(*volume)).map(finding).collect()
     }
 
     fn snapshot_of(&self, content: &Content) -> Option<&Snapshot> {

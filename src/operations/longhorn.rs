@@ -1,0 +1,59 @@
+//! Longhorn keeps a snapshot of type `snap` inside its volume. When the volume goes, so does the snapshot, and the
+//! VolumeSnapshot goes on saying that it is ready.
+
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+use kube::api::ListParams;
+
+use crate::cluster::{Cluster, if_allowed, if_there};
+use snapshot_core::api::{Content, Kind, Record, Volume, decode};
+
+pub const DRIVER: &str = "driver.longhorn.io";
+const VOLUMES: &str = "/apis/longhorn.io/v1beta2/volumes";
+
+/// The Longhorn volume inside which this content's snapshot is kept, if it is of that type.
+pub fn host_volume(content: &Content) -> Option<&str> {
+    let path = content.handle().filter(|_| &*content.driver == DRIVER)?.strip_prefix("snap://")?;
+    Some(path.split_once('/')?.0)
+}
+
+/// Why a snapshot that was kept inside `volume` is of no use.
+pub fn loss(volume: &str) -> String {
+    format!("it was kept inside the Longhorn volume {volume}, which is gone")
+}
+
+/// The [`host_volume`], if it is known to be gone.
+pub async fn lost_volume(cluster: &Cluster, content: &Content) -> Result<Option<String>> {
+    Ok(lost_volumes(cluster, host_volume(content).map(String::from).into_iter().collect()).await?.pop_first())
+}
+
+/// Those of `volumes` that are known to be gone. None are, to a user who may not read PVs.
+pub async fn lost_volumes(cluster: &Cluster, mut volumes: BTreeSet<String>) -> Result<BTreeSet<String>> {
+    // A provisioned PV has its volume's name, which spares a list.
+    if let Some(only) = volumes.first().filter(|_| volumes.len() == 1)
+        && let Some(Some(json)) = if_allowed(cluster.object(&Kind::Volume.named(only.as_str())).await)?
+    {
+        strike_off(&mut volumes, &json.to_string())?;
+    }
+    if !volumes.is_empty() {
+        let all = if_allowed(cluster.objects(&Kind::Volume.everywhere(), ListParams::default()).await)?;
+        let Some(all) = all else { return Ok(BTreeSet::new()) };
+        all.iter().try_for_each(|json| strike_off(&mut volumes, json.get()))?;
+    }
+    if !volumes.is_empty() {
+        // A Longhorn volume can outlive its PV.
+        for name in if_there(cluster.names_at(VOLUMES).await)?.into_iter().flatten() {
+            volumes.remove(&name);
+        }
+    }
+    Ok(volumes)
+}
+
+fn strike_off(volumes: &mut BTreeSet<String>, pv: &str) -> Result<()> {
+    let pv = decode::object(Kind::Volume, pv)?;
+    if let Some(csi) = Volume::of(&pv).and_then(|pv| pv.csi.as_ref()).filter(|csi| &*csi.driver == DRIVER) {
+        volumes.remove(&*csi.handle);
+    }
+    Ok(())
+}
