@@ -6,6 +6,11 @@
 test:
 	cargo test --workspace --locked -- $(ARGS)
 
+# Scenarios on a real kubelet. Needs root. FORM=short leaves out the long ones.
+.PHONY: test-node
+test-node:
+	E2E_NODE=$(or $(FORM),whole) cargo test --workspace --locked --test node -- $(ARGS)
+
 # Not `cargo run`, which takes one package, and so would build the dependencies a second time.
 demo up:
 	cargo build --workspace --locked

@@ -6,10 +6,12 @@
 pub mod api;
 pub mod bench;
 pub mod cluster;
+pub mod command;
 pub mod deployment;
 pub mod driver;
 pub mod groups;
 pub mod names;
+pub mod node;
 pub mod paths;
 pub mod process;
 pub mod provisioner;

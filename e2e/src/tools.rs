@@ -24,6 +24,14 @@ pub fn kube_controller_manager() -> Result<PathBuf> {
     kubernetes("kube-controller-manager", "kubernetes-server")
 }
 
+pub fn kube_scheduler() -> Result<PathBuf> {
+    kubernetes("kube-scheduler", "kubernetes-server")
+}
+
+pub fn kubelet() -> Result<PathBuf> {
+    kubernetes("kubelet", "kubernetes-server")
+}
+
 pub fn kubectl() -> Result<PathBuf> {
     kubernetes("kubectl", "kubernetes-client")
 }

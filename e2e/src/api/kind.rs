@@ -23,6 +23,11 @@ pub const NODE: Kind = Kind::new("v1", "Node");
 pub const SECRET: Kind = Kind::new("v1", "Secret");
 pub const SERVICE_ACCOUNT: Kind = Kind::new("v1", "ServiceAccount");
 pub const STORAGE_CLASS: Kind = Kind::new("storage.k8s.io/v1", "StorageClass");
+pub const POD: Kind = Kind::new("v1", "Pod");
+pub const DEPLOYMENT: Kind = Kind::new("apps/v1", "Deployment");
+pub const STATEFUL_SET: Kind = Kind::new("apps/v1", "StatefulSet");
+pub const CSI_DRIVER: Kind = Kind::new("storage.k8s.io/v1", "CSIDriver");
+pub const CSI_NODE: Kind = Kind::new("storage.k8s.io/v1", "CSINode");
 pub const LEASE: Kind = Kind::new("coordination.k8s.io/v1", "Lease");
 pub const CRD: Kind = Kind::new("apiextensions.k8s.io/v1", "CustomResourceDefinition");
 

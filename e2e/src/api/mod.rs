@@ -58,6 +58,12 @@ impl Api {
         Ok(serde_json::from_slice(&bytes).unwrap_or_else(|_| String::from_utf8_lossy(&bytes).into()))
     }
 
+    /// An answer that is not JSON, such as a log.
+    pub async fn text(&self, path: &str) -> Result<String, Error> {
+        let body = self.send(Method::GET, path, None).await?.collect().await.map_err(Error::unanswered)?;
+        Ok(String::from_utf8_lossy(&body.to_bytes()).into())
+    }
+
     async fn send(&self, method: Method, path: &str, body: Option<&Value>) -> Result<Incoming, Error> {
         let content_type = match method {
             Method::PATCH if path.contains("fieldManager=") => "application/apply-patch+yaml",

@@ -34,7 +34,7 @@ impl Files {
         authority.distinguished_name.push(DnType::CommonName, "e2e authority");
         let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate()?)?;
         let (server_key, accounts_key) = (KeyPair::generate()?, KeyPair::generate()?);
-        let server = CertificateParams::new(["127.0.0.1".into(), "localhost".into()])?;
+        let server = CertificateParams::new(["127.0.0.1".into(), "localhost".into(), super::SERVICE_ADDRESS.into()])?;
         let audit_policy = json!({
             "apiVersion": "audit.k8s.io/v1",
             "kind": "Policy",

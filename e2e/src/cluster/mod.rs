@@ -26,6 +26,9 @@ use crate::{names, paths, tools};
 const CONTROLLERS: &str = "garbagecollector,namespace,pvc-protection,pv-protection,persistentvolume-binder,\
                            clusterrole-aggregation,serviceaccount";
 
+/// The address of the `kubernetes` Service.
+pub const SERVICE_ADDRESS: &str = "10.96.0.1";
+
 #[derive(Clone)]
 pub struct Options {
     pub crds: Crds,
@@ -35,6 +38,8 @@ pub struct Options {
     pub audit: bool,
     /// Whether etcd waits for the disk, as it does in production. Only a benchmark cares.
     pub fsync: bool,
+    /// Whether it runs every controller, and listens where pods look for it. Only for a node's own network.
+    pub serves_node: bool,
     pub api_server_flags: Vec<String>,
     /// By how much its heap may grow between collections. More saves CPU time.
     pub api_server_gc_percent: u32,
@@ -47,6 +52,7 @@ impl Default for Options {
             groups: true,
             audit: true,
             fsync: false,
+            serves_node: false,
             api_server_flags: Vec::new(),
             api_server_gc_percent: 100,
         }
@@ -73,12 +79,15 @@ impl Cluster {
     pub async fn start(name: &str, options: Options) -> Result<Self> {
         let files = Files::create()?;
         let logs = paths::fresh_logs(name)?;
-        let (port, etcd_port) = (free_port(), free_port());
+        let (port, etcd_port) = (if options.serves_node { 443 } else { free_port() }, free_port());
         let url = format!("https://127.0.0.1:{port}");
         let admin = files.kubeconfig("admin", &url, &files.admin_token)?;
         let manager_flags = [
             &format!("--kubeconfig={}", admin.display()),
-            &format!("--controllers={CONTROLLERS}"),
+            &format!("--controllers={}", if options.serves_node { "*" } else { CONTROLLERS }),
+            &format!("--root-ca-file={}", files.path("ca.crt").display()),
+            // Its default would be made, outside the cluster's folder.
+            &format!("--flex-volume-plugin-dir={}", files.path("flexvolume").display()),
             "--leader-elect=false",
             "--secure-port=0",
             "--kube-api-qps=2000",
@@ -221,6 +230,9 @@ fn api_server_flags(files: &Files, logs: &Path, port: u16, etcd_port: u16, optio
         file("tls-private-key-file", "server.key"),
         file("token-auth-file", "tokens.csv"),
     ];
+    if options.serves_node {
+        flags.extend(["--bind-address=0.0.0.0", "--kubelet-preferred-address-types=InternalIP"].map(String::from));
+    }
     if options.audit {
         flags.push(file("audit-policy-file", "audit-policy.json"));
         flags.push(format!("--audit-log-path={}", logs.join("audit.jsonl").display()));

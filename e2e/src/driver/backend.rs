@@ -2,12 +2,14 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::time::SystemTime;
 use std::{fs, io};
 
 use tonic::Status;
 
 use super::{ANY, csi};
+use crate::command::Run;
 
 #[derive(Clone, Debug)]
 pub struct Snapshot {
@@ -59,7 +61,7 @@ impl Backend {
 
     pub fn remove_volume(&mut self, handle: &str) {
         self.volumes.remove(handle);
-        let _ = fs::remove_file(self.volume_file(handle));
+        remove(&self.volume_file(handle));
     }
 
     /// Cuts a snapshot, or finds the one that has this name.
@@ -162,14 +164,14 @@ impl Backend {
         group.members.iter().map(|member| self.snapshots[member].volume.clone()).collect()
     }
 
-    fn size_of(&self, volume: &str) -> Result<i64, Status> {
+    pub fn size_of(&self, volume: &str) -> Result<i64, Status> {
         self.volumes.get(volume).copied().ok_or_else(|| Status::not_found(format!("volume {volume} does not exist")))
     }
 
     fn forget(&mut self, id: &str) {
         if let Some(snapshot) = self.snapshots.remove(id) {
             self.named.remove(&snapshot.name);
-            let _ = fs::remove_file(&snapshot.file);
+            remove(&snapshot.file);
             self.deleted.push(snapshot);
         }
     }
@@ -194,10 +196,19 @@ impl Snapshot {
 
 /// A volume that was never written has no file, and neither have its copies, which keeps large tests cheap.
 fn copy(from: &Path, to: &Path) -> Result<(), Status> {
+    // A volume that a pod has mounted.
+    if from.is_dir() {
+        let copied = Command::new("cp").args(["--archive", "--no-target-directory"]).args([from, to]).succeeds();
+        return copied.map(drop).map_err(|error| Status::internal(format!("{error:#}")));
+    }
     match fs::copy(from, to) {
         Err(error) if error.kind() != io::ErrorKind::NotFound => Err(Status::internal(error.to_string())),
         _ => Ok(()),
     }
+}
+
+fn remove(data: &Path) {
+    let _ = if data.is_dir() { fs::remove_dir_all(data) } else { fs::remove_file(data) };
 }
 
 fn same_set(left: &[String], right: &[String]) -> bool {

@@ -2,6 +2,7 @@
 
 mod backend;
 mod longhorn;
+mod node;
 mod script;
 mod service;
 
@@ -18,6 +19,7 @@ use std::time::Instant;
 use anyhow::Result;
 use backend::Backend;
 pub use backend::{Group, Snapshot};
+pub use node::NodePlugin;
 use script::Script;
 pub use script::{ANY, Act, Rule};
 use tempfile::TempDir;

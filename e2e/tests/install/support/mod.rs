@@ -6,8 +6,9 @@ mod runner;
 mod site;
 
 pub use anyhow::Result;
-pub use command::{Run, kustomize, make, template, vendored};
+pub use command::{kustomize, make, template, vendored};
 pub use e2e::api::{Method, merged, read_manifests};
+pub use e2e::command::Run;
 pub use e2e::prelude::*;
 pub use e2e::{paths, tools};
 pub use pod::{Image, Pod, http};
