@@ -18,10 +18,14 @@ archive := kubectl-volumesnapshot-$(VERSION)-linux-$(ARCH).tar.gz
 check-variables = $(if $(findstring :,$(notdir $(IMAGE))),$(error IMAGE takes no tag: the tag is the version, $(VERSION))) \
 	$(if $(filter amd64 arm64,$(ARCH)),,$(error ARCH is amd64 or arm64, not $(ARCH)))
 
-.PHONY: crds static image image-in-container dist
+.PHONY: crds copies static image image-in-container dist
 
 crds: ## Write the CRDs from src/crds
 	WRITE_CRDS=1 cargo test --package crds
+	$(MAKE) copies
+
+copies: ## Write the copies that deploy/copies.txt lists
+	cd deploy && grep -v '^#' copies.txt | xargs -n 2 cp
 
 static:
 	$(check-variables)
@@ -49,11 +53,11 @@ dist: static ## Write flat manifests, the chart and the plugin archive for IMAGE
 	cp deploy/crds/snapshots.yaml $(DIST)/crds.yaml
 	$(KUBECTL) kustomize deploy/controller -o $(DIST)/stage/controller.yaml
 	sed 's|$(DEFAULT_IMAGE)|$(IMAGE)|' $(DIST)/stage/controller.yaml > $(DIST)/snapshot-controller.yaml
-	cp -RL deploy/chart $(DIST)/stage/chart
+	cp -R deploy/chart $(DIST)/stage/chart
 	sed 's|$(DEFAULT_IMAGE)|$(IMAGE)|' deploy/chart/values.yaml > $(DIST)/stage/chart/values.yaml
 	$(HELM) package $(DIST)/stage/chart --destination $(DIST)
 	cp LICENSE $(binaries)/kubectl-volumesnapshot $(binaries)/kubectl-create-volumesnapshot $(DIST)/stage/plugins
-	ln -s kubectl-volumesnapshot $(DIST)/stage/plugins/kubectl_complete-volumesnapshot
+	cp $(binaries)/kubectl-volumesnapshot $(DIST)/stage/plugins/kubectl_complete-volumesnapshot
 	cd $(DIST)/stage/plugins && tar --owner=0 --group=0 -czf ../../$(archive) *
 	rm -r $(DIST)/stage
 	sed 's|@VERSION@|$(VERSION)|' deploy/krew/plugin.yaml > $(DIST)/volumesnapshot.yaml

@@ -14,7 +14,7 @@ rules:
     verbs: [get, list, watch]
   - apiGroups: [""]
     resources: [persistentvolumeclaims]
-    verbs: [get, list, watch, update]
+    verbs: [get, list, watch, update, patch]
   - apiGroups: [""]
     resources: [events]
     verbs: [create, patch]
@@ -30,9 +30,29 @@ rules:
   - apiGroups: [snapshot.storage.k8s.io]
     resources: [volumesnapshots/status, volumesnapshotcontents/status]
     verbs: [patch]
+  # So that applying the group CRDs is all that groups take.
+  - apiGroups: [groupsnapshot.storage.k8s.io]
+    resources: [volumegroupsnapshotclasses]
+    verbs: [get, list, watch]
+  - apiGroups: [groupsnapshot.storage.k8s.io]
+    resources: [volumegroupsnapshots]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [groupsnapshot.storage.k8s.io]
+    resources: [volumegroupsnapshotcontents]
+    verbs: [get, list, watch, patch, create, delete]
+  - apiGroups: [groupsnapshot.storage.k8s.io]
+    resources: [volumegroupsnapshots/status, volumegroupsnapshotcontents/status]
+    verbs: [patch]
+  # The members of a group.
+  - apiGroups: [snapshot.storage.k8s.io]
+    resources: [volumesnapshots]
+    verbs: [create, delete]
   # For the way back: external-snapshotter's image updates where ours patches.
   - apiGroups: [snapshot.storage.k8s.io]
     resources: [volumesnapshots, volumesnapshots/status, volumesnapshotcontents]
+    verbs: [update]
+  - apiGroups: [groupsnapshot.storage.k8s.io]
+    resources: [volumegroupsnapshots, volumegroupsnapshots/status, volumegroupsnapshotcontents]
     verbs: [update]
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -1,1 +1,27 @@
-../../protect-crds/policy.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: protect-snapshot-crds
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [apiextensions.k8s.io]
+        apiVersions: ["*"]
+        resources: [customresourcedefinitions]
+        operations: [DELETE]
+  validations:
+    # By group rather than by name, because a request that deletes a collection has no name.
+    - expression: "!(oldObject.spec.group in ['snapshot.storage.k8s.io', 'groupsnapshot.storage.k8s.io'])"
+      reason: Forbidden
+      message: >-
+        deleting this CRD can destroy snapshots on the storage backend. If you mean to, first run:
+        kubectl delete validatingadmissionpolicybinding protect-snapshot-crds
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: protect-snapshot-crds
+spec:
+  policyName: protect-snapshot-crds
+  validationActions: [Deny]

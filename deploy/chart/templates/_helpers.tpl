@@ -1,4 +1,4 @@
-{{/* One of the kustomize files, which files/ links to, moved to the release's namespace. Takes (list $ name). */}}
+{{/* One of the kustomize files, as copied to files/, moved to the release's namespace. Takes (list $ name). */}}
 {{- define "snapshot-controller.file" -}}
 {{- $root := first . -}}
 {{- $text := $root.Files.Get (printf "files/%s" (last .)) | required "the chart's files/ is incomplete" -}}

@@ -1,8 +1,4 @@
 {{ include "snapshot-controller.file" (list . "rbac.yaml") }}
-{{- if .Values.groups.enabled }}
----
-{{ include "snapshot-controller.file" (list . "group-rbac.yaml") }}
-{{- end }}
 {{- if .Values.userRoles.enabled }}
 ---
 {{ include "snapshot-controller.file" (list . "user-roles.yaml") }}

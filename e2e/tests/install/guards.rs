@@ -86,11 +86,12 @@ fn rights(objects: &[Value]) -> BTreeSet<String> {
 
 async fn the_controllers_roles_are_within_upstreams() -> Result<()> {
     let theirs = rights(&read_manifests(Path::new(&upstream("v8.6.0", "rbac-snapshot-controller.yaml")))?);
-    let with_groups = rights(&kustomize("deploy/overlays/groups")?.objects()?);
-    assert_eq!(&with_groups - &theirs, BTreeSet::new());
+    let ours = rights(&kustomize("deploy")?.objects()?);
+    // It allows nothing that their `update` does not.
+    assert_eq!(Vec::from_iter(&ours - &theirs), [r#""ClusterRole" "patch" [""] "persistentvolumeclaims""#]);
     // Upstream's image never uses these, so it works under our roles.
     assert_eq!(
-        Vec::from_iter(&theirs - &with_groups),
+        Vec::from_iter(&theirs - &ours),
         [
             r#""ClusterRole" "list" [""] "events""#,
             r#""ClusterRole" "update" [""] "events""#,
@@ -100,6 +101,6 @@ async fn the_controllers_roles_are_within_upstreams() -> Result<()> {
     );
 
     let direct = rights(&kustomize("deploy/overlays/longhorn-direct")?.objects()?);
-    assert_eq!(Vec::from_iter(&direct - &theirs), [r#""ClusterRole" "get" [""] "secrets""#]);
+    assert_eq!(Vec::from_iter(&direct - &ours), [r#""ClusterRole" "get" [""] "secrets""#]);
     Ok(())
 }

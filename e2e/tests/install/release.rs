@@ -15,9 +15,34 @@ pub fn cases() -> Vec<Case> {
         with_images(case(the_images_take_a_snapshot)),
         with_images(case(static_images_are_small_and_need_nothing).needs(Need::StaticBinaries)),
         case(dist_is_complete),
+        case(the_copies_are_current),
+        case(the_checkout_has_no_symlink),
         case(one_version_stamps_everything),
         case(the_flux_example_names_real_folders),
     ]
+}
+
+async fn the_copies_are_current() -> Result<()> {
+    let deploy = paths::repository().join("deploy");
+    let list = fs::read_to_string(deploy.join("copies.txt"))?;
+    for (original, copy) in list.lines().filter(|line| !line.starts_with('#')).filter_map(|line| line.split_once(' ')) {
+        let is_current = fs::read(deploy.join(original))? == fs::read(deploy.join(copy))?;
+        assert!(is_current, "deploy/{copy} is stale: edit deploy/{original}, and run `make copies`");
+    }
+    for file in deploy.join("chart/files").read_dir()? {
+        let copy = format!(" chart/files/{}\n", file?.file_name().display());
+        assert!(list.contains(&copy), "deploy/copies.txt lacks{copy}");
+    }
+    Ok(())
+}
+
+fn symlinks(folder: &Path) -> Result<String> {
+    Command::new("find").arg(folder).args(["-name", "target", "-prune", "-o", "-type", "l", "-print"]).succeeds()
+}
+
+async fn the_checkout_has_no_symlink() -> Result<()> {
+    assert_eq!(symlinks(paths::repository())?, "");
+    Ok(())
 }
 
 async fn one_version_stamps_everything() -> Result<()> {
@@ -80,6 +105,7 @@ async fn dist_is_complete() -> Result<()> {
         assert!(Command::new(dist.join(plugin)).arg("--version").succeeds()?.contains(VERSION));
     }
     assert!(dist.join("kubectl_complete-volumesnapshot").is_file());
+    assert_eq!(symlinks(dist)?, "", "krew refuses an archive with a link");
 
     // The manual's way back, on these files.
     let back = "registry.k8s.io/sig-storage/snapshot-controller";

@@ -1,1 +1,0 @@
-../../components/groups/rbac.yaml
