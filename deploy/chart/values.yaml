@@ -2,22 +2,41 @@ image:
   repository: localhost/snapshot-controller
   # Empty means the chart's version.
   tag: ""
+  # As in sha256:..., to pin the image whatever its tag says.
+  digest: ""
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
 replicas: 2
+
+# Keeps one replica up while nodes are drained. It blocks the drain of a cluster's only node. Needs Kubernetes 1.27.
+podDisruptionBudget:
+  enabled: false
 
 crds:
   # Install the CRDs and upgrade them with the chart. Helm never deletes them, even if this is turned off later.
   install: true
   # How long a pod waits for the CRDs before it exits. minReadySeconds is 5 more.
   waitSeconds: 30
-  # Make the API server refuse to delete them. Needs Kubernetes 1.30 or later.
+  # Make the API server refuse to delete them. This guard stays too, until you delete it. Needs Kubernetes 1.30 or later.
   protect: false
 
 # Volume group snapshots. Their CRDs are one-way, and need sidecars of v8.4 or later.
 groups:
   enabled: false
+
+volumeSnapshotClasses: []
+# - name: longhorn-snapshot
+#   driver: driver.longhorn.io
+#   deletionPolicy: Delete
+#   parameters:
+#     type: snap
+#   labels: {}
+#   annotations:
+#     snapshot.storage.kubernetes.io/is-default-class: "true"
+
+# The same fields. These need groups.enabled.
+volumeGroupSnapshotClasses: []
 
 # Label each content with a node of its volume, for sidecars that run with --node-deployment.
 distributedSnapshotting:
@@ -36,7 +55,7 @@ direct:
   # Grants `get` on every secret. Turn it off if no class or content of these drivers names one.
   readSecrets: true
 
-# Add snapshots and groups to the built-in view, edit and admin roles.
+# Add snapshots and groups to the built-in view, edit and admin roles, and let every user read the classes.
 userRoles:
   enabled: true
 
@@ -45,8 +64,21 @@ monitoring:
   enabled: false
   # For the ServiceMonitor and the PrometheusRule, if your Prometheus selects them by label.
   labels: {}
+  # The value above which an alert fires, by the alert's name.
+  thresholds: {}
+  #   SnapshotControllerAPIErrors: 0.1        # the share of requests that fail
+  #   SnapshotControllerBacklog: 100          # objects in a queue
+  #   VolumeSnapshotsFailing: 0               # snapshots
+  #   VolumeSnapshotStuck: 3600               # seconds; less than 600 acts as 600
+  #   VolumeSnapshotOverdue: 86400            # seconds
+  #   VolumeSnapshotDeletionOverdue: 86400    # seconds
+
+# For every object, and the pods. A label that the chart sets itself wins.
+commonLabels: {}
 
 extraArgs: []
+# As a container's `env`.
+extraEnv: []
 
 resources:
   requests:
@@ -55,10 +87,13 @@ resources:
   limits:
     memory: 512Mi
 
-priorityClassName: system-cluster-critical
+# `auto` is system-cluster-critical in kube-system, and none elsewhere, where some clusters refuse that class.
+priorityClassName: auto
 nodeSelector:
   kubernetes.io/os: linux
 tolerations: []
 affinity: {}
+# Empty spreads the pods over nodes where it can. A constraint with no labelSelector gets the pods' own.
+topologySpreadConstraints: []
 podLabels: {}
 podAnnotations: {}

@@ -55,9 +55,10 @@ spec:
               port: http
             periodSeconds: 20
             timeoutSeconds: 5
+          # With this query, ours fails until it has read the snapshot API. external-snapshotter ignores the query.
           readinessProbe:
             httpGet:
-              path: /healthz/leader-election
+              path: /healthz/leader-election?ready
               port: http
             timeoutSeconds: 5
           resources:
@@ -72,15 +73,3 @@ spec:
             capabilities:
               drop: [ALL]
           terminationMessagePolicy: FallbackToLogsOnError
----
-apiVersion: policy/v1
-kind: PodDisruptionBudget
-metadata:
-  name: snapshot-controller
-  namespace: kube-system
-spec:
-  maxUnavailable: 1
-  unhealthyPodEvictionPolicy: AlwaysAllow
-  selector:
-    matchLabels:
-      app.kubernetes.io/name: snapshot-controller

@@ -1,7 +1,12 @@
+# Both objects carry the annotations of the CRDs, so that no uninstall or pruning leaves those unguarded.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
   name: protect-snapshot-crds
+  annotations:
+    helm.sh/resource-policy: keep
+    kustomize.toolkit.fluxcd.io/prune: disabled
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -22,6 +27,10 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata:
   name: protect-snapshot-crds
+  annotations:
+    helm.sh/resource-policy: keep
+    kustomize.toolkit.fluxcd.io/prune: disabled
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
 spec:
   policyName: protect-snapshot-crds
   validationActions: [Deny]

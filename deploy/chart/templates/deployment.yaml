@@ -1,10 +1,18 @@
 {{- $wait := int .Values.crds.waitSeconds -}}
 {{- $drivers := .Values.direct.drivers -}}
+{{- $selector := dict "app.kubernetes.io/name" "snapshot-controller" -}}
+{{- $priority := .Values.priorityClassName | default "" -}}
+{{- if eq $priority "auto" -}}
+{{- $priority = eq .Release.Namespace "kube-system" | ternary "system-cluster-critical" "" -}}
+{{- end -}}
+{{- $overNodes := dict "topologyKey" "kubernetes.io/hostname" "maxSkew" 1 "whenUnsatisfiable" "ScheduleAnyway" -}}
+{{- $image := printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
   name: snapshot-controller
   namespace: {{ quote .Release.Namespace }}
+  {{- include "snapshot-controller.labels" $ }}
 spec:
   replicas: {{ .Values.replicas }}
   minReadySeconds: {{ add $wait 5 }}
@@ -19,25 +27,25 @@ spec:
   template:
     metadata:
       labels:
-        {{- merge (dict "app.kubernetes.io/name" "snapshot-controller") (.Values.podLabels | default dict) | toYaml | nindent 8 }}
+        {{- merge (dict) $selector (.Values.podLabels | default dict) (.Values.commonLabels | default dict) | toYaml | nindent 8 }}
       {{- with .Values.podAnnotations }}
       annotations:
         {{- toYaml . | nindent 8 }}
       {{- end }}
     spec:
       serviceAccountName: snapshot-controller
-      {{- range $key, $value := pick .Values "priorityClassName" "imagePullSecrets" "nodeSelector" "tolerations" "affinity" }}
+      {{- with $priority }}
+      priorityClassName: {{ quote . }}
+      {{- end }}
+      {{- range $key, $value := pick .Values "imagePullSecrets" "nodeSelector" "tolerations" "affinity" }}
       {{- if $value }}
       {{ $key }}: {{ toJson $value }}
       {{- end }}
       {{- end }}
       topologySpreadConstraints:
-        - topologyKey: kubernetes.io/hostname
-          maxSkew: 1
-          whenUnsatisfiable: ScheduleAnyway
-          labelSelector:
-            matchLabels:
-              app.kubernetes.io/name: snapshot-controller
+        {{- range .Values.topologySpreadConstraints | default (list $overNodes) }}
+        - {{ .labelSelector | default (dict "matchLabels" $selector) | set (deepCopy .) "labelSelector" | toJson }}
+        {{- end }}
       securityContext:
         {{- if $drivers }}
         runAsUser: 0
@@ -51,7 +59,7 @@ spec:
           type: RuntimeDefault
       containers:
         - name: snapshot-controller
-          image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
+          image: {{ list $image .Values.image.digest | compact | join "@" | quote }}
           imagePullPolicy: {{ .Values.image.pullPolicy }}
           args:
             - --leader-election=true
@@ -75,6 +83,9 @@ spec:
             {{- range .Values.extraArgs }}
             - {{ quote . }}
             {{- end }}
+          {{- with .Values.extraEnv }}
+          env: {{ toJson . }}
+          {{- end }}
           ports:
             - name: http
               containerPort: 8080
@@ -86,7 +97,7 @@ spec:
             timeoutSeconds: 5
           readinessProbe:
             httpGet:
-              path: /healthz/leader-election
+              path: /healthz/leader-election?ready
               port: http
             timeoutSeconds: 5
           {{- with .Values.resources }}
@@ -114,15 +125,3 @@ spec:
             type: DirectoryOrCreate
         {{- end }}
       {{- end }}
----
-apiVersion: policy/v1
-kind: PodDisruptionBudget
-metadata:
-  name: snapshot-controller
-  namespace: {{ quote .Release.Namespace }}
-spec:
-  maxUnavailable: 1
-  unhealthyPodEvictionPolicy: AlwaysAllow
-  selector:
-    matchLabels:
-      app.kubernetes.io/name: snapshot-controller

@@ -1,8 +1,17 @@
 {{- if .Values.monitoring.enabled }}
+{{- $thresholds := .Values.monitoring.thresholds | default dict }}
 {{- $scrape := include "snapshot-controller.file" (list . "scrape.yaml") | splitList "\n---\n" }}
 {{- range append $scrape (include "snapshot-controller.file" (list . "alerts.yaml")) }}
 {{- $object := fromYaml . }}
-{{- $_ := merge $object.metadata.labels ($.Values.monitoring.labels | default dict) }}
+{{- $own := pick $object.metadata.labels "app.kubernetes.io/name" }}
+{{- $_ := mergeOverwrite $object.metadata.labels ($.Values.monitoring.labels | default dict) $own }}
+{{- range $object.spec.groups }}
+{{- range .rules }}
+{{- if hasKey $thresholds .alert }}
+{{- $_ := get $thresholds .alert | toJson | printf "> %s" | regexReplaceAllLiteral "> [0-9.]+" .expr | set . "expr" }}
+{{- end }}
+{{- end }}
+{{- end }}
 ---
 {{ toYaml $object }}
 {{- end }}
@@ -12,8 +21,7 @@ kind: ConfigMap
 metadata:
   name: snapshot-controller-dashboard
   namespace: {{ quote .Release.Namespace }}
-  labels:
-    grafana_dashboard: "1"
+  labels: {{ merge (dict "grafana_dashboard" "1") (.Values.commonLabels | default dict) | toJson }}
 data:
   snapshot-controller.json: {{ .Files.Get "files/dashboard.json" | quote }}
 {{- end }}

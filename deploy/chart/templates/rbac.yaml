@@ -9,6 +9,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: snapshot-controller-nodes
+  {{- include "snapshot-controller.labels" $ }}
 rules:
   - apiGroups: [""]
     resources: [nodes]
@@ -22,6 +23,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: snapshot-controller-secrets
+  {{- include "snapshot-controller.labels" $ }}
 rules:
   - apiGroups: [""]
     resources: [secrets]
@@ -37,6 +39,7 @@ kind: Role
 metadata:
   name: {{ $name }}
   namespace: {{ quote .leaseNamespace }}
+  {{- include "snapshot-controller.labels" $ }}
 rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]

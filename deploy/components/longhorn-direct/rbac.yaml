@@ -21,11 +21,11 @@ subjects:
     name: snapshot-controller
     namespace: kube-system
 ---
+# Longhorn's lease. Not a Role, which `namespace:` in a kustomization would move out of longhorn-system.
 apiVersion: rbac.authorization.k8s.io/v1
-kind: Role
+kind: ClusterRole
 metadata:
   name: snapshot-controller-driver.longhorn.io
-  namespace: longhorn-system
 rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
@@ -36,13 +36,12 @@ rules:
     verbs: [get, list, watch, update]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
-kind: RoleBinding
+kind: ClusterRoleBinding
 metadata:
   name: snapshot-controller-driver.longhorn.io
-  namespace: longhorn-system
 roleRef:
   apiGroup: rbac.authorization.k8s.io
-  kind: Role
+  kind: ClusterRole
   name: snapshot-controller-driver.longhorn.io
 subjects:
   - kind: ServiceAccount

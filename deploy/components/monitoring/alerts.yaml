@@ -34,7 +34,7 @@ spec:
           labels:
             severity: warning
           annotations:
-            summary: Over a tenth of the snapshot controller's API requests fail.
+            summary: Many of the snapshot controller's API requests fail.
             description: Split snapshot_controller_api_requests_total by code and resource. 403 is a missing right.
         - alert: SnapshotControllerBacklog
           expr: max by (name) (workqueue_depth{job="snapshot-controller"}) > 100
@@ -57,19 +57,19 @@ spec:
           labels:
             severity: warning
           annotations:
-            summary: The {{ $labels.kind }} {{ $labels.snapshot_namespace }}/{{ $labels.snapshot_name }} has waited for over an hour.
+            summary: The {{ $labels.kind }} {{ $labels.snapshot_namespace }}/{{ $labels.snapshot_name }} has waited too long.
             description: Run `kubectl volumesnapshot explain {{ $labels.snapshot_name }} -n {{ $labels.snapshot_namespace }}`.
         - alert: VolumeSnapshotOverdue
           expr: max(snapshot_controller_oldest_unready_seconds) > 86400
           labels:
             severity: critical
           annotations:
-            summary: A snapshot is not ready after a day, so a backup may be missing.
+            summary: A snapshot is overdue and not ready, so a backup may be missing.
             description: Run `kubectl volumesnapshot doctor`.
         - alert: VolumeSnapshotDeletionOverdue
           expr: max(snapshot_controller_oldest_terminating_seconds) > 86400
           labels:
             severity: warning
           annotations:
-            summary: A snapshot is still there a day after its deletion.
+            summary: A snapshot is still there long after its deletion.
             description: Run `kubectl volumesnapshot doctor`. Removing finalizers by hand leaks the backend snapshot.

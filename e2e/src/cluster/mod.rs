@@ -168,6 +168,13 @@ impl Cluster {
         Ok(kubectl)
     }
 
+    /// The real helm, as the administrator.
+    pub fn helm(&self) -> Result<Command> {
+        let mut helm = Command::new(tools::helm()?);
+        helm.env_clear().env("HOME", self.file("helm")).env("KUBECONFIG", self.admin_kubeconfig());
+        Ok(helm)
+    }
+
     /// Removes every snapshot, volume, class and lease, finalizers or not, so that another test can have the cluster.
     pub async fn wipe(&self) -> Result<()> {
         use kind::*;

@@ -54,7 +54,7 @@ tests:
         exp_alerts:
           - exp_labels: { severity: warning }
             exp_annotations:
-              summary: Over a tenth of the snapshot controller's API requests fail.
+              summary: Many of the snapshot controller's API requests fail.
               description: Split snapshot_controller_api_requests_total by code and resource. 403 is a missing right.
   - name: a burst drains, and other programs' queues do not count
     interval: 1m
@@ -102,7 +102,7 @@ tests:
         exp_alerts:
           - exp_labels: { severity: warning, kind: snapshot, snapshot_namespace: shop, snapshot_name: db, reason: r }
             exp_annotations:
-              summary: The snapshot shop/db has waited for over an hour.
+              summary: The snapshot shop/db has waited too long.
               description: Run `kubectl volumesnapshot explain db -n shop`.
   - name: a day without becoming ready
     interval: 1m
@@ -116,7 +116,7 @@ tests:
         exp_alerts:
           - exp_labels: { severity: critical }
             exp_annotations:
-              summary: A snapshot is not ready after a day, so a backup may be missing.
+              summary: A snapshot is overdue and not ready, so a backup may be missing.
               description: Run `kubectl volumesnapshot doctor`.
   - name: a day without going away
     interval: 1m
@@ -130,5 +130,5 @@ tests:
         exp_alerts:
           - exp_labels: { severity: warning }
             exp_annotations:
-              summary: A snapshot is still there a day after its deletion.
+              summary: A snapshot is still there long after its deletion.
               description: Run `kubectl volumesnapshot doctor`. Removing finalizers by hand leaks the backend snapshot.

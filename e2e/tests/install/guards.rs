@@ -44,6 +44,13 @@ async fn built_in_roles_cover_snapshots_only() -> Result<()> {
             assert!(!may(role, "get", "", &format!("{kind}contents")).await, "{role} reads contents");
         }
     }
+
+    // A tenant has no binding for the whole cluster.
+    for classes in ["volumesnapshotclasses", "volumegroupsnapshotclasses"] {
+        site.kubectl(&["get", classes, "--as=tenant"]).succeeds()?;
+        site.kubectl(&["get", classes, "--as=system:anonymous"]).fails_with("forbidden")?;
+        site.kubectl(&["delete", classes, "any", "--as=tenant"]).fails_with("forbidden")?;
+    }
     Ok(())
 }
 
@@ -101,6 +108,7 @@ async fn the_controllers_roles_are_within_upstreams() -> Result<()> {
     );
 
     let direct = rights(&kustomize("deploy/overlays/longhorn-direct")?.objects()?);
-    assert_eq!(Vec::from_iter(&direct - &ours), [r#""ClusterRole" "get" [""] "secrets""#]);
+    let added = (&direct - &ours).into_iter().filter(|right| !right.ends_with(r#" "leases""#));
+    assert_eq!(Vec::from_iter(added), [r#""ClusterRole" "get" [""] "secrets""#]);
     Ok(())
 }

@@ -9,6 +9,8 @@ pub fn cases() -> Vec<Case> {
         case(install_upgrade_and_uninstall_keep_snapshots).needs(Need::Pods),
         case(every_option_at_once_takes_a_group).needs(Need::Pods),
         case(adopts_a_server_side_applied_install).needs(Need::Pods).needs(Need::Upstream),
+        case(classes_arrive_with_their_crds_and_follow_the_values),
+        case(the_guard_stays_as_long_as_the_crds),
         case(replaces_the_piraeus_chart).needs(Need::Pods),
     ]
 }
@@ -39,6 +41,41 @@ async fn install_upgrade_and_uninstall_keep_snapshots() -> Result<()> {
     site.helm("install", &[CHART]).succeeds()?;
     stored.assert_whole().await;
     Ok(())
+}
+
+async fn classes_arrive_with_their_crds_and_follow_the_values() -> Result<()> {
+    let site = Site::start("helm-classes").await?;
+    let deploy = |classes: Value| {
+        let values = json!({"volumeSnapshotClasses": classes, "volumeGroupSnapshotClasses": classes});
+        let file = site.write("values.json", &values.to_string())?;
+        site.helm("upgrade", &[CHART, "--install", "--set=groups.enabled=true", "--values"]).arg(file).succeeds()
+    };
+    let class =
+        |tier| json!([{"name": "fast", "driver": "a.io", "deletionPolicy": "Retain", "parameters": {"tier": tier}}]);
+    let [single, group] = [kind::CLASS, kind::GROUP_CLASS].map(|kind| site.cluster.api.object(kind, "", "fast"));
+
+    deploy(class("ssd"))?;
+    let first = [single.get().await, group.get().await];
+    deploy(class("nvme"))?;
+    for (before, after) in first.iter().zip([single.get().await, group.get().await]) {
+        assert_eq!([before.text("/parameters/tier"), after.text("/parameters/tier")], ["ssd", "nvme"]);
+        assert_eq!(before.uid(), after.uid(), "an upgrade leaves no moment without the class");
+    }
+    deploy(json!([]))?;
+    assert!(!single.exists().await && !group.exists().await);
+    Ok(())
+}
+
+async fn the_guard_stays_as_long_as_the_crds() -> Result<()> {
+    let site = Site::start("helm-guard").await?;
+    site.helm("install", &[CHART, "--set=crds.protect=true"]).succeeds()?;
+    site.helm("uninstall", &[]).succeeds()?;
+
+    let guard = "validatingadmissionpolicy,validatingadmissionpolicybinding";
+    site.kubectl(&["get", guard, "protect-snapshot-crds"]).succeeds()?;
+    let rehearsal = ["delete", "crd", "volumesnapshots.snapshot.storage.k8s.io", "--dry-run=server"];
+    eventually("a refusal", async || site.kubectl(&rehearsal).fails_with("can destroy snapshots")).await;
+    site.helm("install", &[CHART, "--set=crds.protect=true"]).succeeds().map(drop)
 }
 
 async fn every_option_at_once_takes_a_group() -> Result<()> {

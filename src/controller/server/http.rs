@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use http::{Response, StatusCode, header};
+use http::{Response, StatusCode, Uri, header};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
@@ -48,14 +48,19 @@ pub async fn serve(listener: TcpListener, routes: Routes) -> Result<()> {
         let routes = routes.clone();
         let service = service_fn(move |request: http::Request<_>| {
             let routes = routes.clone();
-            async move { Ok::<_, Infallible>(routes.answer(request.uri().path()).await) }
+            async move { Ok::<_, Infallible>(routes.answer(request.uri()).await) }
         });
         tokio::spawn(http1::Builder::new().timer(TokioTimer::new()).serve_connection(TokioIo::new(stream), service));
     }
 }
 
 impl Routes {
-    async fn answer(&self, path: &str) -> Response<String> {
+    async fn answer(&self, uri: &Uri) -> Response<String> {
+        let path = match (uri.path(), uri.query()) {
+            // Upstream has no `/readyz` and ignores a query, so one readiness probe serves both images.
+            ("/healthz/leader-election", Some("ready")) => "/readyz",
+            (path, _) => path,
+        };
         let (status, body) = match path {
             _ if path == self.metrics_path => {
                 self.engine.count().await;

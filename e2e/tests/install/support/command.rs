@@ -5,8 +5,9 @@ use std::process::Command;
 
 use anyhow::Result;
 use e2e::command::Run;
-use e2e::{paths, tools};
+use e2e::tools;
 use serde_json::{Value, json};
+use tempfile::TempDir;
 
 pub fn kustomize(folder: impl AsRef<Path>) -> Result<Command> {
     let mut kubectl = Command::new(tools::kubectl()?);
@@ -16,12 +17,18 @@ pub fn kustomize(folder: impl AsRef<Path>) -> Result<Command> {
 
 /// What a user gets who copies `deploy/` beside a kustomization of their own.
 pub fn vendored(resource: &str, components: &[&str]) -> Result<Vec<Value>> {
-    let folder = tempfile::tempdir()?;
-    std::os::unix::fs::symlink(paths::repository().join("deploy"), folder.path().join("deploy"))?;
-    let components: Vec<_> = components.iter().map(|name| format!("deploy/components/{name}")).collect();
-    let kustomization = json!({"resources": [resource], "components": components});
-    std::fs::write(folder.path().join("kustomization.yaml"), kustomization.to_string())?;
+    let folder = kustomization(resource, components, None)?;
     kustomize(folder.path())?.objects()
+}
+
+/// A folder with such a kustomization, which may move everything to `namespace`.
+pub fn kustomization(resource: &str, components: &[&str], namespace: Option<&str>) -> Result<TempDir> {
+    let folder = tempfile::tempdir()?;
+    Command::new("cp").args(["-R", "deploy"]).arg(folder.path()).succeeds()?;
+    let components: Vec<_> = components.iter().map(|name| format!("deploy/components/{name}")).collect();
+    let kustomization = json!({"resources": [resource], "components": components, "namespace": namespace});
+    std::fs::write(folder.path().join("kustomization.yaml"), kustomization.to_string())?;
+    Ok(folder)
 }
 
 /// `helm template`, with each of `values` given to `--set`.

@@ -6,7 +6,7 @@ mod runner;
 mod site;
 
 pub use anyhow::Result;
-pub use command::{kustomize, make, template, vendored};
+pub use command::{kustomization, kustomize, make, template, vendored};
 pub use e2e::api::{Method, merged, read_manifests};
 pub use e2e::command::Run;
 pub use e2e::prelude::*;

@@ -6,12 +6,10 @@ use std::process::Command;
 
 use anyhow::Result;
 use e2e::api::merged;
+use e2e::cluster;
 use e2e::prelude::*;
-use e2e::{cluster, tools};
 
 use super::{Image, Pod, Run, upstream};
-
-const WORKLOAD: Kind = Kind::new("apps/v1", "Deployment");
 
 pub struct Site {
     pub cluster: Cluster,
@@ -40,8 +38,7 @@ impl Site {
 
     /// `helm VERB snapshot-controller ARGS`, in kube-system.
     pub fn helm(&self, verb: &str, args: &[&str]) -> Command {
-        let mut helm = Command::new(tools::helm().expect("helm is installed"));
-        helm.env_clear().env("HOME", self.cluster.file("helm")).env("KUBECONFIG", self.cluster.admin_kubeconfig());
+        let mut helm = self.cluster.helm().expect("helm is installed");
         helm.args([verb, "snapshot-controller", "--namespace=kube-system"]).args(args);
         helm
     }
@@ -100,7 +97,7 @@ impl Site {
     }
 
     pub fn deployment(&self) -> Handle {
-        self.cluster.api.object(WORKLOAD, "kube-system", "snapshot-controller")
+        self.cluster.api.object(kind::DEPLOYMENT, "kube-system", "snapshot-controller")
     }
 
     /// A pod of the controller's Deployment as it is now.
@@ -111,7 +108,7 @@ impl Site {
     /// Applies the sidecar example, and runs a pod of it.
     pub async fn sidecar(&self, image: &Image) -> Result<Pod> {
         self.kubectl(&["apply", "-f", "deploy/examples/sidecar.yaml"]).succeeds()?;
-        let deployment = self.cluster.api.object(WORKLOAD, "kube-system", "example-csi").get().await;
+        let deployment = self.cluster.api.object(kind::DEPLOYMENT, "kube-system", "example-csi").get().await;
         Pod::start(&self.cluster, &deployment, image, &self.driver).await
     }
 
