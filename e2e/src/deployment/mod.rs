@@ -127,7 +127,7 @@ impl Builder<'_> {
         ])
     }
 
-    /// Turns the group gate on, except in a sidecar for Longhorn, which is never given it.
+    /// Turns the group gate on, except in a sidecar for a Longhorn without groups, which is not given it.
     pub fn groups(self, groups: bool) -> Self {
         Self { groups, ..self }
     }
@@ -214,7 +214,7 @@ impl Builder<'_> {
 
     /// One sidecar, not yet started.
     pub async fn sidecar(&self, driver: &Driver) -> Result<Server> {
-        let longhorn = driver.profile() == Profile::Longhorn;
+        let longhorn = driver.profile() == Profile::Longhorn && !driver.serves_groups();
         let mut flags = self.common_flags(DRIVER_LEASE_NAMESPACE, self.groups && !longhorn);
         flags.push(address(driver));
         flags.extend_from_slice(&self.sidecar_flags);

@@ -104,8 +104,12 @@ impl Backend {
         Ok(())
     }
 
-    /// Cuts a group, or finds the one that has this name.
     pub fn cut_group(&mut self, name: &str, volumes: &[String]) -> Result<Group, Status> {
+        self.cut_group_as(name, volumes, None)
+    }
+
+    /// Cuts a group, or finds the one that has this name. With a `scheme`, the handles are URLs, as Longhorn's are.
+    pub fn cut_group_as(&mut self, name: &str, volumes: &[String], scheme: Option<&str>) -> Result<Group, Status> {
         if name.is_empty() || volumes.is_empty() {
             return Err(Status::invalid_argument("a name and source volumes are required"));
         }
@@ -116,8 +120,10 @@ impl Backend {
             };
         }
         volumes.iter().try_for_each(|volume| self.size_of(volume).map(drop))?;
-        let id = format!("group-{:016x}", fastrand::u64(..));
-        let members = volumes.iter().map(|volume| Ok(self.cut(name, volume, None, &id)?.id.clone()));
+        let url = |path: &str| scheme.map(|scheme| format!("{scheme}://{path}"));
+        let id = url(name).unwrap_or_else(|| format!("group-{:016x}", fastrand::u64(..)));
+        let members =
+            volumes.iter().map(|volume| Ok(self.cut(name, volume, url(&format!("{volume}/{name}")), &id)?.id.clone()));
         let members = members.collect::<Result<_, Status>>()?;
         let group = Group { id: id.clone(), name: name.into(), members, created: SystemTime::now() };
         self.named.insert(name.into(), id.clone());

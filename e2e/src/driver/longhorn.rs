@@ -8,6 +8,8 @@ use tonic::Status;
 use super::backend::Backend;
 use super::csi;
 
+const MAX_MEMBERS: usize = 64;
+
 pub(super) fn create(
     backend: &mut Backend,
     name: &str,
@@ -42,4 +44,44 @@ pub(super) fn delete(backend: &mut Backend, id: &str) -> Result<(), Status> {
         return Err(Status::not_found(format!("{id} names no snapshot")));
     }
     backend.delete(id)
+}
+
+pub(super) fn create_group(
+    backend: &mut Backend,
+    name: &str,
+    volumes: &[String],
+    parameters: &HashMap<String, String>,
+) -> Result<csi::VolumeGroupSnapshot, Status> {
+    let kind = parameters.get("type").map_or("", String::as_str);
+    if !["snap", "bak"].contains(&kind) {
+        return Err(Status::invalid_argument(format!("invalid CSI volume group snapshot type: {kind:?}")));
+    }
+    if volumes.len() > MAX_MEMBERS {
+        return Err(Status::invalid_argument(format!("a group has at most {MAX_MEMBERS} members")));
+    }
+    let id = backend.cut_group_as(name, volumes, Some(kind))?.id;
+    get_group(backend, &id)
+}
+
+/// Each answer about a `bak` group starts one more member's backup, and leaves out the members that have none yet.
+pub(super) fn get_group(backend: &mut Backend, id: &str) -> Result<csi::VolumeGroupSnapshot, Status> {
+    let group = backend.groups.get(id).ok_or_else(|| Status::not_found(format!("no group {id}")))?;
+    let mut answer = backend.group_message(group);
+    answer.snapshots.iter_mut().for_each(|member| member.size_bytes = 0);
+    if id.starts_with("bak://") {
+        let first = backend.snapshots.get_mut(&group.members[0]).expect("a group has its members");
+        first.answers += 1;
+        answer.ready_to_use = first.answers > group.members.len();
+        answer.snapshots.truncate(first.answers);
+        if let Some(begun) = answer.snapshots.get_mut(first.answers - 1) {
+            begun.ready_to_use = false;
+        }
+    }
+    Ok(answer)
+}
+
+/// It goes by the group's handle alone, whatever members the caller names.
+pub(super) fn delete_group(backend: &mut Backend, id: &str) -> Result<(), Status> {
+    let members = backend.groups.get(id).map(|group| group.members.clone()).unwrap_or_default();
+    backend.delete_group(id, &members)
 }

@@ -93,6 +93,7 @@ struct State {
     script: Script,
     calls: Vec<Call>,
     in_flight: usize,
+    serves_groups: bool,
 }
 
 impl Core {
@@ -109,7 +110,13 @@ impl Driver {
     pub fn start(cluster: &Cluster, name: &str, profile: Profile) -> Result<Self> {
         let folder = tempfile::Builder::new().prefix("csi").tempdir_in(cluster.file(""))?;
         let backend = Backend::new(folder.path());
-        let state = Mutex::new(State { backend, script: Script::default(), calls: Vec::new(), in_flight: 0 });
+        let state = Mutex::new(State {
+            backend,
+            script: Script::default(),
+            calls: Vec::new(),
+            in_flight: 0,
+            serves_groups: profile == Profile::Full,
+        });
         let core = Core { name: name.into(), profile, socket: folder.path().join("csi.sock"), state, _folder: folder };
         let driver = Self { core: Arc::new(core), server: Arc::default() };
         driver.restart()?;
@@ -127,6 +134,16 @@ impl Driver {
         let listener = UnixListener::bind(self.socket())?;
         self.server.lock().unwrap().spawn(service::serve(self.core.clone(), listener));
         Ok(())
+    }
+
+    /// Restarts it with groups, as `csi.volumeGroupSnapshotEnabled` does from Longhorn 1.13 on.
+    pub fn enable_groups(&self) -> Result<()> {
+        self.core.state().serves_groups = true;
+        self.restart()
+    }
+
+    pub fn serves_groups(&self) -> bool {
+        self.core.state().serves_groups
     }
 
     pub fn name(&self) -> &str {

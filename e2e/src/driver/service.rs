@@ -33,7 +33,7 @@ pub(super) async fn serve(core: Arc<Core>, listener: UnixListener) {
         let service = Service { core: core.clone(), caller };
         let mut routes =
             Routes::new(IdentityServer::new(service.clone())).add_service(ControllerServer::new(service.clone()));
-        if core.profile == Profile::Full {
+        if core.state().serves_groups {
             routes = routes.add_service(GroupControllerServer::new(service));
         }
         let handler = hyper::service::service_fn(move |request| routes.clone().oneshot(request));
@@ -129,11 +129,16 @@ impl GroupController for Service {
     ) -> Reply<CreateVolumeGroupSnapshotResponse> {
         let CreateVolumeGroupSnapshotRequest { name, source_volume_ids: volumes, secrets, parameters } =
             request.into_inner();
-        let call =
-            Call { name: name.clone(), volumes: volumes.clone(), secrets, parameters, ..self.call(Rpc::CreateGroup) };
-        let group = self.core.run(call, |backend| {
-            let group = backend.cut_group(&name, &volumes)?;
-            Ok(Some(backend.group_message(&group)))
+        let call = Call {
+            name: name.clone(),
+            volumes: volumes.clone(),
+            secrets,
+            parameters: parameters.clone(),
+            ..self.call(Rpc::CreateGroup)
+        };
+        let group = self.core.run(call, |backend| match self.core.profile {
+            Profile::Longhorn => longhorn::create_group(backend, &name, &volumes, &parameters).map(Some),
+            _ => backend.cut_group(&name, &volumes).map(|group| Some(backend.group_message(&group))),
         });
         let group_snapshot = group.await?;
         if let Some(group) = &group_snapshot {
@@ -149,7 +154,11 @@ impl GroupController for Service {
     ) -> Reply<DeleteVolumeGroupSnapshotResponse> {
         let DeleteVolumeGroupSnapshotRequest { group_snapshot_id: id, snapshot_ids, secrets } = request.into_inner();
         let call = Call { id: id.clone(), secrets, ..self.call(Rpc::DeleteGroup) };
-        self.core.run(call, |backend| backend.delete_group(&id, &snapshot_ids)).await?;
+        let deleted = self.core.run(call, |backend| match self.core.profile {
+            Profile::Longhorn => longhorn::delete_group(backend, &id),
+            _ => backend.delete_group(&id, &snapshot_ids),
+        });
+        deleted.await?;
         Ok(DeleteVolumeGroupSnapshotResponse {}.into())
     }
 
@@ -160,6 +169,9 @@ impl GroupController for Service {
         let GetVolumeGroupSnapshotRequest { group_snapshot_id: id, snapshot_ids, secrets } = request.into_inner();
         let call = Call { id: id.clone(), secrets, ..self.call(Rpc::GetGroup) };
         let group = self.core.run(call, |backend| {
+            if self.core.profile == Profile::Longhorn {
+                return longhorn::get_group(backend, &id).map(Some);
+            }
             let group =
                 backend.group(&id, &snapshot_ids)?.ok_or_else(|| Status::not_found(format!("no group {id}")))?;
             Ok(Some(backend.group_message(&group)))

@@ -7,9 +7,11 @@ pub fn cases() -> Vec<Case> {
         case(each_overlay_applies_to_an_empty_cluster),
         case(the_deployment_works_in_cluster).needs(Need::Pods),
         case(upstreams_image_works_in_our_deployment).needs(Need::Pods).needs(Need::Peer),
-        case(direct_mode_serves_longhorns_classes).needs(Need::Pods),
+        case(direct_mode_in_another_namespace_serves_longhorns_classes).needs(Need::Pods),
         case(over_v8_2_0_and_back).needs(Need::Pods).needs(Need::Upstream),
         case(over_v8_6_0).needs(Need::Pods).needs(Need::Upstream),
+        case(components_combine_in_any_order),
+        case(the_disruption_budget_is_opt_in),
         case(default_class_and_velero_are_opt_in),
     ]
 }
@@ -22,7 +24,7 @@ async fn each_overlay_applies_to_an_empty_cluster() -> Result<()> {
     let overlays = paths::repository().join("deploy/overlays").read_dir()?;
     let overlays = overlays.map(|entry| Ok(entry?.path().display().to_string())).collect::<Result<Vec<_>>>()?;
     let (classes, installs): (Vec<_>, Vec<_>) =
-        overlays.iter().partition(|path| path.ends_with("/longhorn") || path.ends_with("/longhorn-cdi"));
+        overlays.iter().partition(|path| path.contains("/longhorn") && !path.ends_with("-direct"));
 
     for overlay in installs {
         let applied = site.kubectl(&["apply", "-k", overlay]).output()?;
@@ -31,7 +33,7 @@ async fn each_overlay_applies_to_an_empty_cluster() -> Result<()> {
         assert_eq!(warnings.contains("violate PodSecurity"), overlay.ends_with("-direct"), "{overlay}: {warnings}");
         site.kubectl(&["delete", "-k", overlay]).succeeds()?;
     }
-    site.apply("deploy")?;
+    site.apply("deploy/overlays/groups")?;
     for overlay in classes {
         site.apply(overlay)?;
         site.kubectl(&["delete", "-k", overlay]).succeeds()?;
@@ -73,12 +75,19 @@ async fn upstreams_image_works_in_our_deployment() -> Result<()> {
     Ok(())
 }
 
-async fn direct_mode_serves_longhorns_classes() -> Result<()> {
+async fn direct_mode_in_another_namespace_serves_longhorns_classes() -> Result<()> {
     let site = Site::start("longhorn").await?;
     let api = &site.cluster.api;
-    site.apply("deploy/overlays/longhorn-direct")?;
+    site.longhorn.enable_groups()?;
+    site.kubectl(&["create", "namespace", "storage"]).succeeds()?;
+    let folder = kustomization("deploy", &["longhorn-direct"], Some("storage"))?;
+    site.apply(&folder.path().to_string_lossy())?;
     site.apply("deploy/overlays/longhorn")?;
-    let _controller = site.controller(&Image::ours("snapshot-controller")?, &site.longhorn).await?;
+    let mut deployment = api.object(kind::DEPLOYMENT, "storage", "snapshot-controller").get().await;
+    let args = deployment["spec"]["template"]["spec"]["containers"][0]["args"].as_array_mut().unwrap();
+    args.push("--feature-gates=CSIVolumeGroupSnapshot=true".into());
+    let _controller =
+        Pod::start(&site.cluster, &deployment, &Image::ours("snapshot-controller")?, &site.longhorn).await?;
 
     let mut sandbox = Sandbox::new(api, "vms", &site.longhorn).await;
     sandbox.class = api.object(kind::CLASS, "", "longhorn-snapshot");
@@ -91,6 +100,17 @@ async fn direct_mode_serves_longhorns_classes() -> Result<()> {
         assert!(content.text("/status/snapshotHandle").starts_with(scheme), "{content:#}");
     }
     assert!(api.object(kind::LEASE, "longhorn-system", &site.longhorn.lease()).exists().await);
+
+    // The group CRDs are all that groups take.
+    site.kubectl(&["apply", "-f", "deploy/crds/groups.yaml"]).succeeds()?;
+    site.crds_served()?;
+    site.apply("deploy/overlays/longhorn-groups")?;
+    for (class, scheme) in [("longhorn-snapshot", "snap://"), ("longhorn-backup", "bak://")] {
+        sandbox.volumes(class, 2).await;
+        let group = sandbox.group_in(class, &api.object(kind::GROUP_CLASS, "", class)).await;
+        sandbox.ready_members(&group, 2).await;
+        assert!(group.content().await.get().await.text("/status/volumeGroupSnapshotHandle").starts_with(scheme));
+    }
     site.assert_nothing_denied();
     Ok(())
 }
@@ -141,6 +161,26 @@ async fn migrate_from(version: &str) -> Result<(Site, Stored)> {
     assert_ne!(after["spec"]["template"], before["spec"]["template"]);
     stored.assert_whole().await;
     Ok((site, stored))
+}
+
+async fn components_combine_in_any_order() -> Result<()> {
+    let mut components = ["longhorn-direct", "groups", "monitoring", "disruption-budget", "no-priority-class"];
+    for _ in 0..2 {
+        let objects = vendored("deploy", &components)?;
+        let args = of_kind(&objects, "Deployment").next().unwrap().items("/spec/template/spec/containers/0/args");
+        for arg in ["--csi-address=/csi/driver.longhorn.io/csi.sock", "--feature-gates=CSIVolumeGroupSnapshot=true"] {
+            assert!(args.contains(&arg.into()), "{components:?} gives {args:?}");
+        }
+        components.reverse();
+    }
+    Ok(())
+}
+
+async fn the_disruption_budget_is_opt_in() -> Result<()> {
+    for (components, budgets) in [(&[][..], 0), (&["disruption-budget"], 1)] {
+        assert_eq!(of_kind(&vendored("deploy", components)?, "PodDisruptionBudget").count(), budgets);
+    }
+    Ok(())
 }
 
 async fn default_class_and_velero_are_opt_in() -> Result<()> {

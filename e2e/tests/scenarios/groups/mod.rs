@@ -3,6 +3,7 @@
 mod classes;
 mod faults;
 mod lifecycle;
+mod longhorn;
 mod selection;
 mod upgrade;
 mod versions;
@@ -13,7 +14,7 @@ use crate::runner::*;
 
 pub fn scenarios() -> Vec<Scenario> {
     let modules = [versions::scenarios, upgrade::scenarios, lifecycle::scenarios, classes::scenarios];
-    let modules = modules.into_iter().chain([selection::scenarios, faults::scenarios]);
+    let modules = modules.into_iter().chain([selection::scenarios, faults::scenarios, longhorn::scenarios]);
     modules.flat_map(|scenarios| scenarios()).map(|scenario| scenario.needs(Need::Groups)).collect()
 }
 
