@@ -41,12 +41,15 @@ pub struct NodePlugin {
 struct Service {
     core: Arc<Core>,
     node: String,
+    endpoint: String,
 }
 
 impl NodePlugin {
-    /// `socket` belongs in the folder where the kubelet looks for plugins.
-    pub fn start(driver: &Driver, node: &str, socket: &Path) -> Result<Self> {
-        let service = Service { core: driver.core.clone(), node: node.into() };
+    /// `socket` belongs in the folder where the kubelet looks for plugins. The kubelet is sent on to `endpoint` for
+    /// mounts, which is that same socket unless another program serves them.
+    pub fn start(driver: &Driver, node: &str, socket: &Path, endpoint: &Path) -> Result<Self> {
+        let service =
+            Service { core: driver.core.clone(), node: node.into(), endpoint: endpoint.display().to_string() };
         let routes = Server::builder().add_service(RegistrationServer::new(service.clone()));
         let connections = UnixListenerStream::new(UnixListener::bind(socket)?);
         let server = routes.add_service(NodeServer::new(service)).serve_with_incoming(connections);
@@ -60,7 +63,7 @@ impl Registration for Service {
         Ok(Response::new(registration::PluginInfo {
             r#type: "CSIPlugin".into(),
             name: self.core.name.clone(),
-            endpoint: String::new(),
+            endpoint: self.endpoint.clone(),
             supported_versions: vec!["1.0.0".into()],
         }))
     }

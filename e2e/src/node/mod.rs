@@ -2,6 +2,7 @@
 //!
 //! It starts only in a program that [`isolation::rerun_inside`] has moved into namespaces of its own.
 
+pub mod hostpath;
 mod image;
 pub mod isolation;
 mod runtime;
@@ -34,11 +35,12 @@ const ADDRESS: &str = "10.0.0.1";
 
 /// It has our images, and no CRD or controller yet.
 pub struct Node {
-    /// The driver of `deploy/examples/sidecar.yaml`. Its storage class has its name.
+    /// The driver of `deploy/examples/sidecar.yaml`. Its storage class has its name. Where [`hostpath`] stands in
+    /// for it, it has no ledger and follows no script.
     pub driver: Driver,
     pub longhorn: Driver,
     pub cluster: Cluster,
-    processes: [Process; 3],
+    processes: Vec<Process>,
     _plugins: [NodePlugin; 2],
     _provisioner: Provisioner,
 }
@@ -64,10 +66,14 @@ impl Node {
 
         let driver = Driver::start(&cluster, "csi.example.com", Profile::Full)?;
         let longhorn = Driver::start(&cluster, Driver::LONGHORN, Profile::Longhorn)?;
+        let mut processes = hostpath::replace(&driver, &cluster).await?;
+        let is_replaced = !processes.is_empty();
+        processes.extend([containerd, kubelet, scheduler]);
+        let imitated: &[_] = if is_replaced { &[&longhorn] } else { &[&driver, &longhorn] };
         let node = Self {
-            _plugins: [plug_in(&cluster, &driver).await?, plug_in(&cluster, &longhorn).await?],
-            _provisioner: Provisioner::start(&cluster.api, &[&driver, &longhorn]).await?,
-            processes: [containerd, kubelet, scheduler],
+            _plugins: [plug_in(&cluster, &driver, is_replaced).await?, plug_in(&cluster, &longhorn, false).await?],
+            _provisioner: Provisioner::start(&cluster.api, imitated).await?,
+            processes,
             driver,
             longhorn,
             cluster,
@@ -100,6 +106,14 @@ impl Node {
     pub fn apply(&self, folder: &str) -> Result<()> {
         self.kubectl(&["apply", "-k", folder]).succeeds()?;
         self.kubectl(&["wait", "crd", "--all", "--for=condition=Established", "--timeout=90s"]).succeeds().map(drop)
+    }
+
+    /// The default install, with our sidecar in the driver's pod.
+    pub async fn install(&self) -> Result<()> {
+        self.apply("deploy")?;
+        self.apply_sidecar().await?;
+        self.rolled_out("kube-system", "snapshot-controller").await;
+        Ok(())
     }
 
     /// Applies the sidecar example. The driver runs in this program, so its pod gets the socket from the node.
@@ -145,7 +159,7 @@ fn socket_folder(driver: &Driver) -> String {
     format!("/var/lib/kubelet/plugins/{}", driver.name())
 }
 
-async fn plug_in(cluster: &Cluster, driver: &Driver) -> Result<NodePlugin> {
+async fn plug_in(cluster: &Cluster, driver: &Driver, is_replaced: bool) -> Result<NodePlugin> {
     let mut mount = Command::new("mount");
     mount.args(["--bind", "--mkdir"]).arg(driver.socket().with_file_name("")).arg(socket_folder(driver)).succeeds()?;
     let spec = json!({"spec": {"attachRequired": false, "fsGroupPolicy": "File"}});
@@ -153,5 +167,7 @@ async fn plug_in(cluster: &Cluster, driver: &Driver) -> Result<NodePlugin> {
 
     let registry = Path::new("/var/lib/kubelet/plugins_registry");
     fs::create_dir_all(registry)?;
-    NodePlugin::start(driver, NAME, &registry.join(format!("{}.sock", driver.name())))
+    // The kubelet sends the escaped path as `:authority`, where our HTTP library allows escapes only before an `@`.
+    let socket = registry.join(format!("{}@node.sock", driver.name()));
+    NodePlugin::start(driver, NAME, &socket, if is_replaced { driver.socket() } else { &socket })
 }

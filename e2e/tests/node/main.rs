@@ -1,8 +1,11 @@
 //! Scenarios on a real node, in which pods read and write real bytes. `make test-node` runs them.
 
+mod install;
+mod isolation;
+mod maintenance;
 mod restore;
 mod runner;
 
 fn main() -> std::process::ExitCode {
-    runner::run([restore::scenarios()])
+    runner::run([install::scenarios(), maintenance::scenarios(), isolation::scenarios(), restore::scenarios()])
 }

@@ -1,4 +1,4 @@
-//! Starts one node for all scenarios.
+//! Starts one node for all scenarios. Those that install for themselves go first, in turn; the rest share an install.
 
 use std::ops::Deref;
 use std::panic::AssertUnwindSafe;
@@ -10,7 +10,7 @@ use anyhow::{anyhow, ensure};
 pub use e2e::command::Run;
 use e2e::node::{Node, isolation};
 pub use e2e::prelude::*;
-use futures::{FutureExt, future::LocalBoxFuture};
+use futures::{FutureExt, TryFutureExt, future::LocalBoxFuture};
 use libtest_mimic::{Arguments, Completion, Trial};
 use tokio::runtime::Runtime;
 use tokio::sync::OnceCell;
@@ -19,7 +19,8 @@ const AT_ONCE: usize = 4;
 
 pub struct Scenario {
     name: &'static str,
-    is_long: bool,
+    is_shared: bool,
+    skip: Option<&'static str>,
     body: Box<dyn FnOnce(Test) -> LocalBoxFuture<'static, Result<()>> + Send>,
 }
 
@@ -37,19 +38,35 @@ where
     Done: Future<Output = Result<()>> + 'static,
 {
     let name = std::any::type_name::<F>().trim_start_matches("node::");
-    Scenario { name, is_long: false, body: Box::new(|test| body(test).boxed_local()) }
+    Scenario { name, is_shared: true, skip: None, body: Box::new(|test| body(test).boxed_local()) }
+}
+
+/// Runs alone, on a node with no Deployment. It has no snapshot class until it calls [`Test::using`].
+pub fn exclusive<F, Done>(body: F) -> Scenario
+where
+    F: FnOnce(Test) -> Done + Send + 'static,
+    Done: Future<Output = Result<()>> + 'static,
+{
+    Scenario { is_shared: false, ..shared(body) }
 }
 
 impl Scenario {
     /// Leaves it out of the short form, which `.ci/run` runs.
     pub fn long(self) -> Self {
-        Self { is_long: true, ..self }
+        self.skip_if(std::env::var("E2E_NODE").is_ok_and(|form| form == "short"), "not in the short form")
+    }
+
+    pub fn needs_peer(self) -> Self {
+        self.skip_if(e2e::paths::peer().is_none(), "PEER is not set")
+    }
+
+    fn skip_if(self, condition: bool, reason: &'static str) -> Self {
+        Self { skip: self.skip.or(condition.then_some(reason)), ..self }
     }
 
     fn trial(self, obstacle: Option<String>) -> Trial {
         static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().expect("a runtime"));
-        let is_short_form = std::env::var("E2E_NODE").is_ok_and(|form| form == "short");
-        let skip = obstacle.or((self.is_long && is_short_form).then(|| "not in the short form".into()));
+        let skip = obstacle.or(self.skip.map(String::from));
         Trial::ignorable_test(self.name, move || match skip {
             Some(reason) => Ok(Completion::ignored_with(reason)),
             None => Ok(RUNTIME.block_on(self.run()).map(|()| Completion::Completed).map_err(|e| format!("{e:#}"))?),
@@ -61,12 +78,22 @@ impl Scenario {
         static INSTALL: OnceCell<()> = OnceCell::const_new();
         let node = NODE.get_or_init(async || Node::start().await.map(Arc::new)).await;
         let node = node.as_ref().map_err(|error| anyhow!("{error:#}"))?;
-        let mark = node.cluster.audit.mark();
 
         let play = async {
-            INSTALL.get_or_try_init(|| install(node)).await?;
+            if self.is_shared {
+                INSTALL.get_or_try_init(|| reset(node).and_then(|()| node.install())).await?;
+            } else {
+                reset(node).await?;
+            }
+            let mark = node.cluster.audit.mark();
             let namespace = format!("{:.40}-{:x}", self.name.replace("::", "-").replace('_', "-"), fastrand::u16(..));
-            let sandbox = Sandbox::new(&node.cluster.api, &namespace, &node.driver).await;
+            let api = &node.cluster.api;
+            let sandbox = if self.is_shared {
+                Sandbox::new(api, &namespace, &node.driver).await
+            } else {
+                api.create(e2e::sandbox::manifest(kind::NAMESPACE, "", &namespace)).await;
+                Sandbox::over(api, &namespace, &node.driver)
+            };
             // No pod is admitted before it exists.
             sandbox.object(kind::SERVICE_ACCOUNT, "default").until("to exist", |_| true).await;
             (self.body)(Test { node: node.clone(), sandbox }).await?;
@@ -80,14 +107,24 @@ impl Scenario {
     }
 }
 
-async fn install(node: &Node) -> Result<()> {
-    node.apply("deploy")?;
-    node.apply_sidecar().await?;
-    node.rolled_out("kube-system", "snapshot-controller").await;
+/// Undoes what an exclusive scenario may have left, apart from CRDs and roles.
+async fn reset(node: &Node) -> Result<()> {
+    node.kubectl(&["delete", "deployments,replicasets,pods", "--all", "--all-namespaces"]).succeeds()?;
+    node.kubectl(&["label", "namespace/kube-system", "pod-security.kubernetes.io/enforce-"]).succeeds()?;
+    node.kubectl(&["uncordon", e2e::node::NAME]).succeeds()?;
+    let pods =
+        async || Vec::from_iter(node.cluster.api.list(kind::POD, "").await.iter().map(|pod| pod.name().to_owned()));
+    eventually("every pod to go", async || Some(pods().await).filter(|pods| !pods.is_empty()).map_or(Ok(()), Err))
+        .await;
     Ok(())
 }
 
 impl Test {
+    /// The same namespace, with the volumes of `driver` and a class for it.
+    pub async fn using(&self, driver: &Driver) -> Self {
+        Self { node: self.node.clone(), sandbox: self.sandbox.using(driver).await }
+    }
+
     /// The real kubectl, with our plugins, in this namespace.
     pub fn kubectl(&self, args: &[&str]) -> Command {
         // A plugin's name must come before any flag, and a command after `--` must come last.
@@ -114,7 +151,11 @@ pub fn run(modules: impl IntoIterator<Item = Vec<Scenario>>) -> ExitCode {
             obstacle => obstacle,
         },
     };
-    arguments.test_threads.get_or_insert(AT_ONCE);
-    let scenarios = modules.into_iter().flatten();
-    libtest_mimic::run(&arguments, scenarios.map(|scenario| scenario.trial(obstacle.clone())).collect()).exit_code()
+    let (shared, exclusive) = modules.into_iter().flatten().partition::<Vec<_>, _>(|scenario| scenario.is_shared);
+    let at_once = arguments.test_threads.unwrap_or(AT_ONCE);
+    let phases = [(exclusive, 1), (shared, at_once)].map(|(scenarios, threads)| {
+        arguments.test_threads = Some(threads);
+        libtest_mimic::run(&arguments, scenarios.into_iter().map(|scenario| scenario.trial(obstacle.clone())).collect())
+    });
+    if phases.iter().any(|phase| phase.has_failed()) { ExitCode::FAILURE } else { ExitCode::SUCCESS }
 }
