@@ -9,6 +9,7 @@ ENGINE ?= $(shell for engine in docker podman buildah; do $$engine info >/dev/nu
 DIST ?= dist
 KUBECTL ?= kubectl
 HELM ?= helm
+SYFT ?= syft
 RELEASE_URL ?= https://releases.example.com/v$(VERSION)
 
 triple := $(if $(filter arm64,$(ARCH)),aarch64,x86_64)-unknown-linux-gnu
@@ -18,7 +19,7 @@ archive := kubectl-volumesnapshot-$(VERSION)-linux-$(ARCH).tar.gz
 check-variables = $(if $(findstring :,$(notdir $(IMAGE))),$(error IMAGE takes no tag: the tag is the version, $(VERSION))) \
 	$(if $(filter amd64 arm64,$(ARCH)),,$(error ARCH is amd64 or arm64, not $(ARCH)))
 
-.PHONY: crds copies static image image-in-container dist
+.PHONY: crds copies static image image-in-container archive sbom dist dist-files
 
 crds: ## Write the CRDs from src/crds
 	WRITE_CRDS=1 cargo test --package crds
@@ -48,17 +49,31 @@ image-in-container: ## Build both images with no Rust toolchain here, or for ano
 	$(check-variables)
 	$(call build-images)
 
-dist: static ## Write flat manifests, the chart and the plugin archive for IMAGE to dist/
+archive: static ## Write the plugin archive for ARCH to dist/
 	rm -rf $(DIST)/stage && mkdir -p $(DIST)/stage/plugins
+	cp LICENSE $(binaries)/kubectl-volumesnapshot $(binaries)/kubectl-create-volumesnapshot $(DIST)/stage/plugins
+	cp $(binaries)/kubectl-volumesnapshot $(DIST)/stage/plugins/kubectl_complete-volumesnapshot
+	cd $(DIST)/stage/plugins && tar --owner=0 --group=0 -czf ../../$(archive) *
+	rm -r $(DIST)/stage
+
+sbom: ## Write a bill of materials, from Cargo.lock, to dist/
+	mkdir -p $(DIST)
+	SYFT_CHECK_FOR_APP_UPDATE=false $(SYFT) scan file:Cargo.lock --source-name snapshot-controller \
+		--source-version $(VERSION) --output spdx-json=$(DIST)/sbom.spdx.json
+
+dist: archive ## Write flat manifests, the chart and the plugin archive for IMAGE to dist/
+	$(MAKE) dist-files
+
+dist-files: ## The part of dist that compiles nothing. It takes in the archives that dist/ holds, of any ARCH
+	$(check-variables)
+	rm -rf $(DIST)/stage $(DIST)/SHA256SUMS && mkdir -p $(DIST)/stage
+	cp deploy/crds/groups.yaml $(DIST)/group-crds.yaml
 	cp deploy/crds/snapshots.yaml $(DIST)/crds.yaml
 	$(KUBECTL) kustomize deploy/controller -o $(DIST)/stage/controller.yaml
 	sed 's|$(DEFAULT_IMAGE)|$(IMAGE)|' $(DIST)/stage/controller.yaml > $(DIST)/snapshot-controller.yaml
 	cp -R deploy/chart $(DIST)/stage/chart
 	sed 's|$(DEFAULT_IMAGE)|$(IMAGE)|' deploy/chart/values.yaml > $(DIST)/stage/chart/values.yaml
 	$(HELM) package $(DIST)/stage/chart --destination $(DIST)
-	cp LICENSE $(binaries)/kubectl-volumesnapshot $(binaries)/kubectl-create-volumesnapshot $(DIST)/stage/plugins
-	cp $(binaries)/kubectl-volumesnapshot $(DIST)/stage/plugins/kubectl_complete-volumesnapshot
-	cd $(DIST)/stage/plugins && tar --owner=0 --group=0 -czf ../../$(archive) *
 	rm -r $(DIST)/stage
 	sed 's|@VERSION@|$(VERSION)|' deploy/krew/plugin.yaml > $(DIST)/volumesnapshot.yaml
 	cd $(DIST) && for file in kubectl-volumesnapshot-$(VERSION)-linux-*.tar.gz; do \
@@ -66,4 +81,4 @@ dist: static ## Write flat manifests, the chart and the plugin archive for IMAGE
 		sed -e "s|@ARCH@|$${arch%%.*}|" -e "s|@URI@|$(RELEASE_URL)/$$file|" \
 			-e "s|@SHA256@|$$(sha256sum $$file | cut -d' ' -f1)|" $(CURDIR)/deploy/krew/platform.yaml; \
 	done >> volumesnapshot.yaml
-	cd $(DIST) && sha256sum *.yaml *.tgz *.tar.gz > SHA256SUMS
+	cd $(DIST) && sha256sum -- * > SHA256SUMS

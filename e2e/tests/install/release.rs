@@ -17,6 +17,8 @@ pub fn cases() -> Vec<Case> {
         case(dist_is_complete),
         case(the_copies_are_current),
         case(the_checkout_has_no_symlink),
+        case(the_workflows_pass_actionlint),
+        case(a_release_joins_both_architectures),
         case(one_version_stamps_everything),
         case(the_flux_example_names_real_folders),
     ]
@@ -113,6 +115,36 @@ async fn dist_is_complete() -> Result<()> {
     let kustomization = json!({"resources": ["crds.yaml", "snapshot-controller.yaml"], "images": images});
     fs::write(dist.join("kustomization.yaml"), kustomization.to_string())?;
     assert!(kustomize(dist)?.succeeds()?.contains(&format!("image: {back}:v8.2.0")));
+    Ok(())
+}
+
+async fn the_workflows_pass_actionlint() -> Result<()> {
+    let workflows = paths::repository().join(".github/workflows").read_dir()?;
+    let workflows = workflows.map(|file| Ok(file?.path())).collect::<Result<Vec<_>>>()?;
+    assert_eq!(workflows.len(), 2);
+    Command::new(tools::find("actionlint", "actionlint=1.7.12")?).args(workflows).succeeds().map(drop)
+}
+
+/// The release workflow's make targets, in its order, with stand-ins for the binaries.
+async fn a_release_joins_both_architectures() -> Result<()> {
+    let (binaries, dist) = (tempfile::tempdir()?, tempfile::tempdir()?);
+    for plugin in ["kubectl-volumesnapshot", "kubectl-create-volumesnapshot"] {
+        fs::write(binaries.path().join(plugin), plugin)?;
+    }
+    let syft = tools::find("syft", "syft=1.44.0")?;
+    for step in [["archive", "ARCH=amd64"], ["archive", "ARCH=arm64"], ["sbom", "dist-files"]] {
+        make(step[0], binaries.path())?.arg(step[1]).env("DIST", dist.path()).env("SYFT", &syft).succeeds()?;
+    }
+
+    let krew = read_manifests(&dist.path().join("volumesnapshot.yaml"))?.remove(0);
+    let platforms = krew.items("/spec/platforms").iter().map(|platform| platform.text("/selector/matchLabels/arch"));
+    assert_eq!(Vec::from_iter(platforms), ["amd64", "arm64"]);
+    let sbom: Value = serde_json::from_slice(&fs::read(dist.path().join("sbom.spdx.json"))?)?;
+    assert!(sbom.items("/packages").iter().any(|package| package["name"] == "rustls"));
+    let checked = Command::new("sha256sum").args(["--check", "SHA256SUMS"]).current_dir(&dist).succeeds()?;
+    for file in ["sbom.spdx.json", "amd64.tar.gz", "arm64.tar.gz", "group-crds.yaml"] {
+        assert!(checked.contains(&format!("{file}: OK")), "{checked}");
+    }
     Ok(())
 }
 
