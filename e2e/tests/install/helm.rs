@@ -51,14 +51,14 @@ async fn classes_arrive_with_their_crds_and_follow_the_values() -> Result<()> {
         site.helm("upgrade", &[CHART, "--install", "--set=groups.enabled=true", "--values"]).arg(file).succeeds()
     };
     let class =
-        |tier| json!([{"name": "fast", "driver": "a.io", "deletionPolicy": "Retain", "parameters": {"tier": tier}}]);
+        |tier| json!([{"name": "fast", "driver": "a.io", "deletionPolicy": "Retain", "labels": {"tier": tier}}]);
     let [single, group] = [kind::CLASS, kind::GROUP_CLASS].map(|kind| site.cluster.api.object(kind, "", "fast"));
 
     deploy(class("ssd"))?;
     let first = [single.get().await, group.get().await];
     deploy(class("nvme"))?;
     for (before, after) in first.iter().zip([single.get().await, group.get().await]) {
-        assert_eq!([before.text("/parameters/tier"), after.text("/parameters/tier")], ["ssd", "nvme"]);
+        assert_eq!([before.text("/metadata/labels/tier"), after.text("/metadata/labels/tier")], ["ssd", "nvme"]);
         assert_eq!(before.uid(), after.uid(), "an upgrade leaves no moment without the class");
     }
     deploy(json!([]))?;
