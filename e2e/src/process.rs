@@ -39,11 +39,16 @@ impl Process {
 
     /// Starts it, after killing it if it runs. The log is appended to.
     pub fn start(&self) -> Result<()> {
+        self.start_with_stderr(None)
+    }
+
+    /// The same, with stderr going elsewhere than to the log.
+    pub fn start_with_stderr(&self, stderr: Option<Stdio>) -> Result<()> {
         self.kill();
         let log = File::options().create(true).append(true).open(&self.log)?;
         let mut command = Command::new(&self.program);
         command.args(&self.args).env_clear().envs(self.env.iter().cloned());
-        command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
+        command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(stderr.unwrap_or(log.into()));
         let child = spawn(command).with_context(|| format!("cannot start {}", self.program.display()))?;
         *self.child.lock().unwrap() = Some(child);
         Ok(())

@@ -5,18 +5,21 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http::{Method, Response, StatusCode, header};
-use kube::client::Body;
+use http_body_util::BodyExt;
 use serde::Deserialize;
 use serde_json::Value;
 use tokio::time::{Instant, timeout_at};
 
-use crate::guard::LeaseGuard;
+use crate::config::Config;
+use crate::guard::{LeaseGuard, NotLeader};
 use crate::observer::Observer;
 use crate::rate_limit::{RateLimit, RateLimiter};
-use crate::transport;
+use crate::transport::{Body, Transport};
 
 /// The API server is told to give up on a request after this long, so no write lands later.
 pub const WRITE_TIMEOUT: Duration = Duration::from_secs(10);
+/// What [`Error::NoAnswer`] says at a request's deadline.
+pub const TIMED_OUT: &str = "the request timed out";
 /// In characters, of a message from the server.
 const MESSAGE_LIMIT: usize = 1024;
 /// How often one request is sent again after "429 Too Many Requests", before the caller hears of it.
@@ -24,7 +27,7 @@ const THROTTLED_TRIES: u32 = 10;
 
 #[derive(Clone)]
 pub struct Client {
-    kube: kube::Client,
+    transport: Arc<Transport>,
     rate_limiter: Arc<RateLimiter>,
     observer: Arc<dyn Observer>,
 }
@@ -128,42 +131,57 @@ impl Request {
         Request { timeout, ..self }
     }
 
-    /// Sends the request only while the mandate holds.
+    /// Sends the request only while the guard holds.
     pub fn under(self, guard: &LeaseGuard) -> Request {
         Request { guard: Some(guard.clone()), ..self }
     }
 
-    fn to_http(&self) -> Result<http::Request<Body>, http::Error> {
+    fn to_http(&self) -> Result<http::Request<Bytes>, http::Error> {
         let content_type = if self.verb == Verb::Patch { "application/merge-patch+json" } else { "application/json" };
         http::Request::builder()
             .method(self.verb.parts().1)
             .uri(&self.uri)
             .header(header::ACCEPT, "application/json")
             .header(header::CONTENT_TYPE, content_type)
-            .body(self.body.clone().into())
+            .body(self.body.clone())
     }
 }
 
 impl Client {
-    /// Each client has a connection and a rate limit of its own.
-    pub fn new(
-        config: &kube::Config,
-        rate_limit: Option<&RateLimit>,
-        observer: Arc<dyn Observer>,
-    ) -> anyhow::Result<Client> {
-        Ok(Client { kube: transport::connect(config)?, rate_limiter: Arc::new(RateLimiter::new(rate_limit)), observer })
+    /// Each client has connections and a rate limit of its own.
+    pub fn new(config: &Config, rate_limit: Option<&RateLimit>, observer: Arc<dyn Observer>) -> anyhow::Result<Client> {
+        let transport = Arc::new(Transport::new(config.clone()));
+        Ok(Client { transport, rate_limiter: Arc::new(RateLimiter::new(rate_limit)), observer })
     }
 
-    /// The same connection, for kube's typed API and runtime. Its requests have no deadline, rate limit or lease guard.
+    /// A client that shares no connection and no rate limit with this one.
+    pub(crate) fn separate(&self) -> Client {
+        let transport = Arc::new(Transport::new(self.transport.config.clone()));
+        Client { transport, rate_limiter: Arc::new(RateLimiter::new(None)), observer: self.observer.clone() }
+    }
+
+    /// The same connections, for kube's typed API and runtime. Its requests have no deadline, rate limit or lease guard.
     pub fn kube(&self) -> kube::Client {
-        self.kube.clone()
+        let transport = self.transport.clone();
+        let send = move |request: http::Request<kube::client::Body>| {
+            let (transport, (head, body)) = (transport.clone(), request.into_parts());
+            async move { transport.send(&http::Request::from_parts(head, body.collect_bytes().await?), None).await }
+        };
+        kube::Client::new(tower::service_fn(send), &self.transport.config.default_namespace)
     }
 
     pub async fn send(&self, request: Request) -> Result<Bytes, Error> {
         // The server gives up when we do, which bounds how late a write can land.
         let timeout = format!("{}ms", request.timeout.as_millis());
         let (body, deadline) = self.open(&request.query("timeout", &timeout)).await?;
-        within(deadline, body.collect_bytes()).await
+        whole(body, deadline).await
+    }
+
+    /// The whole response, whatever its status. The server is not told of the time limit.
+    pub async fn exchange(&self, request: Request) -> Result<Response<Bytes>, Error> {
+        let (response, deadline) = self.respond(&request).await?;
+        let (head, body) = response.into_parts();
+        Ok(Response::from_parts(head, whole(body, deadline).await?))
     }
 
     /// Whether the server has finished starting. Until it has read its roles, it forbids everything.
@@ -173,35 +191,50 @@ impl Client {
 
     /// The body of a successful response, and the deadline for reading it.
     pub(crate) async fn open(&self, request: &Request) -> Result<(Body, Instant), Error> {
+        let (response, deadline) = self.respond(request).await?;
+        let (code, body) = (response.status(), response.into_body());
+        if code.is_success() {
+            Ok((body, deadline))
+        } else {
+            Err(Error::from_status(code, &whole(body, deadline).await?))
+        }
+    }
+
+    async fn respond(&self, request: &Request) -> Result<(Response<Body>, Instant), Error> {
         let mut tries = 0;
         loop {
             if request.verb != Verb::Watch {
                 self.rate_limiter.acquire().await;
             }
-            if request.guard.as_ref().is_some_and(|guard| !guard.holds()) {
-                return Err(Error::NotLeader);
-            }
-            let deadline = Instant::now() + request.timeout;
-            let response = within(deadline, self.kube.send(request.to_http().map_err(Error::no_answer)?)).await;
+            let (deadline, http) = (Instant::now() + request.timeout, request.to_http().map_err(Error::no_answer)?);
+            let response = match within(deadline, self.transport.send(&http, request.guard.as_ref())).await {
+                Err(Error::NotLeader) => return Err(Error::NotLeader),
+                response => response,
+            };
             let code = response.as_ref().ok().map(Response::status);
             self.observer.count_request(request.verb.parts().0, request.resource, code);
-            let (head, body) = response?.into_parts();
+            let response = response?;
             tries += 1;
-            if head.status.is_success() {
-                return Ok((body, deadline));
+            if code != Some(StatusCode::TOO_MANY_REQUESTS) || tries == THROTTLED_TRIES || request.verb == Verb::Watch {
+                return Ok((response, deadline));
             }
-            if head.status != StatusCode::TOO_MANY_REQUESTS || tries == THROTTLED_TRIES || request.verb == Verb::Watch {
-                return Err(Error::from_status(head.status, &within(deadline, body.collect_bytes()).await?));
-            }
+            let (head, _) = response.into_parts();
             let seconds = head.headers.get(header::RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
             tokio::time::sleep(Duration::from_secs(seconds.unwrap_or(1).min(60))).await;
         }
     }
 }
 
-pub(crate) async fn within<T>(deadline: Instant, work: impl Future<Output = kube::Result<T>>) -> Result<T, Error> {
-    timeout_at(deadline, work).await.map_err(|_| Error::NoAnswer("the request timed out".into()))?.map_err(|error| {
-        // Each layer of this error repeats the one below it.
-        Error::NoAnswer(anyhow::Error::from(error).root_cause().to_string())
-    })
+async fn whole(body: Body, deadline: Instant) -> Result<Bytes, Error> {
+    Ok(within(deadline, body.collect()).await?.to_bytes())
+}
+
+pub(crate) async fn within<T, E: Into<anyhow::Error>>(
+    deadline: Instant,
+    work: impl Future<Output = Result<T, E>>,
+) -> Result<T, Error> {
+    let result = timeout_at(deadline, work).await.map_err(|_| Error::NoAnswer(TIMED_OUT.into()))?;
+    result
+        .map_err(Into::into)
+        .map_err(|error| if error.is::<NotLeader>() { Error::NotLeader } else { Error::no_answer(error) })
 }

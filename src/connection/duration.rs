@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 /// Longer durations are cut to this, so that no deadline overflows. Ten years is as good as never.
-const LONGEST: Duration = Duration::from_secs(10 * 365 * 24 * 60 * 60);
+pub const LONGEST: Duration = Duration::from_secs(10 * 365 * 24 * 60 * 60);
 
 /// A Go duration, with a negative one read as zero.
 pub fn duration(text: &str) -> Result<Duration, String> {

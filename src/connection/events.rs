@@ -6,12 +6,15 @@ use http::StatusCode;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
+use tokio::time::timeout;
 
 use crate::client::{Client, Error, Request, Verb};
 use crate::guard::LeaseGuard;
 
 const TRIES: u32 = 3;
 const PAUSE: Duration = Duration::from_secs(1);
+/// How long a try waits for a lease whose renewal is late.
+const LEASE_WAIT: Duration = Duration::from_secs(10);
 
 /// An event that is ready to send.
 pub struct EventRecord {
@@ -32,6 +35,7 @@ impl EventRecord {
             match self.try_send(client, guard).await {
                 Ok(()) => return,
                 Err(error) if error.is_in_doubt() && tries_left > 0 => tokio::time::sleep(PAUSE).await,
+                Err(Error::NotLeader) if tries_left > 0 => drop(timeout(LEASE_WAIT, guard.until_held()).await),
                 Err(error) => {
                     return tracing::info!(%error, reason = self.reason, text = self.message, "cannot record an event");
                 }

@@ -3,6 +3,7 @@
 //! It knows nothing of snapshots.
 
 mod client;
+mod config;
 mod duration;
 mod events;
 mod guard;
@@ -12,11 +13,11 @@ mod rate_limit;
 mod transport;
 pub mod watch;
 
-pub use client::{Client, Error, Request, Verb, WRITE_TIMEOUT};
-pub use duration::duration;
+pub use client::{Client, Error, Request, TIMED_OUT, Verb, WRITE_TIMEOUT};
+pub use config::{Config, Kubeconfig, Overrides, config};
+pub use duration::{LONGEST, duration};
 pub use events::EventRecord;
 pub use guard::LeaseGuard;
 pub use lease::{Candidate, Election, Lease};
 pub use observer::Observer;
 pub use rate_limit::RateLimit;
-pub use transport::config;

@@ -5,16 +5,17 @@ use std::time::Duration;
 
 use bytes::BytesMut;
 use http_body_util::BodyExt;
-use kube::client::Body;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use tokio::time::Instant;
 
 use crate::client::{Client, Error, Request, within};
+use crate::transport::Body;
 
-/// Watches are short, so that one that has gone silent on a living connection is soon replaced.
-const WATCH_SECONDS: Range<u64> = 30..40;
-const WATCH_GRACE: Duration = Duration::from_secs(5);
+/// Watches are short, so that one that has gone silent on a living connection is soon replaced. Over HTTP/1.1,
+/// which has no pings, that is also how a dead connection is found.
+const WATCH_SECONDS: Range<u64> = 28..34;
+const WATCH_GRACE: Duration = Duration::from_secs(4);
 
 /// The events of one watch request.
 pub struct Events {

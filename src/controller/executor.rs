@@ -39,6 +39,11 @@ impl Executor {
                 None => Err(Error::NotLeader),
             },
         };
+        if let Err(Error::NotLeader) = result {
+            // Nothing was sent, so nothing has failed. The plan is out of date by the time that the lease is renewed.
+            self.guard.until_held().await;
+            return Outcome::Conflict;
+        }
         result.unwrap_or_else(|error| match error {
             _ if error.is_object_missing() && !matches!(step, Step::Write(Write::Create(_))) => Outcome::Gone,
             _ if error.has_code(StatusCode::CONFLICT) => Outcome::Conflict,

@@ -51,7 +51,9 @@ pub async fn run(mut words: Vec<String>) -> Result<()> {
         }
     };
     let mut candidates = match argument {
-        Some(argument) if argument.get_id() == "kubeconfig" => return terminal::print([FILES]),
+        Some(argument) if ["kubeconfig", "certificate_authority"].contains(&argument.get_id().as_str()) => {
+            return terminal::print([FILES]);
+        }
         // A completion that fails offers nothing, and says nothing.
         Some(argument) => tokio::time::timeout(TIMEOUT, values(argument, access_words))
             .await
@@ -88,15 +90,7 @@ async fn values(argument: &Arg, access_words: Vec<String>) -> Result<Vec<String>
         "namespace" => return Ok(access.connect().await?.names_at("/api/v1/namespaces").await?),
         "storage_class" => return Ok(access.connect().await?.names_at(STORAGE_CLASSES).await?),
         "driver" => return Ok(access.connect().await?.names_at("/apis/storage.k8s.io/v1/csidrivers").await?),
-        "context" => {
-            return Ok(access
-                .kubeconfig()?
-                .unwrap_or_default()
-                .contexts
-                .into_iter()
-                .map(|context| context.name)
-                .collect());
-        }
+        "context" => return Ok(access.kubeconfig()?.contexts().map(Into::into).collect()),
         _ => return Ok(argument.get_possible_values().iter().map(|value| value.get_name().into()).collect()),
     };
     let cluster = access.connect().await?;

@@ -23,12 +23,14 @@ pub fn kubectl_volumesnapshot() -> ExitCode {
         return run(completion::run(words.map(|word| word.to_string_lossy().into_owned()).collect()));
     }
     let VolumeSnapshot { command, access } = VolumeSnapshot::parse();
+    let _flush = access.start_logging();
     run(command.run(&access.into()))
 }
 
 /// Runs `kubectl create volumesnapshot`.
 pub fn kubectl_create_volumesnapshot() -> ExitCode {
     let CreateVolumeSnapshot { create, access } = CreateVolumeSnapshot::parse();
+    let _flush = access.start_logging();
     run(create.run(&access.into()))
 }
 

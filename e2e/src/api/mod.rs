@@ -1,4 +1,4 @@
-//! A small Kubernetes client for JSON. It never retries, so a test sees what the server said.
+//! A small Kubernetes client for JSON. It never repeats a request that the server has seen, so a test sees what the server said.
 
 mod fields;
 mod handle;
@@ -36,6 +36,11 @@ pub struct Api {
 pub struct Error {
     pub code: u16,
     pub message: String,
+}
+
+fn came_after_goaway(cause: &(dyn std::error::Error + 'static)) -> bool {
+    cause.downcast_ref().is_some_and(|error: &h2::Error| error.is_go_away() && error.is_remote())
+        || cause.downcast_ref().is_some_and(hyper::Error::is_canceled)
 }
 
 impl Api {
@@ -78,7 +83,12 @@ impl Api {
             .header("user-agent", "e2e")
             .body(Full::from(body.map(Value::to_string).unwrap_or_default()))
             .map_err(Error::unanswered)?;
-        let response = self.client.request(request).await.map_err(Error::unanswered)?;
+        let response = loop {
+            match self.client.request(request.clone()).await.map_err(anyhow::Error::from) {
+                Err(error) if error.chain().any(came_after_goaway) => {}
+                response => break response.map_err(|error| Error { code: 0, message: format!("{error:#}") })?,
+            }
+        };
         let status = response.status();
         if status.is_success() {
             return Ok(response.into_body());

@@ -16,6 +16,7 @@ const PREFIX: &str = "snapshot-e2e.";
 pub(super) struct Files {
     folder: TempDir,
     pub admin_token: String,
+    pub authority: CertifiedIssuer<'static, KeyPair>,
 }
 
 impl Files {
@@ -27,12 +28,12 @@ impl Files {
         let mut secret = [0; 16];
         let random = crate::api::crypto().secure_random;
         random.fill(&mut secret).map_err(|_| anyhow::anyhow!("the system gives no random numbers"))?;
-        let files = Self { folder, admin_token: format!("{:032x}", u128::from_le_bytes(secret)) };
 
         let mut authority = CertificateParams::default();
         authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         authority.distinguished_name.push(DnType::CommonName, "e2e authority");
         let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate()?)?;
+        let files = Self { folder, admin_token: format!("{:032x}", u128::from_le_bytes(secret)), authority };
         let (server_key, accounts_key) = (KeyPair::generate()?, KeyPair::generate()?);
         let server = CertificateParams::new(["127.0.0.1".into(), "localhost".into(), super::SERVICE_ADDRESS.into()])?;
         let audit_policy = json!({
@@ -42,8 +43,8 @@ impl Files {
             "rules": [{"level": "Metadata", "userGroups": ["system:serviceaccounts"]}],
         });
         for (name, text) in [
-            ("ca.crt", authority.pem()),
-            ("server.crt", server.signed_by(&server_key, &authority)?.pem()),
+            ("ca.crt", files.authority.pem()),
+            ("server.crt", server.signed_by(&server_key, &files.authority)?.pem()),
             ("server.key", server_key.serialize_pem()),
             ("accounts.key", accounts_key.serialize_pem()),
             ("accounts.pub", accounts_key.public_key_pem()),

@@ -157,6 +157,11 @@ impl Cluster {
         self.files.path(name)
     }
 
+    /// The authority of `ca.crt`. The API server accepts the client certificates that it signs.
+    pub fn authority(&self) -> &rcgen::Issuer<'static, rcgen::KeyPair> {
+        &self.files.authority
+    }
+
     pub fn admin_kubeconfig(&self) -> PathBuf {
         self.file("admin.kubeconfig")
     }
@@ -235,6 +240,7 @@ fn api_server_flags(files: &Files, logs: &Path, port: u16, etcd_port: u16, optio
         file("service-account-signing-key-file", "accounts.key"),
         file("tls-cert-file", "server.crt"),
         file("tls-private-key-file", "server.key"),
+        file("client-ca-file", "ca.crt"),
         file("token-auth-file", "tokens.csv"),
     ];
     if options.serves_node {

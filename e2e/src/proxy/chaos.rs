@@ -27,7 +27,16 @@ pub(super) fn fault(dice: &mut Rng, request: &Request) -> Option<Fault> {
     if dice.u32(..100) == 0 {
         return Some(Fault::Throttle(1));
     }
+    // Rare, as it stops every request on its connection for ten seconds or more.
+    if dice.u32(..500) == 0 {
+        return Some(Fault::Silence);
+    }
+    let denial = Fault::Deny([400, 403, 409, 409][dice.usize(..4)]);
     dice.choice([
+        // A 401 is what a token gets between its revocation and the arrival of the next.
+        if request.is_write() { denial } else { Fault::Refuse(401) },
+        Fault::GoAway,
+        Fault::RefuseStream,
         Fault::Refuse(status),
         Fault::Drop,
         Fault::Delay(delay),

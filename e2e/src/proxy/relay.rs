@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use bytes::{Bytes, BytesMut};
 use http::{Response, header};
 use http_body_util::{BodyExt, Full, StreamBody, combinators::BoxBody};
@@ -13,14 +13,18 @@ use tokio::sync::mpsc;
 use tokio::time::sleep;
 use tokio_stream::wrappers::ReceiverStream;
 
-use super::{Core, Fault, Request, Verb};
+use super::{Connection, Core, Fault, Request, Verb};
 
 /// An `Err` resets the stream, or on HTTP/1.1 closes the connection.
 type Reply = Result<Response<BoxBody<Bytes, anyhow::Error>>>;
 type Events = mpsc::Sender<Result<Frame<Bytes>>>;
 
 impl Core {
-    pub(super) async fn relay(self: Arc<Self>, incoming: http::Request<Incoming>) -> Reply {
+    pub(super) async fn relay(
+        self: Arc<Self>,
+        connection: Arc<Connection>,
+        incoming: http::Request<Incoming>,
+    ) -> Reply {
         let (mut head, body) = incoming.into_parts();
         // Replies must stay readable.
         head.headers.remove(header::ACCEPT_ENCODING);
@@ -28,12 +32,24 @@ impl Core {
         let outgoing = http::Request::from_parts(head, Full::new(body.collect().await?.to_bytes()));
         self.requests.lock().unwrap().push(request.clone());
 
+        let token = outgoing.headers().get(header::AUTHORIZATION);
+        if token.is_some_and(|token| self.revoked.lock().unwrap().iter().any(|revoked| revoked == token)) {
+            return refusal(401, None);
+        }
         let dealt = self.script.deal(&request);
         let fault = dealt.as_ref().map(|(fault, _)| *fault);
         match fault {
             Some(Fault::Refuse(code)) => return refusal(code, None),
             Some(Fault::Throttle(seconds)) => return refusal(429, Some(seconds)),
+            Some(Fault::Deny(code)) => return denial(code),
             Some(Fault::Drop) => bail!("dropped"),
+            // hyper takes the reason for its reset from the error's source.
+            Some(Fault::RefuseStream) => return Err(h2::Error::from(h2::Reason::REFUSED_STREAM)).context("refused"),
+            Some(Fault::GoAway) => connection.go_away.notify_one(),
+            Some(Fault::Silence) => {
+                connection.silence.notify_one();
+                std::future::pending().await
+            }
             _ => {}
         }
         let upstream = self.upstream.clone();
@@ -89,13 +105,15 @@ impl Core {
                 let mut text = buffer.split_to(length).freeze();
                 event.received = Instant::now();
                 match self.script.deal(&event) {
-                    Some((Fault::Refuse(code) | Fault::FailReply(code), _)) => return Ok(Some(code)),
+                    Some((Fault::Refuse(code) | Fault::Deny(code) | Fault::FailReply(code), _)) => {
+                        return Ok(Some(code));
+                    }
                     Some((Fault::Throttle(_), _)) => return Ok(Some(429)),
                     Some((Fault::Drop | Fault::DropReply | Fault::Straggle(_), _)) => bail!("dropped"),
                     Some((Fault::Delay(delay) | Fault::DelayReply(delay), _)) => sleep(delay).await,
                     Some((Fault::Hold, rule)) => rule.ended().await,
                     Some((Fault::Garble(edit), _)) => text = garbled(&text, edit)?,
-                    None => {}
+                    Some((Fault::RefuseStream | Fault::GoAway | Fault::Silence, _)) | None => {}
                 }
                 events.send(Ok(Frame::data(text))).await?;
             }
@@ -131,8 +149,15 @@ fn refusal(code: u16, retry_after: Option<u64>) -> Reply {
     Ok(response.body(whole(line(&status(code))))?)
 }
 
+fn denial(code: u16) -> Reply {
+    let message = "admission webhook \"proxy.example.com\" denied the request: not today";
+    let status = json!({"apiVersion": "v1", "kind": "Status", "status": "Failure", "code": code, "message": message});
+    Ok(Response::builder().status(code).header(header::CONTENT_TYPE, "application/json").body(whole(line(&status)))?)
+}
+
 fn status(code: u16) -> Value {
     let reason = match code {
+        401 => "Unauthorized",
         403 => "Forbidden",
         410 => "Expired",
         429 => "TooManyRequests",

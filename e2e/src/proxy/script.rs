@@ -15,6 +15,14 @@ use crate::wait::until;
 pub enum Fault {
     /// Answers with this status, and passes nothing on. In place of a watch event, it ends the watch.
     Refuse(u16),
+    /// Answers as the API server does when an admission webhook refuses with this status: with no reason.
+    Deny(u16),
+    /// Resets the stream with HTTP/2's REFUSED_STREAM, and passes nothing on.
+    RefuseStream,
+    /// Passes it on, and tells the caller to send no more on this connection.
+    GoAway,
+    /// Its connection stays open and never carries another byte.
+    Silence,
     /// Answers 429, with a Retry-After of so many seconds.
     Throttle(u64),
     /// Cuts the request or the watch off, and passes nothing on.

@@ -21,7 +21,7 @@ use crate::api::{Fields, kind};
 use crate::cluster::Cluster;
 use crate::deployment::{Builder, Deployment, Server};
 use crate::names::CONTROLLER_LEASE;
-use crate::proxy::Proxy;
+use crate::proxy::{self, Protocols, Proxy};
 use crate::sandbox::Sandbox;
 use crate::wait::patience;
 
@@ -53,7 +53,8 @@ pub struct Soak {
 impl Soak {
     /// Starts two replicas of `system` behind a proxy, and makes the volumes and classes in `sandbox`.
     pub async fn start(cluster: &Cluster, sandbox: &Sandbox, system: Builder<'_>, options: Options) -> Result<Self> {
-        let proxy = Proxy::start(cluster).await?;
+        let mixed = proxy::Options { protocols: Protocols::Mixed, ..Default::default() };
+        let proxy = Proxy::start_with(cluster, mixed).await?;
         let system = system.url(&proxy.url).replicas(2).lease_seconds(15).groups(true).unthrottled();
         let system = system.flags(&["--retry-interval-start=250ms", "--retry-interval-max=2s"]);
         let system = system.sidecar_flags(&[&format!("--timeout={}s", lifecycle::CALL_TIMEOUT.as_secs())]);

@@ -7,6 +7,7 @@ pub fn tests() -> Vec<Case> {
         shared(kubeconfig_lists_contexts_and_exec_credentials_work),
         shared(a_bad_kubeconfig_is_named_and_its_token_is_not),
         shared(impersonation_takes_the_other_users_rights),
+        shared(flags_stand_in_for_a_kubeconfig),
         shared(the_shell_completes_commands_flags_and_names),
     ]
 }
@@ -62,6 +63,16 @@ async fn a_bad_kubeconfig_is_named_and_its_token_is_not(t: Test) {
 async fn impersonation_takes_the_other_users_rights(t: Test) {
     t.admin.run(&format!("{LIST} --as jo")).await.fails(&["User \"jo\" cannot list"]);
     t.admin.run(&format!("{LIST} --as jo --as-group system:masters")).await.prints(&[]);
+}
+
+async fn flags_stand_in_for_a_kubeconfig(t: Test) {
+    t.import_snapshot_with("mine", json!({})).await;
+    let (server, token) = (t.stage.cluster.url(), t.admin.config().text("/users/0/user/token").to_owned());
+    let flags = format!("-n {} -s {server} --token {token} --insecure-skip-tls-verify -v=6", t.namespace);
+    let output = t.admin.using("").run(&format!("volumesnapshot explain mine {flags}")).await;
+    // A command to paste stays on that server, and neither it nor the log shows the token.
+    let output = output.prints(&["--server=", &server, "--insecure-skip-tls-verify=true"]).notes("/mine status=200");
+    assert!(!output.stdout.contains(&token) && !output.stderr.contains(&token), "{output:?}");
 }
 
 async fn the_shell_completes_commands_flags_and_names(t: Test) {

@@ -71,7 +71,7 @@ async fn slips_are_caught_before_anything_is_made(t: Test) {
 async fn a_wait_outlasts_driver_errors_and_a_lost_connection(t: Test) {
     let volume = t.volume("data").await;
     let (port, api_port) = (e2e::process::free_port(), t.stage.cluster.port);
-    let proxy = Proxy::start(port, api_port).await;
+    let proxy = Tunnel::start(port, api_port).await;
     let proxied = t
         .admin
         .edited(|config| config["clusters"][0]["cluster"]["proxy-url"] = format!("http://127.0.0.1:{port}").into());
@@ -84,7 +84,7 @@ async fn a_wait_outlasts_driver_errors_and_a_lost_connection(t: Test) {
     wait.notes("Finishing: The snapshot is cut").await;
     drop(proxy);
     wait.notes("Retrying: no answer from the API server").await;
-    let _proxy = Proxy::start(port, api_port).await;
+    let _proxy = Tunnel::start(port, api_port).await;
     unready.end();
     wait.end().await.prints(&["/s ready"]);
 }

@@ -13,6 +13,7 @@ mod faults;
 mod flags;
 mod groups;
 mod imports;
+mod kubeconfigs;
 mod leases;
 mod monitoring;
 mod neighbours;
@@ -32,6 +33,7 @@ fn main() -> std::process::ExitCode {
         drivers::scenarios(),
         flags::scenarios(),
         imports::scenarios(),
+        kubeconfigs::scenarios(),
         leases::scenarios(),
         monitoring::scenarios(),
         neighbours::scenarios(),

@@ -69,8 +69,8 @@ impl Routes {
                     |text| (StatusCode::OK, text),
                 )
             }
-            // Upstream fails this for a leader that has long not renewed. Ours has exited by then, unless it hangs,
-            // and then the one thread that would answer hangs too.
+            // Upstream fails this for a leader that has long not renewed, and ours has exited by then. If the engine
+            // hangs, so does this answer, as they share a thread.
             "/healthz/leader-election" => (StatusCode::OK, "ok".into()),
             "/readyz" if *self.is_filled.borrow() => (StatusCode::OK, "ok".into()),
             "/readyz" => (StatusCode::SERVICE_UNAVAILABLE, "the cache is not filled yet".into()),

@@ -95,16 +95,12 @@ async fn start(program: &str, options: &Options, stopping: watch::Receiver<bool>
     filled.send_replace(true);
     tracing::info!("the cache is filled");
 
-    let candidate = match &options.election {
-        None => None,
-        // A client of its own, so that a renewal waits neither for the rate limit nor behind a long list.
-        Some(rules) => Some(Candidate {
-            client: Client::new(&config, None, metrics.clone())?,
-            identity: identity(),
-            rules: rules.clone(),
-            observer: metrics.clone(),
-        }),
-    };
+    let candidate = options.election.clone().map(|rules| Candidate {
+        client: client.clone(),
+        identity: identity(),
+        rules,
+        observer: metrics.clone(),
+    });
     Ok(Roles { client, engine, candidate, metrics, stopping, served: Arc::default() })
 }
 

@@ -3,6 +3,8 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use connection::Overrides;
+use logging::Logging;
 use operations::cluster::Access;
 use operations::name;
 
@@ -24,6 +26,19 @@ pub struct AccessFlags {
     /// The kubeconfig user, if not the context's
     #[arg(long, global = true, value_name = "NAME")]
     user: Option<String>,
+    /// The API server's URL, if not the cluster's
+    #[arg(short, long, global = true, value_name = "URL")]
+    server: Option<String>,
+    /// A bearer token, in place of the user's
+    #[arg(long, global = true, value_name = "TOKEN")]
+    token: Option<String>,
+    /// The certificates to check the server's against, if not the cluster's
+    #[arg(long, global = true, value_name = "FILE")]
+    certificate_authority: Option<String>,
+    /// Do not check the server's certificate
+    #[arg(long, global = true, value_name = "BOOL", num_args = 0..=1, require_equals = true)]
+    #[arg(default_missing_value = "true", value_parser = clap::builder::BoolishValueParser::new())]
+    insecure_skip_tls_verify: Option<bool>,
     /// A user to impersonate
     #[arg(long = "as", global = true, value_name = "USER")]
     as_user: Option<String>,
@@ -39,6 +54,15 @@ pub struct AccessFlags {
     /// How many objects a page of a list holds; 0 for no pages
     #[arg(long, global = true, value_name = "COUNT", default_value_t = 500)]
     chunk_size: u32,
+    /// How much to log on stderr: from 5 on, every request
+    #[arg(short, long, global = true, value_name = "LEVEL", default_value_t = 0)]
+    v: u32,
+}
+
+impl AccessFlags {
+    pub fn start_logging(&self) -> Option<logging::Flush> {
+        (self.v > 0).then(|| logging::init(&Logging { verbosity: self.v, json: false }))
+    }
 }
 
 impl From<AccessFlags> for Access {
@@ -46,12 +70,18 @@ impl From<AccessFlags> for Access {
         Access {
             namespace: flags.namespace,
             kubeconfig: flags.kubeconfig,
-            context: flags.context,
-            cluster: flags.cluster,
-            user: flags.user,
-            as_user: flags.as_user,
-            as_group: flags.as_group,
-            as_uid: flags.as_uid,
+            overrides: Overrides {
+                context: flags.context,
+                cluster: flags.cluster,
+                user: flags.user,
+                server: flags.server,
+                token: flags.token,
+                certificate_authority: flags.certificate_authority,
+                insecure_skip_tls_verify: flags.insecure_skip_tls_verify == Some(true),
+                as_user: flags.as_user,
+                as_groups: flags.as_group,
+                as_uid: flags.as_uid,
+            },
             request_timeout: flags.request_timeout,
             chunk_size: flags.chunk_size,
         }

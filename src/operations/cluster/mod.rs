@@ -6,8 +6,8 @@ mod events;
 use std::cell::{Cell, OnceCell};
 use std::time::Duration;
 
-use http::{Method, Request, StatusCode, header};
-use http_body_util::BodyExt;
+use connection::{Client, Request, Verb};
+use http::{Method, StatusCode, header};
 use jiff::SignedDuration;
 use jiff::fmt::rfc2822::DateTimeParser;
 use kube::api::ListParams;
@@ -24,14 +24,12 @@ use crate::name;
 use snapshot_core::api::{Family, GroupApiVersion, Id, Kind, Meta, Scope, Text, Timestamp, encode};
 
 pub const STORAGE_CLASSES: &str = "/apis/storage.k8s.io/v1/storageclasses";
-/// How often a request is repeated that the server turned away as one too many.
-const REPEATS: u32 = 10;
 
 pub struct Cluster {
     pub namespace: Text,
     server: String,
     flags: String,
-    client: kube::Client,
+    client: Client,
     timeout: Duration,
     page: Option<u32>,
     groups: OnceCell<Option<GroupApiVersion>>,
@@ -172,7 +170,8 @@ impl Cluster {
         params.limit = self.page;
         let mut items = Vec::new();
         loop {
-            let request = kube::core::Request::new(path).list(&params).map_err(|error| Error::Other(causes(&error)))?;
+            let request =
+                kube::core::Request::new(path).list(&params).map_err(|error| Error::Other(error.to_string()))?;
             let page: Page<T> = self.send(Method::GET, &request.uri().to_string(), None).await?;
             items.extend(page.items.into_iter().flatten());
             params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
@@ -197,43 +196,34 @@ impl Cluster {
     }
 
     async fn send<T: DeserializeOwned>(&self, method: Method, path: &str, body: Option<&Value>) -> Result<T> {
-        let unanswered = |why: String| {
-            let doubt = if method == Method::GET { "" } else { ". The request may have taken effect" };
-            Error::Other(format!("no answer from the API server at {}: {why}{doubt}", self.server))
+        let verb = match method {
+            Method::POST => Verb::Create,
+            Method::PUT => Verb::Update,
+            Method::PATCH => Verb::Patch,
+            Method::DELETE => Verb::Delete,
+            _ => Verb::Get,
         };
-        let mut repeats = 0;
-        loop {
-            let exchange = tokio::time::timeout(self.timeout, self.exchange(&method, path, body)).await;
-            let exchange = exchange.map_err(|_| unanswered("timed out; see --request-timeout".into()))?;
-            let (head, body) = exchange.map_err(|error| unanswered(causes(&error)))?;
-            let header = |name| head.headers.get(name).and_then(|value: &http::HeaderValue| value.to_str().ok());
-            if let Some(date) = header(header::DATE).and_then(|date| DateTimeParser::new().parse_timestamp(date).ok()) {
-                self.clock_offset.set(date.duration_since(Timestamp::now()));
-            }
-            if head.status.is_success() {
-                let garbled = |error| Error::Other(format!("{} did not answer as an API server: {error}", self.server));
-                return serde_json::from_slice(&body).map_err(garbled);
-            }
-            if head.status != StatusCode::TOO_MANY_REQUESTS || repeats == REPEATS {
-                return Err(refusal(head.status, path, &body));
-            }
-            repeats += 1;
-            let seconds = header(header::RETRY_AFTER).and_then(|seconds| seconds.parse().ok()).unwrap_or(1_u64);
-            tokio::time::sleep(Duration::from_secs(seconds.min(10))).await;
+        let request = body.into_iter().fold(Request::new(verb, "", path).timeout(self.timeout), Request::body);
+        let response = self.client.exchange(request).await.map_err(|error| {
+            let why = match error {
+                connection::Error::NoAnswer(why) if why == connection::TIMED_OUT => {
+                    "timed out; see --request-timeout".into()
+                }
+                connection::Error::NoAnswer(why) => why,
+                error => error.to_string(),
+            };
+            let doubt = if verb == Verb::Get { "" } else { ". The request may have taken effect" };
+            Error::Other(format!("no answer from the API server at {}: {why}{doubt}", self.server))
+        })?;
+        let date = response.headers().get(header::DATE);
+        if let Some(date) = date.and_then(|date| DateTimeParser::new().parse_timestamp(date).ok()) {
+            self.clock_offset.set(date.duration_since(Timestamp::now()));
         }
-    }
-
-    async fn exchange(
-        &self,
-        method: &Method,
-        path: &str,
-        body: Option<&Value>,
-    ) -> kube::Result<(http::response::Parts, bytes::Bytes)> {
-        let request = Request::builder().method(method).uri(path).header(header::CONTENT_TYPE, "application/json");
-        let body = body.map(Value::to_string).unwrap_or_default().into_bytes();
-        let request = request.body(body.into()).map_err(kube::Error::HttpError)?;
-        let (head, body) = self.client.send(request).await?.into_parts();
-        Ok((head, body.collect().await?.to_bytes()))
+        if !response.status().is_success() {
+            return Err(refusal(response.status(), path, response.body()));
+        }
+        let garbled = |error| Error::Other(format!("{} did not answer as an API server: {error}", self.server));
+        serde_json::from_slice(response.body()).map_err(garbled)
     }
 }
 
@@ -255,16 +245,4 @@ fn refusal(code: StatusCode, path: &str, body: &[u8]) -> Error {
         StatusCode::CONFLICT if reason == "AlreadyExists" => Error::Exists(message),
         _ => Error::Other(message),
     }
-}
-
-/// An error and its sources, each once. Only first lines: the YAML parser goes on to quote the kubeconfig, tokens and all.
-fn causes(error: &(dyn std::error::Error + 'static)) -> String {
-    let mut told = String::new();
-    for cause in std::iter::successors(Some(error), |error| error.source()).map(ToString::to_string) {
-        let line = cause.lines().next().unwrap_or_default();
-        if !told.contains(line) {
-            told = if told.is_empty() { line.into() } else { format!("{told}: {line}") };
-        }
-    }
-    told
 }

@@ -1,7 +1,6 @@
 //! One control plane for all tests. Most share it with a running controller; some have it to themselves, without.
 
 mod kubectl;
-mod proxy;
 
 use std::ops::Deref;
 use std::process::ExitCode;
@@ -9,12 +8,12 @@ use std::sync::Arc;
 
 use e2e::api::read_manifests;
 pub use e2e::prelude::*;
+pub use e2e::proxy::Tunnel;
 use e2e::{cluster, paths};
 use futures::FutureExt;
 use futures::future::LocalBoxFuture;
 pub use kubectl::Kubectl;
 use libtest_mimic::{Arguments, Completion, Trial};
-pub use proxy::Proxy;
 use tokio::sync::{Mutex, OnceCell, RwLock};
 
 const RBAC: &str = "rbac.authorization.k8s.io/v1";

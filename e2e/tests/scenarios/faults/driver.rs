@@ -11,6 +11,7 @@ pub fn scenarios() -> Vec<Scenario> {
         ours(shared(an_empty_answer_is_an_error_and_a_retry)),
         ours(exclusive(a_restart_in_mid_call_is_survived)),
         ours(shared(an_error_that_keeps_changing_causes_no_storm)),
+        shared(a_huge_final_error_lets_the_snapshot_go),
         exclusive(a_huge_or_odd_error_stays_text).ours(),
     ]
 }
@@ -122,12 +123,11 @@ async fn an_error_that_keeps_changing_causes_no_storm(t: Test) -> Result<()> {
 async fn a_huge_or_odd_error_stays_text(t: Test) -> Result<()> {
     const FORGERY: &str = r#""},"readyToUse":true,"x":{"y":"%s {} ${HOME} <b>"#;
     let odd = format!("odd {FORGERY} \0\u{1b}[2J\r\n\u{202e} end");
-    // The last is more than gRPC's headers can carry, so its text may not arrive at all.
     let cases = [
         ("odd", odd, "readyToUse"),
         ("long", format!("long {}", "x".repeat(7000)), "long xxx"),
         ("wide", format!("wide {}", "雪".repeat(900)), "wide 雪雪雪"),
-        ("huge", "x".repeat(100_000), ""),
+        ("huge", format!("huge {}", "x".repeat(100_000)), "huge xxx"),
     ];
     let system = t.deploy().start().await?;
     for (name, text, shown) in cases {
@@ -144,5 +144,17 @@ async fn a_huge_or_odd_error_stays_text(t: Test) -> Result<()> {
         assert_eq!(snapshot.ready().await.error(), "");
     }
     assert!(system.servers().all(|server| server.is_running() && !server.log().contains('\u{1b}')));
+    Ok(())
+}
+
+async fn a_huge_final_error_lets_the_snapshot_go(t: Test) -> Result<()> {
+    let volume = t.volume("data").await;
+    let text = format!("no such pool\n{}", "at a frame of a long stack trace\n".repeat(600));
+    t.driver.on(Rpc::Create, &volume.handle, Act::Fail(Code::InvalidArgument, text));
+    let snapshot = t.snapshot("first", &volume).await;
+    snapshot.failed("code = InvalidArgument desc = no such pool").await;
+
+    snapshot.remove().await;
+    t.nothing_left(&[&volume]).await;
     Ok(())
 }

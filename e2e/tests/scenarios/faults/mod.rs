@@ -1,6 +1,7 @@
 //! The promises under faults: of users, of the driver, of the API server, and of the machine.
 
 mod api;
+mod connection;
 mod driver;
 mod leaks;
 mod machine;
@@ -21,7 +22,7 @@ pub fn scenarios() -> Vec<Scenario> {
     // Those that wait longest come first, so that they overlap with the rest.
     let modules = [waits::scenarios, soak::scenarios, machine::scenarios, api::scenarios, leaks::scenarios];
     let modules = modules.into_iter().chain([driver::scenarios, orphans::scenarios, stale::scenarios]);
-    modules.flat_map(|scenarios| scenarios()).collect()
+    connection::scenarios().into_iter().chain(modules.flat_map(|scenarios| scenarios())).collect()
 }
 
 /// Starts the mode's processes behind a fault proxy.

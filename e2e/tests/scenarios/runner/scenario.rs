@@ -67,6 +67,12 @@ impl Scenario {
         Self { isolation: Isolation::Fresh(Options { crds, groups, ..Options::default() }), ..self }
     }
 
+    /// A new control plane whose API server has these flags.
+    pub fn api_server_flags(self, flags: &[&str]) -> Self {
+        let api_server_flags = flags.iter().map(ToString::to_string).collect();
+        Self { isolation: Isolation::Fresh(Options { api_server_flags, ..Options::default() }), ..self }
+    }
+
     /// Where the need is not met, the scenario is reported as skipped.
     pub fn needs(mut self, need: Need) -> Self {
         self.needs.push(need);

@@ -1,4 +1,4 @@
-//! Leader election on a Lease, by client-go's rules, so that our replicas and upstream's can share one.
+//! Taking, renewing and releasing a Lease by client-go's rules, so that our replicas and upstream's can share one.
 //!
 //! Writes are updates with a resourceVersion, as upstream's roles have no `patch`. Expiry is timed on our own clock
 //! from when we saw the record change, so no two clocks are compared.
@@ -11,6 +11,7 @@ use anyhow::anyhow;
 use http::StatusCode;
 use jiff::Timestamp;
 use serde_json::{Value, json};
+use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 
 use crate::client::{Client, Error, Request, Verb, WRITE_TIMEOUT};
@@ -41,7 +42,8 @@ pub struct Candidate {
     pub observer: Arc<dyn Observer>,
 }
 
-pub struct Lease {
+#[derive(Clone)]
+pub struct Elector {
     candidate: Candidate,
     namespace: String,
     name: String,
@@ -51,14 +53,15 @@ pub struct Lease {
     /// When the holder that we last saw loses its claim. It outlasts the deletion of the lease, as that holder does.
     expires: Instant,
     guard: LeaseGuard,
+    /// When the last write that made the lease ours was sent.
     renewed: Instant,
 }
 
-impl Lease {
-    pub fn new(candidate: Candidate, namespace: String, name: String, component: String) -> Lease {
+impl Elector {
+    pub fn new(candidate: Candidate, namespace: String, name: String, component: String) -> Elector {
         candidate.observer.set_leading(&name, false);
         let now = Instant::now();
-        Lease {
+        Elector {
             candidate,
             namespace,
             name,
@@ -90,27 +93,46 @@ impl Lease {
         (self.guard.clone(), doubt)
     }
 
-    /// Renews the lease for as long as it can, and then says why it stopped. The mandate has ended by then.
+    /// Renews the lease for as long as it can, and then says why it stopped. The guard has ended by then.
+    ///
+    /// The guard lapses at the renew deadline, but a renewal after that still counts: as an update of the version that
+    /// we hold, it fails if another has taken the lease.
     pub async fn keep(&mut self) -> anyhow::Error {
-        let Election { retry_period, renew_deadline, .. } = self.candidate.rules;
-        let mut cause = "the API server did not answer in time, or this process was paused".to_owned();
-        let mut next = self.renewed + retry_period;
-        loop {
-            let deadline = self.renewed + renew_deadline;
-            sleep_until(next.min(deadline)).await;
-            if Instant::now() >= deadline {
-                break;
-            }
-            match timeout_at(deadline, self.renew()).await {
-                Ok(Ok(true)) => next = self.renewed + retry_period,
-                Ok(Ok(false)) => {
-                    cause = format!("it is now held by \"{}\"", self.holder());
-                    break;
+        let Election { lease_duration, retry_period, renew_deadline, .. } = self.candidate.rules;
+        // client-go tries for a renew deadline, starting a retry period after its last success.
+        let patience = lease_duration.max(retry_period + renew_deadline);
+        let mut attempts: JoinSet<(Result<bool, Error>, Elector)> = JoinSet::new();
+        let (mut failure, mut has_lapsed) = (None::<String>, false);
+        let (mut next, mut last_success) = (self.renewed + retry_period, Instant::now());
+        let cause = loop {
+            let cause =
+                failure.as_deref().unwrap_or("the API server did not answer in time, or this process was paused");
+            tokio::select! {
+                biased;
+                () = sleep_until(last_success + patience) => break cause.to_owned(),
+                () = sleep_until(self.renewed + renew_deadline), if !has_lapsed => {
+                    has_lapsed = true;
+                    tracing::warn!(lease = self.name, cause, "the lease was not renewed in time; work waits until it is");
                 }
-                Ok(Err(error)) => (cause, next) = (error.to_string(), Instant::now() + retry_period / 10),
-                Err(_) => break,
+                Some(Ok((result, attempt))) = attempts.join_next() => match result {
+                    Ok(true) => {
+                        if std::mem::take(&mut has_lapsed) {
+                            tracing::info!(lease = self.name, "the lease is renewed; work goes on");
+                        }
+                        (*self, attempts, failure) = (attempt, JoinSet::new(), None);
+                        (next, last_success) = (self.renewed + retry_period, Instant::now());
+                    }
+                    Ok(false) => break format!("it is now held by \"{}\"", attempt.holder()),
+                    Err(error) => (failure, next) = (Some(format!("{error}")), next.min(Instant::now() + retry_period / 10)),
+                },
+                () = sleep_until(next) => {
+                    // A slow request looks like a lost one, so it is left running when the next starts beside it.
+                    let mut attempt = self.clone();
+                    attempts.spawn(async move { (attempt.renew().await, attempt) });
+                    next = Instant::now() + renew_deadline / 3;
+                }
             }
-        }
+        };
         self.guard.hold_until(Instant::now());
         self.candidate.observer.set_leading(&self.name, false);
         anyhow!("lost the lease {}/{}: {cause}. Exiting, to start again as a standby", self.namespace, self.name)
@@ -237,8 +259,7 @@ impl Lease {
     }
 
     async fn send(&mut self, request: Request) -> Result<(), Error> {
-        // Short enough that a request that is dropped leaves time for another.
-        let reply = self.candidate.client.send(request.timeout(self.candidate.rules.renew_deadline / 3)).await?;
+        let reply = self.candidate.client.send(request.timeout(self.candidate.rules.renew_deadline)).await?;
         self.observe(&reply)
     }
 

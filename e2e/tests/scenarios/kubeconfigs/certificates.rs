@@ -1,0 +1,48 @@
+//! Certificates as clusters really have them, and some that must be refused.
+
+use anyhow::Result;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use e2e::cluster::Cluster;
+use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, KeyPair, SigningKey};
+use x509_cert::der::asn1::BitString;
+use x509_cert::der::{Decode, Encode};
+
+/// A certificate and its key, as PEM.
+#[derive(Clone)]
+pub struct Pair {
+    pub certificate: String,
+    pub key: String,
+}
+
+/// For 127.0.0.1, and an authority, as `openssl req -x509` makes it.
+pub fn self_signed(edit: impl FnOnce(&mut CertificateParams)) -> Result<Pair> {
+    let (mut params, key) = (CertificateParams::new(["127.0.0.1".into()])?, KeyPair::generate()?);
+    params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    edit(&mut params);
+    Ok(Pair { certificate: params.self_signed(&key)?.pem(), key: key.serialize_pem() })
+}
+
+/// For 127.0.0.1, by the cluster's authority.
+pub fn server(cluster: &Cluster, edit: impl FnOnce(&mut CertificateParams)) -> Result<Pair> {
+    let (mut params, key) = (CertificateParams::new(["127.0.0.1".into()])?, KeyPair::generate()?);
+    edit(&mut params);
+    Ok(Pair { certificate: params.signed_by(&key, cluster.authority())?.pem(), key: key.serialize_pem() })
+}
+
+pub fn administrator(cluster: &Cluster, version: x509_cert::Version) -> Result<Pair> {
+    let (mut params, key) = (CertificateParams::default(), KeyPair::generate()?);
+    params.distinguished_name.push(DnType::OrganizationName, "system:masters");
+    let mut certificate = x509_cert::Certificate::from_der(params.signed_by(&key, cluster.authority())?.der())?;
+    // rcgen makes only version 3.
+    (certificate.tbs_certificate.version, certificate.tbs_certificate.extensions) = (version, None);
+    let signature = cluster.authority().key().sign(&certificate.tbs_certificate.to_der()?)?;
+    certificate.signature = BitString::from_bytes(&signature)?;
+    let body = wrapped(&BASE64_STANDARD.encode(certificate.to_der()?));
+    let certificate = format!("-----BEGIN CERTIFICATE-----\n{body}-----END CERTIFICATE-----\n");
+    Ok(Pair { certificate, key: key.serialize_pem() })
+}
+
+/// In lines of 64 characters.
+pub fn wrapped(base64: &str) -> String {
+    base64.as_bytes().chunks(64).map(|line| format!("{}\n", String::from_utf8_lossy(line))).collect()
+}
