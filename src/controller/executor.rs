@@ -122,7 +122,7 @@ impl Executor {
             };
             match reply {
                 Ok(reply) => Secrets::decode(&reply),
-                Err(error) if error.is_object_missing() => Err("not found; create it".into()),
+                Err(error) if error.is_object_missing() => Err("not found; create it or, if its namespace is terminating, name another in the content's annotations".into()),
                 Err(error) if error.has_code(StatusCode::FORBIDDEN) => Err(format!("{error}; grant get on it")),
                 Err(error) => return Err(error),
             }

@@ -132,3 +132,20 @@ tests:
             exp_annotations:
               summary: A snapshot is still there long after its deletion.
               description: Run `kubectl volumesnapshot doctor`. Removing finalizers by hand leaks the backend snapshot.
+  - name: one snapshot left behind is reported for a day, across a restart, and one that was meant to stay is not
+    interval: 1m
+    input_series:
+      - series: 'snapshot_controller_backend_snapshots_kept_total{type="Normal"}'
+        values: 0+1x1600
+      - series: 'snapshot_controller_backend_snapshots_kept_total{type="Warning"}'
+        values: 0x10 1x30 0x1560
+    alert_rule_test:
+      - { eval_time: 9m, alertname: BackendSnapshotKept }
+      - eval_time: 20h
+        alertname: BackendSnapshotKept
+        exp_alerts:
+          - exp_labels: { severity: warning }
+            exp_annotations:
+              summary: A snapshot was left on the storage backend within the last day, although its VolumeSnapshot is gone.
+              description: Search the controller's and the sidecars' logs for reason=BackendSnapshotKept, which gives driver and handle.
+      - { eval_time: 25h, alertname: BackendSnapshotKept }

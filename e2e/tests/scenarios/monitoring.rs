@@ -12,6 +12,7 @@ pub fn scenarios() -> Vec<Scenario> {
         exclusive(has_upstreams_metrics),
         exclusive(counts_snapshots_by_state).needs(Need::OurController),
         exclusive(logs_json_and_moves_the_metrics).ours(),
+        exclusive(one_search_tells_a_snapshots_story_and_a_kept_one_is_counted).ours(),
     ]
 }
 
@@ -110,5 +111,44 @@ async fn logs_json_and_moves_the_metrics(t: Test) -> Result<()> {
         assert!(records.iter().any(|record| record["level"] == "DEBUG"), "--v has no effect");
     }
     assert!(system.sidecar().log().contains("lines"), "the driver's error is not logged");
+    Ok(())
+}
+
+async fn one_search_tells_a_snapshots_story_and_a_kept_one_is_counted(t: Test) -> Result<()> {
+    const KEPT: &str = "snapshot_controller_backend_snapshots_kept_total";
+    let system = t.deploy().start().await?;
+    let volume = t.volume("data").await;
+    t.driver.on_next(1, Rpc::Create, &volume.handle, Act::fail(Code::Internal, "pool is full"));
+    let snapshot = t.snapshot("told", &volume).await;
+    let content = t.settled(&snapshot).await.1.name().to_owned();
+    snapshot.remove().await;
+    assert_eq!(system.controller().metrics().await.sum(KEPT, &[("type", "Warning")]), Some(0.0));
+
+    // A bound import whose snapshot was forced away gives no consent to delete its data.
+    let handle = t.driver.add_snapshot(&volume.handle);
+    let forced = t.import("forced", &handle, "Delete").await;
+    let kept = t.api.handle(&t.settled(&forced).await.1);
+    system.kill();
+    forced.patch(json!({"metadata": {"finalizers": null}})).await;
+    forced.remove().await;
+    let told: String = system.servers().map(|server| server.log()).collect();
+    system.restart().await?;
+    kept.remove().await;
+    system.controller().metric_until(KEPT, &[("type", "Warning")], |count| count == 1.0).await;
+    assert_eq!(t.driver.snapshots(&handle).len(), 1);
+    system.controller().logged("reason=BackendSnapshotKept").await;
+
+    let story = |log: &str, name: &str| -> String {
+        let names = format!(" snapshot_namespace={} snapshot_name={name} ", t.namespace);
+        log.split_inclusive('\n').filter(|line| line.contains(&names)).collect()
+    };
+    let found = story(&told, "told");
+    for step in ["reason=CreatingSnapshot", "pool is full", "reason=SnapshotReady", " delete snap-"] {
+        let is_told_by_default = |line: &str| line.contains(step) && !line.contains("level=DEBUG");
+        assert!(found.lines().any(is_told_by_default), "no {step} in\n{found}");
+    }
+    assert!(told.lines().filter(|line| line.contains(&content)).all(|line| found.contains(line)), "{told}");
+    let found = story(&system.controller().log(), "forced");
+    assert!(["BackendSnapshotKept", t.driver.name(), &handle].iter().all(|text| found.contains(text)), "{found}");
     Ok(())
 }

@@ -5,6 +5,7 @@
 
 mod handle;
 mod leadership;
+mod report;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -20,12 +21,12 @@ use self::handle::Input;
 use self::leadership::Leadership;
 use crate::csi::Secrets;
 use crate::executor::event_record;
-use crate::metrics::{Metrics, Operations, StateMetrics, Workqueue};
+use crate::metrics::{KeptSnapshots, Metrics, Operations, StateMetrics, Workqueue};
 use crate::queue::{Admitted, Requests, Waits};
 use connection::EventRecord;
 use snapshot_core::api::{Content, Id, Text, Timestamp};
 use snapshot_core::plan::wake::Wakes;
-use snapshot_core::plan::{self, Action, Answer, Event, Key, Now, Outcome, Plan, Priority, Reconciler, Settings, Step};
+use snapshot_core::plan::{self, Action, Event, Key, Now, Outcome, Plan, Priority, Reconciler, Settings, Step};
 use snapshot_core::state::{Role, RunningStep, State};
 
 /// How many inputs may wait before a watch has to.
@@ -46,6 +47,7 @@ pub struct Engine {
     tasks: JoinSet<Done>,
     max_calls: usize,
     workqueue: Workqueue,
+    kept: KeptSnapshots,
     /// None in a sidecar.
     snapshot_metrics: Option<(Operations, StateMetrics)>,
     started: Instant,
@@ -57,6 +59,8 @@ struct Running {
     /// The place that it has at the API server. None for a call.
     place: Option<Priority>,
     events: Vec<Event>,
+    /// For the log. The step may take the content that names it out of the cache.
+    snapshot: Option<Id>,
 }
 
 enum Trigger {
@@ -88,6 +92,7 @@ impl Engine {
             tasks,
             max_calls,
             workqueue: Workqueue::new(metrics)?,
+            kept: KeptSnapshots::new(metrics)?,
             snapshot_metrics,
             started,
         })
@@ -203,11 +208,16 @@ impl Engine {
         self.leaderships.values_mut().for_each(|leadership| leadership.call_limiter.leave(&key));
         let (Plan::Wait(wait), Some(role)) = (plan, role) else { return self.waits.end(&key) };
         if self.waits.reason(&key) != Some(&wait.reason) {
-            tracing::debug!(object = %key.id, reason = %wait.reason, "waiting");
+            report::log_wait(&self.state.cache, &key.id, &wait.reason);
+        }
+        if self.waits.until(&key) != wait.until
+            && let Some(event) = report::retry_event(&self.state.cache, &key, &wait, now.tick)
+        {
+            self.queue_event(&role, event, 1, None, now);
         }
         let notice = wait.reason.notice(&key, &self.state.cache);
         if let Some((event, count)) = self.waits.wait(&key, *wait, notice, now.tick) {
-            self.queue_event(&role, event, count, now);
+            self.queue_event(&role, event, count, report::snapshot_of(&self.state.cache, &key.id).cloned(), now);
         }
     }
 
@@ -243,7 +253,8 @@ impl Engine {
             (leadership.executor.clone(), leadership.ended(), self.state.groups.unwrap_or_default());
         let mut secrets = self.secrets.remove(&key).unwrap_or_default();
         self.workqueue.begin(&key, now.tick);
-        self.running.insert(key.clone(), Running { role, is_write, place, events });
+        let snapshot = report::snapshot_of(&self.state.cache, &key.id).cloned();
+        self.running.insert(key.clone(), Running { role, is_write, place, events, snapshot });
         let running_step = Box::new(self.state.begin(key, step, now));
         self.tasks.spawn(async move {
             let outcome = tokio::select! {
@@ -256,7 +267,7 @@ impl Engine {
 
     fn finish(&mut self, running_step: RunningStep, outcome: Outcome, secrets: Secrets, now: Now) {
         let key = running_step.key.clone();
-        let Some(Running { role, place, events, .. }) = self.running.remove(&key) else { return };
+        let Some(Running { role, place, events, snapshot, .. }) = self.running.remove(&key) else { return };
         match place {
             Some(place) => self.requests.end(place),
             None => self.leaderships.values_mut().for_each(|leadership| leadership.call_limiter.leave(&key)),
@@ -264,16 +275,18 @@ impl Engine {
         self.woken.extend(running_step.step.occupies().and_then(|id| self.occupied.remove(&id)).into_iter().flatten());
         self.secrets.insert(key.clone(), secrets);
 
-        log(&running_step, &outcome);
+        report::log_step(&key.id, snapshot.as_ref(), &running_step.step, &outcome);
         self.workqueue.end(&key, outcome.failure().is_some(), now.tick);
         if matches!(outcome, Outcome::Object(_) | Outcome::Gone) {
-            events.into_iter().for_each(|event| self.queue_event(&role, event, 1, now));
+            events.into_iter().for_each(|event| self.queue_event(&role, event, 1, snapshot.clone(), now));
         }
         self.woken.extend(self.state.finish(running_step, outcome, now));
     }
 
-    fn queue_event(&mut self, role: &Role, event: Event, count: u32, now: Now) {
-        tracing::info!(object = %event.about, reason = event.reason, "{}", event.message);
+    /// `snapshot` is the one whose work gave rise to the event.
+    fn queue_event(&mut self, role: &Role, event: Event, count: u32, snapshot: Option<Id>, now: Now) {
+        report::log_event(&event, report::snapshot_of(&self.state.cache, &event.about).or(snapshot.as_ref()));
+        self.kept.count(&event, count);
         let report = event_record(event, count, role.component(), self.state.groups.unwrap_or_default());
         self.requests.queue_event((role.clone(), report), now.tick);
     }
@@ -317,17 +330,5 @@ impl Engine {
                 now.wall,
             );
         }
-    }
-}
-
-fn log(RunningStep { key: Key { id: object, .. }, step, .. }: &RunningStep, outcome: &Outcome) {
-    match (outcome, outcome.failure()) {
-        (_, Some(error)) => tracing::warn!(%object, %error, "cannot {step}"),
-        (Outcome::Answer(Answer::Found(found)), _) => {
-            tracing::debug!(%object, handle = %found.handle, ready = found.ready, "{step}: done")
-        }
-        (Outcome::Answer(_), _) => tracing::info!(%object, "{step}: done"),
-        (Outcome::Conflict, _) => tracing::debug!(%object, "{step}: it had changed; reading it again"),
-        _ => tracing::debug!(%object, "{step}: done"),
     }
 }

@@ -1,5 +1,6 @@
 //! What `/metrics` shows: upstream's families under upstream's names, and ours beside them.
 
+mod kept;
 mod operations;
 mod state;
 mod workqueue;
@@ -12,6 +13,7 @@ use prometheus::{
     HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGaugeVec, Opts, Registry, Result, TextEncoder,
 };
 
+pub use self::kept::KeptSnapshots;
 pub use self::operations::Operations;
 pub use self::state::StateMetrics;
 pub use self::workqueue::Workqueue;

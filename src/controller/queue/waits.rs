@@ -20,6 +20,7 @@ struct Waiting {
     since: Duration,
     times_told: u32,
     timer: Option<Duration>,
+    until: Option<Duration>,
 }
 
 impl Waits {
@@ -32,7 +33,7 @@ impl Waits {
         now: Duration,
     ) -> Option<(Event, u32)> {
         let same = self.remove(key).filter(|waiting| waiting.reason == reason);
-        let mut waiting = same.unwrap_or(Waiting { reason, since: now, times_told: 0, timer: None });
+        let mut waiting = same.unwrap_or(Waiting { reason, since: now, times_told: 0, timer: None, until });
         let mut due =
             notice.as_ref().map(|notice| waiting.since + if waiting.times_told == 0 { notice.after } else { RENEWAL });
         let told = notice.filter(|_| due <= Some(now)).map(|notice| {
@@ -40,6 +41,7 @@ impl Waits {
             waiting.times_told += 1;
             (notice.event, waiting.times_told)
         });
+        waiting.until = until;
         waiting.timer = until.into_iter().chain(due).min();
         self.timers.extend(waiting.timer.map(|timer| (timer, key.clone())));
         self.waiting.insert(key.clone(), waiting);
@@ -52,6 +54,10 @@ impl Waits {
 
     pub fn reason(&self, key: &Key) -> Option<&Reason> {
         self.waiting.get(key).map(|waiting| &waiting.reason)
+    }
+
+    pub fn until(&self, key: &Key) -> Option<Duration> {
+        self.waiting.get(key)?.until
     }
 
     pub fn next_timer(&self) -> Option<Duration> {

@@ -61,6 +61,9 @@ impl Family {
 pub const MEMBER_PREFIX: &str = "snapshot-";
 pub const CONTROLLER_LEASE: &str = "snapshot-controller-leader";
 
+/// The reason of the event that announces a failed call's next try. Its message ends in the pause, such as `32s`.
+pub const RETRY_SCHEDULED: &str = "SnapshotRetryScheduled";
+
 /// The lease that a stock sidecar of this driver takes.
 pub fn driver_lease(driver: &str) -> String {
     lease_safe(&format!("external-snapshotter-leader-{driver}"))
