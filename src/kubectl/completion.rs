@@ -6,9 +6,10 @@ use anyhow::Result;
 use clap::{Arg, Command, CommandFactory, FromArgMatches};
 
 use crate::arguments::access::AccessFlags;
+use crate::arguments::words::Words;
 use crate::cli::VolumeSnapshot;
 use crate::terminal;
-use operations::cluster::{Access, STORAGE_CLASSES};
+use operations::cluster::{Access, NAMESPACES, STORAGE_CLASSES};
 use snapshot_core::api::{Family, Kind};
 
 pub const PROGRAM: &str = "kubectl_complete-volumesnapshot";
@@ -22,35 +23,22 @@ pub async fn run(mut words: Vec<String>) -> Result<()> {
     let mut root = VolumeSnapshot::command();
     root.build();
 
-    let (mut command, mut open_flag, mut positionals) = (&root, None, 0);
-    let mut access_words = vec![PROGRAM.to_owned()];
-    for word in &words {
-        let flag = open_flag.take().or_else(|| {
-            let flag = flag(command, word)?;
-            let is_bare = !word.contains('=') && (word.starts_with("--") || word.len() == 2);
-            open_flag =
-                Some(flag).filter(|flag| is_bare && flag.get_action().takes_values() && !flag.is_require_equals_set());
-            Some(flag)
-        });
-        match (flag, command.find_subcommand(word)) {
-            (Some(flag), _) => access_words.extend(flag.is_global_set().then(|| word.clone())),
-            (None, Some(subcommand)) => command = subcommand,
-            (None, None) => positionals += 1,
-        }
-    }
-    if open_flag.is_some_and(Arg::is_global_set) {
-        access_words.pop();
-    }
+    let scan = Words::scan(&root, &words);
+    let Words { command, open_flag, positionals, .. } = scan;
+    let global = scan.flags.iter().filter(|(flag, _)| flag.is_global_set()).flat_map(|(_, words)| words);
+    let access_words = [&PROGRAM].into_iter().chain(global).map(ToString::to_string).collect();
 
     // After `--flag=`, the shell wants the value alone.
     let (argument, typed) = match (open_flag, typed.split_once('=')) {
         (Some(flag), _) => (Some(flag), typed.as_str()),
-        (None, Some((name, value))) => (flag(command, name), value),
+        (None, Some((name, value))) => (scan.flag(name), value),
         (None, None) => {
             (command.get_positionals().nth(positionals).filter(|_| !typed.starts_with('-')), typed.as_str())
         }
     };
-    let mut candidates = match argument {
+    // A name may follow its kind, as in `pvc/da`.
+    let kind = typed.rfind('/').map_or("", |slash| &typed[..=slash]);
+    let mut candidates: Vec<String> = match argument {
         Some(argument) if ["kubeconfig", "certificate_authority"].contains(&argument.get_id().as_str()) => {
             return terminal::print([FILES]);
         }
@@ -65,16 +53,9 @@ pub async fn run(mut words: Vec<String>) -> Result<()> {
         }
         None => command.get_subcommands().map(|subcommand| subcommand.get_name().into()).collect(),
     };
+    candidates.iter_mut().for_each(|candidate| candidate.insert_str(0, kind));
     candidates.retain(|candidate| candidate.starts_with(typed));
     terminal::print(candidates.into_iter().chain([NO_FILES.into()]))
-}
-
-fn flag<'a>(command: &'a Command, word: &str) -> Option<&'a Arg> {
-    let name = word.split('=').next()?.strip_prefix('-')?;
-    command.get_arguments().find(|flag| match name.strip_prefix('-') {
-        Some(long) => flag.get_long() == Some(long),
-        None => flag.get_short().is_some_and(|short| name.starts_with(short)),
-    })
 }
 
 async fn values(argument: &Arg, access_words: Vec<String>) -> Result<Vec<String>> {
@@ -87,7 +68,7 @@ async fn values(argument: &Arg, access_words: Vec<String>) -> Result<Vec<String>
         "content" => &[Kind::Content(Family::Single)],
         "class" => &[Kind::Class(Family::Single)],
         "group_class" => &[Kind::Class(Family::Group)],
-        "namespace" => return Ok(access.connect().await?.names_at("/api/v1/namespaces").await?),
+        "namespace" | "from_namespace" => return Ok(access.connect().await?.names_at(NAMESPACES).await?),
         "storage_class" => return Ok(access.connect().await?.names_at(STORAGE_CLASSES).await?),
         "driver" => return Ok(access.connect().await?.names_at("/apis/storage.k8s.io/v1/csidrivers").await?),
         "context" => return Ok(access.kubeconfig()?.contexts().map(Into::into).collect()),

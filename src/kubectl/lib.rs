@@ -12,8 +12,6 @@ mod terminal;
 use std::path::Path;
 use std::process::ExitCode;
 
-use clap::Parser;
-
 use cli::{CreateVolumeSnapshot, VolumeSnapshot};
 
 /// Runs `kubectl volumesnapshot` or, under the name that kubectl looks for, its shell completion.
@@ -22,14 +20,14 @@ pub fn kubectl_volumesnapshot() -> ExitCode {
     if words.next().is_some_and(|program| Path::new(&program).ends_with(completion::PROGRAM)) {
         return run(completion::run(words.map(|word| word.to_string_lossy().into_owned()).collect()));
     }
-    let VolumeSnapshot { command, access } = VolumeSnapshot::parse();
+    let VolumeSnapshot { command, access } = cli::parse();
     let _flush = access.start_logging();
     run(command.run(&access.into()))
 }
 
 /// Runs `kubectl create volumesnapshot`.
 pub fn kubectl_create_volumesnapshot() -> ExitCode {
-    let CreateVolumeSnapshot { create, access } = CreateVolumeSnapshot::parse();
+    let CreateVolumeSnapshot { create, access } = cli::parse();
     let _flush = access.start_logging();
     run(create.run(&access.into()))
 }

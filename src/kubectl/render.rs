@@ -8,7 +8,7 @@ pub fn state(state: State) -> Line {
     let tone = match state {
         State::Ready => Tone::Good,
         State::Pending | State::Terminating => Tone::Warning,
-        State::Failed | State::Unreadable => Tone::Bad,
+        State::Failed | State::Unreadable | State::Lost => Tone::Bad,
     };
     tone.of(state.word())
 }

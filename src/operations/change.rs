@@ -3,9 +3,9 @@
 //! The caller applies them one by one, and so can report each at once, whatever becomes of the next.
 
 use anyhow::{Context, Result};
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use crate::cluster::Cluster;
+use crate::cluster::{Cluster, NAMESPACES};
 use snapshot_core::api::{Kind, Meta};
 
 #[derive(Debug, Default)]
@@ -25,6 +25,7 @@ pub enum Notice {
 #[derive(Debug)]
 pub enum Change {
     Create(Kind, Value),
+    CreateNamespace(String),
     /// An earlier run has made it.
     Unchanged(Kind, Value),
     /// Removes a retained content that an import has replaced, only if it is still exactly as `seen`.
@@ -51,6 +52,13 @@ impl Change {
         match self {
             Change::Create(_, manifest) if dry_run == DryRun::Client => Ok(manifest.clone()),
             Change::Create(kind, manifest) => Ok(cluster.create(*kind, manifest, is_trial).await?),
+            Change::CreateNamespace(name) => {
+                let manifest = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}});
+                if dry_run == DryRun::Client {
+                    return Ok(manifest);
+                }
+                Ok(cluster.create_at(NAMESPACES, &manifest, is_trial).await?)
+            }
             Change::Unchanged(_, json) => Ok(json.clone()),
             Change::DeleteReplaced { seen, json } => {
                 if dry_run != DryRun::Client {

@@ -1,12 +1,14 @@
 //! Says what a snapshot waits for, and what would unblock it.
 
 use anyhow::{Result, bail};
+use serde_json::Value;
 
 use crate::cluster::{Cluster, Event, if_there};
-use crate::diagnosis::{Forecast, Remedy, Verdict};
+use crate::diagnosis::{Forecast, NextTry, Remedy, Verdict};
 use crate::name::Target;
+use crate::provenance::Provenance;
 use crate::survey::Survey;
-use snapshot_core::api::{Family, Kind, Object, Record, Snapshot, decode};
+use snapshot_core::api::{Family, Kind, Object, Record, Snapshot, decode, names};
 use snapshot_core::plan::{Cause, Reason};
 
 const EVENTS_SHOWN: usize = 5;
@@ -16,6 +18,12 @@ pub struct Explanation {
     /// The objects around it.
     pub survey: Survey,
     pub verdict: Verdict,
+    /// The verdict's, with the cause behind it if that is known.
+    pub message: String,
+    /// If a call to the driver has failed.
+    pub next_try: Option<NextTry>,
+    /// If it is an import that has recorded any.
+    pub provenance: Option<Provenance>,
     /// Best first.
     pub remedies: Vec<Remedy>,
     /// Oldest first.
@@ -23,16 +31,30 @@ pub struct Explanation {
 }
 
 pub async fn run(cluster: &Cluster, target: &Target) -> Result<Explanation> {
-    let object = find(cluster, target).await?;
-    let id = &object.meta().id;
-    let survey = Survey::around(cluster, object.clone()).await?;
+    let (object, json) = find(cluster, target).await?;
+    let (meta, id) = (object.meta(), &object.meta().id);
+    let mut survey = Survey::around(cluster, object.clone()).await?;
+    survey.investigate(cluster).await?;
     let verdict = Verdict::of(id, &survey, &mut Forecast::new(&survey, cluster.now()));
-    let remedies = verdict.remedies(id, &survey.cache).into_iter().map(|remedy| remedy.aimed(cluster)).collect();
+    let hint = verdict.hint(id, &survey);
+    let message = verdict.message_with(hint.as_ref());
+    let mut remedies = hint.map(|hint| hint.remedies).unwrap_or_default();
+    for remedy in verdict.remedies(id, &survey.cache) {
+        if remedies.iter().all(|known| known.command != remedy.command) {
+            remedies.push(remedy);
+        }
+    }
+    let remedies = remedies.into_iter().map(|remedy| remedy.aimed(cluster)).collect();
+
     let events = events(cluster, &object, &verdict, &survey).await?;
-    Ok(Explanation { object, survey, verdict, remedies, events })
+    let is_failing = Snapshot::of(&object).is_some_and(|snapshot| verdict.is_driver_failing(snapshot, &survey));
+    let next_try = is_failing.then(|| NextTry::of(&events, meta.deleted.unwrap_or(meta.created), cluster.now()));
+    let events = latest_news(events, &verdict);
+    let provenance = Some(Provenance::recorded_on(&json)).filter(|recorded| *recorded != Provenance::default());
+    Ok(Explanation { object, survey, verdict, message, next_try, provenance, remedies, events })
 }
 
-async fn find(cluster: &Cluster, target: &Target) -> Result<Object> {
+async fn find(cluster: &Cluster, target: &Target) -> Result<(Object, Value)> {
     let mut id = cluster.id(Kind::Snapshot(target.family.unwrap_or(Family::Single)), &target.name);
     let mut found = cluster.object(&id).await?;
     if found.is_none() && target.family.is_none() {
@@ -42,16 +64,16 @@ async fn find(cluster: &Cluster, target: &Target) -> Result<Object> {
         }
     }
     match found {
-        Some(json) => decode::object(id.kind, &json.to_string()),
+        Some(json) => Ok((decode::object(id.kind, &json.to_string())?, json)),
         None => bail!(cluster.not_found(&id).await),
     }
 }
 
-/// The latest events of the snapshot, of its content, and of the PVC that it waits for.
+/// The events of the snapshot, of its content, and of the PVC that it waits for.
 async fn events(cluster: &Cluster, object: &Object, verdict: &Verdict, survey: &Survey) -> Result<Vec<Event>> {
     let snapshot = Snapshot::of(object);
     let claim = match verdict {
-        Verdict::Ready => return Ok(Vec::new()),
+        Verdict::Ready | Verdict::Lost(_) => return Ok(Vec::new()),
         Verdict::Waiting(
             Reason::HoldingSource(claim) | Reason::ReleasingSource(claim) | Reason::Restoring { claim, .. },
         ) => Some(claim.clone()),
@@ -68,6 +90,11 @@ async fn events(cluster: &Cluster, object: &Object, verdict: &Verdict, survey: &
         events.extend(cluster.events(other.meta()).await?);
     }
     events.sort_by_key(|event| event.at);
+    Ok(events)
+}
+
+fn latest_news(mut events: Vec<Event>, verdict: &Verdict) -> Vec<Event> {
+    events.retain(|event| event.reason != names::RETRY_SCHEDULED);
     // Many an event repeats the verdict, or another event.
     let mut said = vec![verdict.message()];
     let mut is_news = |event: &Event| {
@@ -78,5 +105,5 @@ async fn events(cluster: &Cluster, object: &Object, verdict: &Verdict, survey: &
     let event = events.into_iter().rev().filter(|event| !event.message.is_empty() && is_news(event));
     let mut latest: Vec<_> = event.take(EVENTS_SHOWN).collect();
     latest.reverse();
-    Ok(latest)
+    latest
 }

@@ -1,6 +1,7 @@
-//! Lists snapshots, and groups with their members.
+//! Lists snapshots, and groups with their members; or the contents whose snapshot is gone.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use anyhow::Result;
 use kube::api::ListParams;
@@ -8,13 +9,23 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use crate::cluster::{Cluster, if_allowed};
+use crate::diagnosis::State;
+use crate::orphans::{self, Orphan};
+use crate::provenance::Provenance;
 use crate::survey::Survey;
-use snapshot_core::api::{Family, Id, Kind, Scope, Snapshot, Text};
+use snapshot_core::api::{Family, Id, Kind, Object, Record, Scope, Snapshot, Text, time};
 
+/// An empty filter lets everything pass.
+#[derive(Default)]
 pub struct Request {
     pub all_namespaces: bool,
     /// A label selector, as kubectl spells it.
     pub selector: Option<String>,
+    /// Only snapshots of these PVCs, and imports that were.
+    pub pvcs: Vec<String>,
+    pub states: Vec<State>,
+    /// By the object's age, so that an old snapshot that was just brought back does not count as old.
+    pub older_than: Option<Duration>,
 }
 
 /// A snapshot that is in no listed group, or a group.
@@ -28,32 +39,74 @@ pub struct Listing {
     pub entries: Vec<Entry>,
     /// Holds them, and their contents.
     pub survey: Survey,
+    /// The matches as the server sent them.
+    pub matches: BTreeMap<Id, Box<RawValue>>,
+}
+
+impl Listing {
+    /// Null for a member that is listed only with its group.
+    pub fn json(&self, id: &Id) -> Value {
+        self.matches.get(id).and_then(|raw| serde_json::from_str(raw.get()).ok()).unwrap_or_default()
+    }
 }
 
 impl Request {
-    /// The matches as the server sent them.
-    pub async fn objects(&self, cluster: &Cluster) -> Result<Vec<Value>> {
-        let matches = self.fetch(cluster).await?;
-        matches.iter().flat_map(|(_, items)| items).map(|raw| Ok(serde_json::from_str(raw.get())?)).collect()
-    }
-
-    pub async fn listing(&self, cluster: &Cluster) -> Result<Listing> {
-        let mut survey = Survey::default();
-        let mut matches = Vec::new();
+    /// Without `details` it reads no more than the filters need, which may leave contents and members out.
+    pub async fn listing(&self, cluster: &Cluster, details: bool) -> Result<Listing> {
+        let mut listing = Listing { entries: Vec::new(), survey: Survey::default(), matches: BTreeMap::new() };
+        let Listing { survey, matches, .. } = &mut listing;
         for (family, items) in self.fetch(cluster).await? {
             for item in items {
-                matches.push(survey.add(Kind::Snapshot(family), item.get())?);
+                matches.insert(survey.add(Kind::Snapshot(family), item.get())?, item);
             }
         }
-        if self.selector.is_some() && matches.iter().any(|id| id.kind.family() == Family::Group) {
-            // Members do not carry their group's labels.
-            survey.list(cluster, self.scope(cluster, Family::Single)).await?;
+        let is_wanted = |id: &Id, raw: &RawValue, survey: &Survey| {
+            let Some(object) = survey.cache.object(id) else { return false };
+            self.is_old(object, cluster) && self.is_of_pvc(|| source_pvc(object, raw))
+        };
+        matches.retain(|id, raw| is_wanted(id, raw, survey));
+        if details || !self.states.is_empty() {
+            if self.selector.is_some() && matches.keys().any(|id| id.kind.family() == Family::Group) {
+                // Members do not carry their group's labels.
+                survey.list(cluster, self.scope(cluster, Family::Single)).await?;
+            }
+            let snapshots = matches.keys().filter_map(|id| survey.cache.readable::<Snapshot>(id));
+            let with_members = snapshots.flat_map(|snapshot| survey.members(snapshot).chain([snapshot]));
+            survey.get(cluster, with_members.map(Snapshot::content_id).collect::<Vec<_>>()).await?;
+            survey.find_lost(cluster).await?;
+            matches.retain(|id, _| survey.cache.object(id).is_some_and(|object| self.has_state(object, survey)));
         }
-        let entries = arrange(matches, &survey);
-        let ids = entries.iter().flat_map(|entry| entry.members.iter().chain([&entry.id]));
-        let contents: Vec<_> = ids.filter_map(|id| survey.cache.readable(id).map(Snapshot::content_id)).collect();
-        survey.get(cluster, contents).await?;
-        Ok(Listing { entries, survey })
+        listing.entries = arrange(matches.keys().cloned().collect(), survey);
+        Ok(listing)
+    }
+
+    /// Those whose snapshot was in the request's namespace, and the survey that holds them.
+    pub async fn orphans(&self, cluster: &Cluster) -> Result<(Vec<Orphan>, Survey)> {
+        let namespace = self.scope(cluster, Family::Single).namespace;
+        let (mut orphans, survey) = orphans::list(cluster, &namespace, self.params()).await?;
+        orphans.retain(|orphan| {
+            let object = orphan.content.clone().into();
+            self.is_old(&object, cluster)
+                && self.has_state(&object, &survey)
+                && self.is_of_pvc(|| orphan.history.provenance.pvc.clone())
+        });
+        Ok((orphans, survey))
+    }
+
+    fn is_old(&self, object: &Object, cluster: &Cluster) -> bool {
+        self.older_than.is_none_or(|limit| time::age(object.meta().created, cluster.now()) >= limit)
+    }
+
+    fn has_state(&self, object: &Object, survey: &Survey) -> bool {
+        self.states.is_empty() || self.states.contains(&State::within(object, survey))
+    }
+
+    fn is_of_pvc(&self, pvc: impl FnOnce() -> Option<String>) -> bool {
+        self.pvcs.is_empty() || pvc().is_some_and(|pvc| self.pvcs.contains(&pvc))
+    }
+
+    fn params(&self) -> ListParams {
+        ListParams { label_selector: self.selector.clone(), ..ListParams::default() }
     }
 
     fn scope(&self, cluster: &Cluster, family: Family) -> Scope {
@@ -62,13 +115,20 @@ impl Request {
     }
 
     async fn fetch(&self, cluster: &Cluster) -> Result<[(Family, Vec<Box<RawValue>>); 2]> {
-        let params = ListParams { label_selector: self.selector.clone(), ..ListParams::default() };
+        let params = self.params();
         let singles = cluster.objects(&self.scope(cluster, Family::Single), params.clone()).await?;
         let groups = match cluster.groups().await? {
             Some(_) => if_allowed(cluster.objects(&self.scope(cluster, Family::Group), params).await)?,
             None => None,
         };
         Ok([(Family::Single, singles), (Family::Group, groups.unwrap_or_default())])
+    }
+}
+
+fn source_pvc(object: &Object, raw: &RawValue) -> Option<String> {
+    match Survey::source_of(Snapshot::of(object)?) {
+        Some(claim) => Some(claim.name.to_string()),
+        None => Provenance::recorded_on(&serde_json::from_str(raw.get()).ok()?).pvc,
     }
 }
 

@@ -14,8 +14,15 @@ const VOLUMES: &str = "/apis/longhorn.io/v1beta2/volumes";
 
 /// The Longhorn volume inside which this content's snapshot is kept, if it is of that type.
 pub fn host_volume(content: &Content) -> Option<&str> {
-    let path = content.handle().filter(|_| &*content.driver == DRIVER)?.strip_prefix("snap://")?;
-    Some(path.split_once('/')?.0)
+    source_volume(content).filter(|_| content.handle().is_some_and(|handle| handle.starts_with("snap://")))
+}
+
+/// The volume that a Longhorn handle names, be it of a snapshot, a backup or a backing image.
+pub fn source_volume(content: &Content) -> Option<&str> {
+    match content.handle().filter(|_| &*content.driver == DRIVER)?.split_once("://")? {
+        ("bi", query) => query.split('&').find_map(|field| field.strip_prefix("volume-name=")),
+        (_, path) => Some(path.split_once('/')?.0),
+    }
 }
 
 /// Why a snapshot that was kept inside `volume` is of no use.

@@ -2,13 +2,15 @@
 
 use serde_json::{Value, json};
 
+use crate::change::Notice;
+
 // Annotations on a snapshot. They are a stored format: see docs/stored-format.md.
 const STORAGE_CLASS: &str = "snapshot-controller/source-storage-class";
 const ACCESS_MODES: &str = "snapshot-controller/source-access-modes";
 const VOLUME_MODE: &str = "snapshot-controller/source-volume-mode";
 const SIZE: &str = "snapshot-controller/source-size";
 
-#[derive(Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Origin {
     pub storage_class: Option<String>,
     /// With commas between them.
@@ -27,6 +29,33 @@ impl Origin {
             volume_mode: text(&spec["volumeMode"]),
             size: text(&claim["status"]["capacity"]["storage"]).or(text(&spec["resources"]["requests"]["storage"])),
         }
+    }
+
+    pub fn of_volume(pv: &Value) -> Origin {
+        Origin { size: text(&pv["spec"]["capacity"]["storage"]), ..Origin::of_claim(pv) }
+    }
+
+    /// With its gaps filled from `other`.
+    pub fn or(self, other: Origin) -> Origin {
+        Origin {
+            storage_class: self.storage_class.or(other.storage_class),
+            access_modes: self.access_modes.or(other.access_modes),
+            volume_mode: self.volume_mode.or(other.volume_mode),
+            size: self.size.or(other.size),
+        }
+    }
+
+    /// The warning for a snapshot whose restore will have to guess, or to ask.
+    pub fn gaps(&self, snapshot: &str) -> Option<Notice> {
+        let fields = [
+            (&self.volume_mode, "volume mode (--volume-mode, else Filesystem)"),
+            (&self.size, "size (--size, unless the driver reports it)"),
+            (&self.storage_class, "storage class (--storage-class, unless the driver has only one)"),
+            (&self.access_modes, "access modes (--access-modes, else ReadWriteOnce)"),
+        ];
+        let gaps: Vec<_> = fields.into_iter().filter(|(value, _)| value.is_none()).map(|(_, gap)| gap).collect();
+        let warning = format!("this is unknown of the source of {snapshot}, so tell restore: {}", gaps.join(", "));
+        (!gaps.is_empty()).then_some(Notice::Warning(warning))
     }
 
     pub fn recorded_on(snapshot: &Value) -> Origin {

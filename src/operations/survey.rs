@@ -1,14 +1,17 @@
 //! A part of the cluster in the controller's own cache, and what the user's rights kept out of it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result};
 use kube::api::ListParams;
 use serde_json::Value;
 
-use crate::cluster::{Cluster, if_allowed};
+use crate::cluster::{Cluster, NamespaceState, if_allowed};
+use crate::drivers::KnownDrivers;
+use crate::longhorn;
 use snapshot_core::api::{
-    Claim, Family, GroupApiVersion, Id, Kind, Object, Record, Scope, Snapshot, SnapshotSource, decode,
+    Claim, Class, Content, ContentStatus, Family, GroupApiVersion, Id, Kind, Object, Record, Scope, Snapshot,
+    SnapshotSource, Text, decode,
 };
 use snapshot_core::cache::{Cache, Index};
 
@@ -22,6 +25,11 @@ pub struct Survey {
     pub hidden: BTreeSet<Kind>,
     /// None if the group API is not served, or nothing here needed it.
     pub groups: Option<GroupApiVersion>,
+    // The rest is empty until `investigate` has run.
+    pub lost_volumes: BTreeSet<String>,
+    pub drivers: KnownDrivers,
+    /// Those that hold the Secret of a failing content.
+    pub namespaces: BTreeMap<Text, NamespaceState>,
 }
 
 pub fn record<T: Record>(kind: Kind, json: &Value) -> Result<T> {
@@ -31,7 +39,57 @@ pub fn record<T: Record>(kind: Kind, json: &Value) -> Result<T> {
     }
 }
 
+/// The record of an object that may be yet to be created.
+pub fn draft<T: Record>(kind: Kind, manifest: &Value) -> Result<T> {
+    let mut json = manifest.clone();
+    json["metadata"]["resourceVersion"] = "1".into();
+    record(kind, &json)
+}
+
 impl Survey {
+    /// Looks up what no plan reads, and yet explains why an object here is stuck or of no use.
+    pub async fn investigate(&mut self, cluster: &Cluster) -> Result<()> {
+        self.find_lost(cluster).await?;
+        let contents = || self.cache.objects().filter_map(Content::of);
+        // A driver that has answered exists.
+        let unanswered =
+            contents().filter(|content| content.status == ContentStatus::default()).map(|content| &content.driver);
+        let of_classes = self.cache.objects().filter_map(Class::of).map(|class| &class.driver);
+        self.drivers = KnownDrivers::read(cluster, unanswered.chain(of_classes)).await?;
+        let failing = contents().filter(|content| content.status.error.is_some());
+        let namespaces: BTreeSet<_> =
+            failing.filter_map(|content| Some(content.secret.as_ref()?.namespace.clone())).collect();
+        for namespace in namespaces {
+            self.namespaces.extend(cluster.namespace_state(&namespace).await?.map(|state| (namespace, state)));
+        }
+        Ok(())
+    }
+
+    /// Finds the contents whose Longhorn snapshot went with its volume.
+    pub async fn find_lost(&mut self, cluster: &Cluster) -> Result<()> {
+        let hosts = self.cache.objects().filter_map(Content::of).filter_map(longhorn::host_volume);
+        self.lost_volumes = longhorn::lost_volumes(cluster, hosts.map(String::from).collect()).await?;
+        Ok(())
+    }
+
+    /// The Longhorn volume that held this content's snapshot, if [`Self::find_lost`] found it gone.
+    pub fn lost_volume<'a>(&self, content: &'a Content) -> Option<&'a str> {
+        longhorn::host_volume(content).filter(|volume| self.lost_volumes.contains(*volume))
+    }
+
+    /// The same for a snapshot, or for any member of a group.
+    pub fn lost_volume_of<'a>(&'a self, snapshot: &'a Snapshot) -> Option<&'a str> {
+        [snapshot]
+            .into_iter()
+            .chain(self.members(snapshot))
+            .find_map(|snapshot| self.lost_volume(self.content_of(snapshot)?))
+    }
+
+    /// The content that the snapshot is bound to.
+    pub fn content_of(&self, snapshot: &Snapshot) -> Option<&Content> {
+        self.cache.readable(&snapshot.content_id()).filter(|content| snapshot.is_bound_to(content))
+    }
+
     /// One snapshot, and all that its plan reads.
     pub async fn around(cluster: &Cluster, object: Object) -> Result<Survey> {
         let mut survey = Survey::default();

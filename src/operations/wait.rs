@@ -25,6 +25,19 @@ pub enum Outcome {
     AwaitsConsumer,
 }
 
+/// A time limit that several waits may share. It starts when it is made, and a limit of zero is none.
+#[derive(Clone, Copy)]
+pub struct Deadline {
+    start: Instant,
+    timeout: Duration,
+}
+
+impl From<Duration> for Deadline {
+    fn from(timeout: Duration) -> Deadline {
+        Deadline { start: Instant::now(), timeout }
+    }
+}
+
 enum Status {
     Done(Outcome),
     Failed(&'static str),
@@ -32,16 +45,16 @@ enum Status {
     Unchanged,
 }
 
-/// Keeps `object` current, and tells `on_progress` the stage and the reason after each poll. A zero `timeout` is none.
+/// Keeps `object` current, and tells `on_progress` the stage and the reason after each poll.
 pub async fn until_usable(
     cluster: &Cluster,
     kind: Kind,
     object: &mut Value,
-    timeout: Duration,
+    deadline: impl Into<Deadline>,
     mut on_progress: impl FnMut(&'static str, &str),
 ) -> Result<Outcome> {
     let meta = decode::object(kind, &object.to_string())?.meta().clone();
-    let start = Instant::now();
+    let Deadline { start, timeout } = deadline.into();
     let (mut stage, mut reason) = ("Starting", "Waiting for the API server".to_owned());
     let mut diagnosed_at: Option<Instant> = None;
     let quiet = if timeout.is_zero() { QUIET } else { QUIET.min(timeout / 4) };
@@ -68,7 +81,7 @@ pub async fn until_usable(
     if timeout.is_zero() {
         return wait.await;
     }
-    let Ok(end) = tokio::time::timeout(timeout, wait).await else {
+    let Ok(end) = tokio::time::timeout(timeout.saturating_sub(start.elapsed()), wait).await else {
         let verb = if kind == Kind::Claim { "describe" } else { "volumesnapshot explain" };
         let (waited, more) = (span(timeout), cluster.aim(&kubectl(verb, &meta.id)));
         bail!("timed out after {waited}: {reason}. {} stays; see `{more}`", meta.id);
@@ -104,9 +117,10 @@ async fn snapshot_status(cluster: &Cluster, snapshot: Snapshot, wants_reason: bo
         status if status.content.is_some() => "Cutting",
         _ => "Starting",
     };
-    let survey = Survey::around(cluster, snapshot.clone().into()).await?;
+    let mut survey = Survey::around(cluster, snapshot.clone().into()).await?;
+    survey.investigate(cluster).await?;
     let verdict = Verdict::of(&snapshot.meta.id, &survey, &mut Forecast::new(&survey, cluster.now()));
-    let mut reason = verdict.message();
+    let mut reason = verdict.message_with(verdict.hint(&snapshot.meta.id, &survey).as_ref());
     if matches!(verdict, Verdict::Due(_) | Verdict::Reported(_)) && snapshot.status.error.is_none() {
         let warning = cluster.events(&snapshot.meta).await?.pop().filter(|event| event.warning);
         reason.extend(warning.map(|event| format!(". Last event: {}", event.message)));

@@ -3,6 +3,8 @@ use crate::support::*;
 pub fn tests() -> Vec<Case> {
     vec![
         shared(a_user_takes_a_snapshot_that_records_its_source),
+        shared(several_pvcs_get_one_each_or_none),
+        shared(a_content_gives_its_snapshot_what_a_restore_needs),
         shared(dry_runs_create_nothing),
         shared(slips_are_caught_before_anything_is_made),
         shared(a_wait_outlasts_driver_errors_and_a_lost_connection),
@@ -117,4 +119,51 @@ async fn a_group_takes_what_its_selector_says(t: Test) {
         format!("volumesnapshot create-group one -l 'app=db,part notin (a)' --class {} --wait", t.global("groups"));
     user.run(&line).await.prints(&["/one ready"]).notes("Selected PVCs: b\n").notes("upstream's controller");
     assert_eq!(t.list(kind::SNAPSHOT).await.len(), 3);
+}
+
+async fn several_pvcs_get_one_each_or_none(t: Test) {
+    for (name, app) in [("a", "db"), ("b", "db"), ("c", "web")] {
+        t.volume_with(name, json!({"metadata": {"labels": {"app": app}}})).await;
+    }
+    let user = t.user().await;
+    let create =
+        async |words: &str| user.run(&format!("create volumesnapshot {words} --class {} -o name", t.class.name)).await;
+    assert_eq!(create("two --pvc a --pvc pvc/b --wait").await.prints(&[]).names(), ["two-a", "two-b"]);
+    for claim in ["a", "b"] {
+        let made = t.object(kind::SNAPSHOT, &format!("two-{claim}")).get().await;
+        assert!(made.is_ready() && made["spec"]["source"]["persistentVolumeClaimName"] == claim, "{made}");
+        assert_eq!(made.annotation("snapshot-controller/source-size"), Some("1Gi"));
+    }
+    assert_eq!(create("web -l app=web").await.prints(&[]).names(), ["web-c"]);
+    assert_eq!(create("all --all --dry-run=client").await.prints(&[]).names(), ["all-a", "all-b", "all-c"]);
+    let repeated = create("vs/one-c --pvc c --pvc c --class other").await.prints(&[]);
+    assert_eq!(repeated.notes("--class is given more than once").names(), ["one-c"]);
+
+    create("x --pvc a --pvc y --pvc z").await.fails(&["\"y\" not found", "\"z\" not found"]);
+    create("one --all").await.fails(&["nothing was created", "\"one-c\" already exists"]);
+    create("x -l app=none").await.fails(&["matches no PVC"]);
+    create("x -l ''").await.fails(&["no label key"]);
+    create("x --pvc vs/a").await.fails(&["pvc/NAME"]);
+    create(&format!("{} --all", "x".repeat(252))).await.fails(&["too long"]);
+    const COUNT: &str = "count/volumesnapshots.snapshot.storage.k8s.io";
+    let quota = t.create(Kind::new("v1", "ResourceQuota"), "few", json!({"spec": {"hard": {COUNT: "6"}}})).await;
+    quota.patch_status(json!({"hard": {COUNT: "6"}, "used": {COUNT: "4"}})).await;
+    create("x --all").await.fails(&["room for 2 more snapshots, not 3"]);
+    assert_eq!(t.list(kind::SNAPSHOT).await.len(), 4);
+}
+
+async fn a_content_gives_its_snapshot_what_a_restore_needs(t: Test) {
+    let (volume, user) = (t.volume_with("data", json!({"spec": {"volumeMode": "Block"}})).await, t.user().await);
+    for name in ["seen", "unseen"] {
+        let handle = t.driver.add_snapshot(&volume.handle);
+        t.import_content_with(name, &handle, json!({"spec": {"sourceVolumeMode": "Block"}})).await;
+    }
+    let line = |name| format!("create volumesnapshot {name} --content vsc/{} --wait", t.global(name));
+    assert!(!t.admin.run(&line("seen")).await.prints(&[]).notes("--access-modes").stderr.contains("--volume-mode"));
+    user.run(&line("unseen")).await.prints(&[]).notes("Warning: ").notes("--volume-mode");
+    // This user cannot read the content, and so has only the snapshot to go by.
+    user.run(&format!("volumesnapshot restore seen --to copy --storage-class sc/{} --wait", t.driver.name()))
+        .await
+        .prints(&["bound"]);
+    assert_eq!(t.object(kind::PVC, "copy").get().await["spec"]["volumeMode"], "Block");
 }

@@ -8,10 +8,12 @@ use crate::support::*;
 pub fn tests() -> Vec<Case> {
     vec![
         shared(a_user_learns_what_concerns_their_namespace),
+        shared(a_namespace_narrows_the_report),
         alone(a_sound_cluster_passes_and_leaders_are_counted),
         alone(classes_are_judged_as_their_users_would_pick_them),
         alone(stranded_objects_are_found_and_the_forecast_comes_true),
         alone(many_snapshots_take_pages_not_a_request_each),
+        alone(what_nobody_takes_up_or_keeps_failing_is_soon_a_fault),
         alone(crds_are_checked),
     ]
 }
@@ -25,6 +27,7 @@ impl Report {
         let report = Report(output.json());
         assert_eq!(output.code, Some((report.0["faults"] != 0).into()), "{output:?}");
         assert!(report.troubles().all(|finding| finding.text("/remedy/command").starts_with("kubectl ")), "{output:?}");
+        by.try_out(report.0.items("/findings").iter().filter_map(|finding| finding.get("remedy"))).await;
         report
     }
 
@@ -132,6 +135,25 @@ async fn classes_are_judged_as_their_users_would_pick_them(t: Test) {
     let report = Report::of(&t.admin, "").await;
     report.has("warning", "velero", "lost with the volume");
     report.is_clear_of(&["longhorn-type"]);
+
+    // With only snaps, no class that exists would serve Velero; with only backing images, none would serve CDI either.
+    t.admin.follow(report.has("warning", "velero", "lost with the volume")).await;
+    for class in [&backup, &snap] {
+        t.api.object(kind::CLASS, "", class).patch(json!({"parameters": {"type": "bi"}})).await;
+    }
+    t.api.object(kind::CLASS, "", &backup).remove().await;
+    let report = Report::of(&t.admin, "").await;
+    report.is_clear_of(&["longhorn-type"]);
+    t.admin.follow(report.has("warning", "cdi", "makes a backing image each time")).await;
+    t.admin.follow(report.has("warning", "velero", "backing images are lost with the cluster")).await;
+
+    let slip =
+        longhorn.class_with("slip", json!({"driver": "driver.longhorn.oi", "parameters": {"type": "snapshot"}})).await;
+    let report = Report::of(&t.admin, "").await;
+    t.admin.follow(report.has("warning", "classes", "no such driver as driver.longhorn.oi is known")).await;
+    t.admin.follow(Report::of(&t.admin, "").await.has("fault", "longhorn-type", "has type snapshot")).await;
+    let mended = slip.get().await;
+    assert_eq!([mended.text("/driver"), mended.text("/parameters/type")], [Driver::LONGHORN, "snap"]);
     futures::future::join_all(neighbours.iter().map(Handle::remove)).await;
 }
 
@@ -247,4 +269,59 @@ async fn crds_are_checked(t: Test) {
         "volumesnapshotclasses.snapshot.storage.k8s.io is not installed",
     );
     t.stage.cluster.install_crds(Crds::from_env(), true).await.unwrap();
+}
+
+async fn a_namespace_narrows_the_report(t: Test) {
+    t.snapshot("bad", &t.object(kind::PVC, "absent")).await.failed("not found").await;
+    t.using(&t.stage.longhorn).await.import("inside", "snap://pvc-gone/snapshot-2", "Retain").await.ready().await;
+    let here = Report::of(&t.admin, &format!("-n {}", t.namespace)).await;
+    here.has("fault", "stuck", "/absent not found");
+    here.has("fault", "longhorn-volume", "/inside cannot be restored");
+    Report::of(&t.admin, "-n kube-public").await.is_clear_of(&[
+        "stuck",
+        "longhorn-volume",
+        "orphans",
+        "shared-handles",
+    ]);
+}
+
+/// It waits out the 30 s that doctor allows, and meanwhile checks the announced time of a retry against the driver.
+async fn what_nobody_takes_up_or_keeps_failing_is_soon_a_fault(t: Test) {
+    let pair = Deployment::builder(&t.stage.cluster, Mode::Pair, &[&t.driver]);
+    let pair = pair.sidecar_flags(&["--retry-interval-start=20s"]).start().await.unwrap();
+    let (failing, slow, user) = (t.volume("failing").await, t.volume("slow").await, t.user().await);
+    t.driver.keep_unready(&slow.handle);
+    t.snapshot("uploading", &slow).await.until("to be cut", |found| found["status"]["creationTime"].is_string()).await;
+    t.import_content_with("unserved", "h", json!({"spec": {"driver": Driver::LONGHORN}})).await;
+    t.import_snapshot_with("unserved", json!({})).await.content().await;
+    let refusal = t.driver.on(Rpc::Create, &failing.handle, Act::fail(Code::Internal, "pool is full"));
+    let snapshot = t.snapshot("failing", &failing).await;
+    snapshot.failed("pool is full").await;
+    pair.controller().kill();
+    let start = Timestamp::now();
+    t.snapshot("untouched", &slow).await;
+
+    snapshot.event("SnapshotRetryScheduled").await;
+    let next = user.run("volumesnapshot explain failing -o json").await.json()["nextTry"].take();
+    t.admin.run("volumesnapshot explain failing").await.prints(&["pool is full", "The next try is in "]);
+    let early = Report::of(&t.admin, "").await;
+    if Timestamp::now().duration_since(start) < SignedDuration::from_secs(25) {
+        assert!(early.troubles().all(|finding| !finding.text("/object").ends_with("/untouched")), "{:#}", early.0);
+    }
+    let called = async || if refusal.hits() > 1 { Ok(Timestamp::now()) } else { Err("no second call") };
+    let called = eventually("the next try", called).await;
+    let announced: Timestamp = next.text("/at").parse().unwrap();
+    assert!(next["announced"] == true && announced > start + SignedDuration::from_secs(10), "{next}");
+    assert!(announced <= called + SignedDuration::from_secs(2), "{next}, but the call came at {called}");
+
+    until("30 s to pass", || Timestamp::now().duration_since(start) > SignedDuration::from_secs(32)).await;
+    for by in [&t.admin, &user] {
+        let report = Report::of(by, "").await;
+        report.has("fault", "stuck", "/untouched, created");
+        report.has("fault", "stuck", "pool is full");
+        assert!(report.troubles().all(|finding| !finding.text("/object").ends_with("/uploading")), "{:#}", report.0);
+    }
+    let report = Report::of(&t.admin, "--stuck-after 30s").await;
+    report.has("warning", "stuck", "/uploading, created");
+    Report::of(&t.admin, "").await.has("fault", "stuck", "Nothing has acted on");
 }

@@ -14,13 +14,15 @@ pub fn tests() -> Vec<Case> {
     ]
 }
 
-/// Waits until the explanation has this reason.
-async fn explained(by: &Kubectl, name: &str, reason: &str) -> Value {
+/// Waits until the explanation has this reason, and tries its remedies out.
+pub async fn explained(by: &Kubectl, name: &str, reason: &str) -> Value {
     let explain = async || {
         let explanation = by.run(&format!("volumesnapshot explain {name} -o json")).await.prints(&[]).json();
         if explanation["reason"] == reason { Ok(explanation) } else { Err(explanation) }
     };
-    eventually(reason, explain).await
+    let explanation = eventually(reason, explain).await;
+    by.try_out(explanation.items("/remedies")).await;
+    explanation
 }
 
 async fn the_chain_runs_from_the_claim_to_the_handle(t: Test) {

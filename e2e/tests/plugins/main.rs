@@ -4,21 +4,27 @@ mod access;
 mod create;
 mod doctor;
 mod explain;
+mod help;
 mod import;
 mod list;
+mod remedies;
 mod restore;
 mod support;
 mod upstream;
+mod working_day;
 
 fn main() -> std::process::ExitCode {
     let tests = [
+        working_day::tests,
         access::tests,
         create::tests,
         explain::tests,
         import::tests,
         list::tests,
+        remedies::tests,
         restore::tests,
         upstream::tests,
+        help::tests,
         doctor::tests,
     ];
     support::run(tests.into_iter().flat_map(|tests| tests()).collect())

@@ -35,6 +35,11 @@ pub fn selector(text: &str) -> Result<Value, String> {
     Ok(selector)
 }
 
+/// The selector as it was typed. An empty one, as from an unset shell variable, would select everything.
+pub fn selector_text(text: &str) -> Result<String, String> {
+    selector(text).map(|_| text.into())
+}
+
 fn requirement(term: &str) -> Result<(&str, &'static str, Vec<&str>), String> {
     if let Some((head, set)) = term.strip_suffix(')').and_then(|term| term.split_once('(')) {
         let values = set.split(',').map(value).collect::<Result<_, _>>()?;

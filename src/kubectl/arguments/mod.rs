@@ -2,6 +2,10 @@
 
 pub mod access;
 pub mod labels;
+pub mod output;
+pub mod words;
+
+use std::time::Duration;
 
 use operations::name::Target;
 use snapshot_core::api::{Family, Kind};
@@ -15,23 +19,72 @@ pub fn name_prefix(text: &str) -> Result<String, String> {
     name(&format!("{text}x")).map(|_| text.into())
 }
 
+/// A duration that may begin with days, as ages are printed: `30d`, `2d12h`, `90m`.
+pub fn age(text: &str) -> Result<Duration, String> {
+    let parse = || {
+        let (days, rest) = text.split_once('d').unwrap_or(("0", text));
+        let rest = if rest.is_empty() && !text.is_empty() { Duration::ZERO } else { duration(rest).ok()? };
+        Duration::from_secs(days.parse::<u64>().ok()?.checked_mul(86_400)?).checked_add(rest)
+    };
+    parse().ok_or_else(|| "use an age with a unit, such as 90m, 12h or 30d".into())
+}
+
 pub fn size(text: &str) -> Result<String, String> {
     operations::quantity::bytes(text)
         .map(|_| text.into())
         .ok_or_else(|| "use a size such as 500Mi, 10Gi or 1.5T".into())
 }
 
-pub fn target(text: &str) -> Result<Target, String> {
-    let Some((kind, rest)) = text.split_once('/') else { return Ok(Target { family: None, name: name(text)? }) };
-    let word = kind.split('.').next().unwrap_or_default().to_lowercase();
-    let is_meant = |family: &Family| {
-        let kind = Kind::Snapshot(*family);
-        [family.pick("vs", "vgs"), kind.resource(), &kind.name().to_lowercase()].contains(&word.as_str())
+/// `NAME`, or `KIND/NAME` with any of kubectl's words for the kind.
+fn name_of(kind: &str, resource: &str, short: &[&str], text: &str) -> Result<String, String> {
+    let Some((typed, rest)) = text.split_once('/') else { return name(text) };
+    let word = typed.split('.').next().unwrap_or_default().to_lowercase();
+    if word == kind.to_lowercase() || word == resource || short.contains(&word.as_str()) {
+        return name(rest);
+    }
+    Err(format!("use NAME or {}/NAME; a namespace goes after -n", short[0]))
+}
+
+/// The parser for the name of an object of this kind.
+pub fn named(kind: Kind) -> impl Fn(&str) -> Result<String, String> + Clone + Send + Sync {
+    let short: &[&str] = match kind {
+        Kind::Snapshot(family) => family.pick(&["vs"], &["vgs"]),
+        Kind::Content(family) => family.pick(&["vsc", "vscs"], &["vgsc", "vgscs"]),
+        Kind::Class(family) => family.pick(&["vsclass", "vsclasses"], &["vgsclass", "vgsclasses"]),
+        Kind::Claim => &["pvc"],
+        Kind::Volume => &["pv"],
+        Kind::Node => &["no"],
     };
-    let family = Family::ALL.into_iter().find(is_meant);
+    move |text| name_of(kind.name(), kind.resource(), short, text)
+}
+
+pub fn pvc(text: &str) -> Result<String, String> {
+    named(Kind::Claim)(text)
+}
+
+pub fn snapshot(text: &str) -> Result<String, String> {
+    named(Kind::Snapshot(Family::Single))(text)
+}
+
+pub fn content(text: &str) -> Result<String, String> {
+    named(Kind::Content(Family::Single))(text)
+}
+
+pub fn class(text: &str) -> Result<String, String> {
+    named(Kind::Class(Family::Single))(text)
+}
+
+pub fn storage_class(text: &str) -> Result<String, String> {
+    name_of("StorageClass", "storageclasses", &["sc"], text)
+}
+
+pub fn target(text: &str) -> Result<Target, String> {
+    let Some((_, rest)) = text.split_once('/') else { return Ok(Target { family: None, name: name(text)? }) };
+    let name = name(rest)?;
+    let family = Family::ALL.into_iter().find(|family| named(Kind::Snapshot(*family))(text).is_ok());
     let family =
         family.ok_or("use NAME, volumesnapshot/NAME or volumegroupsnapshot/NAME; a namespace goes after -n")?;
-    Ok(Target { family: Some(family), name: name(rest)? })
+    Ok(Target { family: Some(family), name })
 }
 
 #[cfg(test)]

@@ -5,13 +5,14 @@ use std::time::Duration;
 use anyhow::Result;
 use serde_json::Value;
 
+use crate::arguments::output::{Output, OutputParser};
 use crate::arguments::{self, labels};
 use crate::render;
-use crate::terminal::{self, Format, Progress};
+use crate::terminal::{self, Progress};
 use operations::change::{self, Change, ChangeSet};
 use operations::cluster::{Access, Cluster};
 use operations::manifest::{Metadata, as_list, full_name};
-use operations::wait::{self, Outcome};
+use operations::wait::{self, Deadline, Outcome};
 use snapshot_core::api::Kind;
 
 #[derive(clap::Args)]
@@ -31,7 +32,7 @@ pub struct ApplyFlags {
     #[arg(default_value = "none", default_missing_value = "client")]
     pub dry_run: DryRun,
     /// Print the object, or only its name
-    #[arg(short, long, value_name = "FORMAT")]
+    #[arg(short, long, value_name = "FORMAT", value_parser = OutputParser(&["name"]))]
     output: Option<Output>,
 }
 
@@ -42,18 +43,11 @@ pub enum DryRun {
     Server,
 }
 
-#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-enum Output {
-    Name,
-    Json,
-    Yaml,
-}
-
 #[derive(clap::Args)]
 #[group(required = true, multiple = false)]
 pub struct NameFlags {
     /// The name to give it
-    #[arg(id = "new_name", value_name = "NAME", value_parser = arguments::name)]
+    #[arg(id = "new_name", value_name = "NAME", value_parser = arguments::snapshot)]
     name: Option<String>,
     /// Have the server add a random ending to this, in place of NAME
     #[arg(long, value_name = "PREFIX", value_parser = arguments::name_prefix)]
@@ -85,6 +79,7 @@ impl ApplyFlags {
             let object = change.apply(cluster, self.dry_run.into()).await?;
             let (what, kind) = match change {
                 Change::Create(kind, _) => ("created", Some(kind)),
+                Change::CreateNamespace(_) => ("created", None),
                 Change::Unchanged(kind, _) => ("unchanged", Some(kind)),
                 Change::DeleteReplaced { .. } => ("deleted; the backend snapshot stays", None),
             };
@@ -99,10 +94,11 @@ impl ApplyFlags {
         if !self.wait || self.dry_run != DryRun::None {
             return Ok(());
         }
+        let deadline = Deadline::from(self.timeout);
         for (kind, object) in objects.iter_mut().filter(|(kind, _)| !matches!(kind, Kind::Content(_))) {
             let mut progress = Progress::start();
             let show = move |stage, reason: &str| progress.show(stage, reason);
-            let what = match wait::until_usable(cluster, *kind, object, self.timeout, show).await? {
+            let what = match wait::until_usable(cluster, *kind, object, deadline, show).await? {
                 Outcome::Ready => "ready",
                 Outcome::Bound => "bound",
                 Outcome::AwaitsConsumer => {
@@ -135,11 +131,7 @@ impl ApplyFlags {
     }
 
     fn print(&self, objects: Vec<Value>) -> Result<()> {
-        let format = match self.output {
-            Some(Output::Json) => Format::Json,
-            Some(Output::Yaml) => Format::Yaml,
-            Some(Output::Name) | None => return Ok(()),
-        };
+        let Some(Output::Document(format)) = &self.output else { return Ok(()) };
         let is_alone = objects.len() == 1;
         let list = as_list(objects);
         format.print(if is_alone { &list["items"][0] } else { &list })

@@ -3,23 +3,37 @@
 use anyhow::Result;
 
 use super::apply::{ApplyFlags, DryRun, NameFlags};
-use crate::arguments;
+use crate::arguments::{self, labels};
 use operations::cluster::Access;
-use operations::create::Request;
+use operations::create::{Request, Source};
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("source").required(true))]
+#[command(after_help = "Examples:
+  # Take a snapshot of the PVC data, and wait until it is ready
+  kubectl create volumesnapshot before --pvc data --wait
+  # Take one of each PVC, named upgrade-data and upgrade-logs
+  kubectl volumesnapshot create upgrade --pvc data --pvc logs
+  # The same for the PVCs of one application, or for all in the namespace
+  kubectl volumesnapshot create db -l app=db
+  kubectl volumesnapshot create --generate-name manual- --all")]
 pub struct Create {
     #[command(flatten)]
     name: NameFlags,
-    /// The PVC to take a snapshot of
-    #[arg(long, group = "source", value_name = "CLAIM", value_parser = arguments::name)]
-    pvc: Option<String>,
+    /// The PVC to take a snapshot of; several get one each, named NAME-CLAIM
+    #[arg(long, group = "source", value_name = "CLAIM", value_delimiter = ',', value_parser = arguments::pvc)]
+    pvc: Vec<String>,
+    /// Take one of each PVC with these labels, named NAME-CLAIM
+    #[arg(short = 'l', long, group = "source", value_parser = labels::selector_text)]
+    selector: Option<String>,
+    /// Take one of each PVC in the namespace, named NAME-CLAIM
+    #[arg(long, group = "source")]
+    all: bool,
     /// In place of a PVC, a VolumeSnapshotContent that was made for this snapshot
-    #[arg(long, group = "source", conflicts_with = "generate_name", value_parser = arguments::name)]
+    #[arg(long, group = "source", conflicts_with = "generate_name", value_parser = arguments::content)]
     content: Option<String>,
     /// The VolumeSnapshotClass, if not the driver's default
-    #[arg(long, value_parser = arguments::name)]
+    #[arg(long, value_parser = arguments::class)]
     class: Option<String>,
     /// Create it even if its PVC or class is missing
     #[arg(long)]
@@ -30,10 +44,17 @@ pub struct Create {
 
 impl Create {
     pub async fn run(self, access: &Access) -> Result<()> {
-        let Create { name, pvc, content, class, force, flags } = self;
-        let request = Request { metadata: flags.metadata(name, access), pvc, content, class, force };
-        if flags.dry_run == DryRun::Client {
-            return flags.print_dry_run(vec![request.manifest()]);
+        let Create { name, pvc, selector, all, content, class, force, flags } = self;
+        let source = match content {
+            Some(content) => Source::Content(content),
+            None if all || selector.is_some() => Source::Selected(selector),
+            None => Source::Claims(pvc.into_iter().collect()),
+        };
+        let request = Request { metadata: flags.metadata(name, access), source, class, force };
+        if flags.dry_run == DryRun::Client
+            && let Some(manifests) = request.manifests()
+        {
+            return flags.print_dry_run(manifests?);
         }
         let cluster = access.connect().await?;
         flags.apply(&cluster, request.prepare(&cluster).await?).await

@@ -8,9 +8,13 @@ use crate::arguments::{self, labels};
 use crate::render;
 use operations::cluster::Access;
 use operations::create::GroupRequest;
-use snapshot_core::api::GroupApiVersion;
+use snapshot_core::api::{Family, GroupApiVersion, Kind};
 
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  # Take a database's PVCs at one instant, and wait until the snapshots are ready
+  kubectl volumesnapshot create-group db -l app=db --wait")]
+#[command(mut_arg("new_name", |name| name.value_parser(arguments::named(Kind::Snapshot(Family::Group)))))]
 pub struct CreateGroup {
     #[command(flatten)]
     name: NameFlags,
@@ -18,7 +22,7 @@ pub struct CreateGroup {
     #[arg(short = 'l', long, value_parser = labels::selector)]
     selector: Value,
     /// The VolumeGroupSnapshotClass, if not the driver's default
-    #[arg(id = "group_class", long = "class", value_name = "CLASS", value_parser = arguments::name)]
+    #[arg(id = "group_class", long = "class", value_name = "CLASS", value_parser = arguments::named(Kind::Class(Family::Group)))]
     class: Option<String>,
     /// Create it even if no PVC matches or its class is missing
     #[arg(long)]

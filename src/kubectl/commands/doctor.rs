@@ -8,12 +8,17 @@ use serde_json::json;
 use crate::terminal::{self, Format, Line, Tone};
 use crate::{arguments, render};
 use operations::cluster::Access;
-use operations::doctor::{self, Finding, Level};
+use operations::doctor::{Finding, Level, Request};
 
 /// Of one check's findings at one level. One cause can stop thousands of snapshots.
 const SHOWN: usize = 10;
 
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  # Check the whole cluster
+  kubectl volumesnapshot doctor
+  # Look at the snapshots of one namespace, and allow them an hour
+  kubectl volumesnapshot doctor -n default --stuck-after 1h")]
 pub struct Doctor {
     /// How long a snapshot may be unready or terminating before it counts as stuck
     #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = arguments::duration)]
@@ -26,7 +31,8 @@ pub struct Doctor {
 impl Doctor {
     pub async fn run(self, access: &Access) -> Result<()> {
         let cluster = access.connect().await?;
-        let findings = doctor::run(&cluster, self.stuck_after).await?;
+        let findings =
+            Request { stuck_after: self.stuck_after, only_namespace: access.namespace.is_some() }.run(&cluster).await?;
         let count = |level| findings.iter().filter(|finding| finding.level == level).count();
         let (faults, warnings, skipped) = (count(Level::Fault), count(Level::Warning), count(Level::Skipped));
         match self.output {

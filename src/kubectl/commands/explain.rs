@@ -7,13 +7,19 @@ use crate::terminal::{self, Format, Line, Tone, Tree};
 use crate::{arguments, render};
 use operations::age::age;
 use operations::cluster::{Access, Cluster, Event};
-use operations::diagnosis::State;
+use operations::diagnosis::{NextTry, State};
 use operations::explain::{self, Explanation};
 use operations::name::Target;
+use operations::provenance::Provenance;
 use operations::survey::Survey;
 use snapshot_core::api::{Claim, ClaimPhase, Content, Id, Meta, Object, Record, Snapshot, names};
 
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  # See how a snapshot stands, and what would unblock it
+  kubectl volumesnapshot explain nightly
+  # Print only the reason, for a script
+  kubectl volumesnapshot explain vs/nightly -o jsonpath='{.reason}'")]
 pub struct Explain {
     /// The snapshot or group; vgs/NAME for a group that shares a snapshot's name
     #[arg(id = "snapshot_or_group", value_name = "NAME", value_parser = arguments::target)]
@@ -26,7 +32,8 @@ pub struct Explain {
 impl Explain {
     pub async fn run(self, access: &Access) -> Result<()> {
         let cluster = access.connect().await?;
-        let Explanation { object, survey, verdict, remedies, events } = explain::run(&cluster, &self.target).await?;
+        let Explanation { object, survey, verdict, message, next_try, provenance, remedies, events } =
+            explain::run(&cluster, &self.target).await?;
         let id = &object.meta().id;
 
         if let Some(format) = self.output {
@@ -34,16 +41,25 @@ impl Explain {
                 "kind": id.kind.name(),
                 "namespace": id.namespace,
                 "name": id.name,
-                "state": State::of(&object).word(),
+                "state": State::within(&object, &survey).word(),
                 "reason": verdict.label(),
-                "message": verdict.message(),
+                "message": message,
+                "nextTry": next_try,
+                "importedFrom": provenance,
                 "remedies": remedies,
                 "events": events,
                 "hidden": survey.hidden.iter().map(|kind| kind.name()).collect::<Vec<_>>(),
             }));
         }
         let mut lines = Chain { survey: &survey, cluster: &cluster }.tree(&object).lines();
-        lines.extend([Line::default(), Tone::Strong.of(sentence(&verdict.message()))]);
+        lines.extend(provenance.as_ref().map(imported_from));
+        lines.extend([Line::default(), Tone::Strong.of(sentence(&message))]);
+        lines.extend(next_try.map(|NextTry { at, announced }| match (announced, age(cluster.now(), at)) {
+            (true, pause) => format!("The next try is in {pause}, at {at}.").into(),
+            (false, pause) => {
+                format!("The next try is within {pause}, unless the sidecar's --retry-interval flags are set.").into()
+            }
+        }));
         if !events.is_empty() {
             lines.extend([Line::default(), "Events:".into()]);
             let row = |event: &Event| {
@@ -57,6 +73,16 @@ impl Explain {
         lines.extend(remedies.iter().flat_map(|remedy| render::remedy(remedy, "")));
         terminal::print(lines)
     }
+}
+
+fn imported_from(Provenance { namespace, name, pvc, volume_handle, taken_at }: &Provenance) -> Line {
+    let facts = [
+        namespace.as_ref().zip(name.as_ref()).map(|(namespace, name)| format!("snapshot {namespace}/{name}")),
+        pvc.as_ref().map(|pvc| format!("PVC {pvc}")),
+        volume_handle.as_ref().map(|handle| format!("volume {handle}")),
+        taken_at.map(|time| format!("taken at {time}")),
+    ];
+    format!("Imported from: {}", Vec::from_iter(facts.into_iter().flatten()).join(", ")).into()
 }
 
 fn sentence(text: &str) -> String {
@@ -133,7 +159,7 @@ impl Chain<'_> {
                 ClaimPhase::Pending { .. } => Tone::Warning.of("Pending"),
                 ClaimPhase::Lost => Tone::Bad.of("Lost"),
             },
-            Some(object) => render::state(State::of(object)),
+            Some(object) => render::state(State::within(object, self.survey)),
         };
         let deleted = object.map(Object::meta).and_then(|meta: &Meta| meta.deleted);
         let state = state.and(deleted.map(|at| format!(" for {}", age(at, self.cluster.now()))).unwrap_or_default());

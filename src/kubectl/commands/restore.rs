@@ -9,18 +9,21 @@ use operations::name::Target;
 use operations::restore::Request;
 
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  # Make the PVC copy from the snapshot nightly, and wait until it is bound
+  kubectl volumesnapshot restore nightly --to copy --wait")]
 pub struct Restore {
     /// The snapshot
     #[arg(value_name = "NAME", value_parser = arguments::target)]
     snapshot: Target,
     /// The PVC to make, which must not exist
-    #[arg(long, value_name = "CLAIM", value_parser = arguments::name)]
+    #[arg(long, value_name = "CLAIM", value_parser = arguments::pvc)]
     to: String,
     /// Its size, if not the snapshot's
     #[arg(long, value_parser = arguments::size)]
     size: Option<String>,
     /// Its StorageClass, if not the source's
-    #[arg(long, value_name = "CLASS", value_parser = arguments::name)]
+    #[arg(long, value_name = "CLASS", value_parser = arguments::storage_class)]
     storage_class: Option<String>,
     /// Its access modes, if not the source's
     #[arg(long, alias = "access-mode", value_name = "MODE,...", value_delimiter = ',')]

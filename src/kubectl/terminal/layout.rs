@@ -4,18 +4,30 @@ use super::line::Line;
 
 /// Columns three spaces apart, as kubectl's are.
 pub fn table(rows: Vec<Vec<Line>>) -> Vec<Line> {
-    let width = |column: usize| rows.iter().filter_map(|row| row.get(column)).map(Line::width).max().unwrap_or(0);
-    let widths: Vec<_> = (0..rows.first().map_or(0, Vec::len)).map(width).collect();
-    let join = |row: Vec<Line>| {
-        let (mut line, mut gap) = (Line::default(), 0);
-        for (cell, width) in row.into_iter().zip(&widths) {
-            line = line.and(" ".repeat(gap));
-            gap = width - cell.width() + 3;
-            line = line.and(cell);
+    Columns::default().align(rows)
+}
+
+/// The widths of a table that is printed in parts. They only grow.
+#[derive(Default)]
+pub struct Columns(Vec<usize>);
+
+impl Columns {
+    pub fn align(&mut self, rows: Vec<Vec<Line>>) -> Vec<Line> {
+        for row in &rows {
+            self.0.resize(self.0.len().max(row.len()), 0);
+            self.0.iter_mut().zip(row).for_each(|(width, cell)| *width = cell.width().max(*width));
         }
-        line
-    };
-    rows.into_iter().map(join).collect()
+        let join = |row: Vec<Line>| {
+            let (mut line, mut gap) = (Line::default(), 0);
+            for (cell, width) in row.into_iter().zip(&self.0) {
+                line = line.and(" ".repeat(gap));
+                gap = width - cell.width() + 3;
+                line = line.and(cell);
+            }
+            line
+        };
+        rows.into_iter().map(join).collect()
+    }
 }
 
 pub struct Tree {

@@ -3,13 +3,15 @@
 //! Text becomes a [`Line`] or a document first, so that nothing from the cluster can steer the terminal.
 
 mod document;
+mod jsonpath;
 mod layout;
 mod line;
 mod progress;
 mod streams;
 
 pub use document::Format;
-pub use layout::{Tree, table};
+pub use jsonpath::{Path, Template};
+pub use layout::{Columns, Tree, table};
 pub use line::{Line, Tone};
 pub use progress::Progress;
-pub use streams::{error, note, print, warn};
+pub use streams::{error, is_closed, note, print, warn};

@@ -1,10 +1,18 @@
 //! Results go to stdout, and everything else to stderr.
 
 use std::io::{self, IsTerminal, Write};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Context, Result};
 
 use super::line::{Line, Tone};
+
+static IS_CLOSED: AtomicBool = AtomicBool::new(false);
+
+/// Whether the reader of stdout has been found gone.
+pub fn is_closed() -> bool {
+    IS_CLOSED.load(Ordering::Relaxed)
+}
 
 pub fn print(lines: impl IntoIterator<Item = impl Into<Line>>) -> Result<()> {
     let in_colour = takes_colour(&io::stdout());
@@ -25,8 +33,11 @@ pub fn error(error: &anyhow::Error) {
 
 /// A reader that has seen enough, such as `head`, is no failure.
 pub(super) fn write_result(text: &str) -> Result<()> {
-    match io::stdout().write_all(text.as_bytes()) {
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+    match io::stdout().write_all(text.as_bytes()).and_then(|()| io::stdout().flush()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {
+            IS_CLOSED.store(true, Ordering::Relaxed);
+            Ok(())
+        }
         outcome => outcome.context("cannot write to stdout"),
     }
 }

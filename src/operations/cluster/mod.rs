@@ -2,6 +2,7 @@
 
 mod access;
 mod events;
+mod namespaces;
 
 use std::cell::{Cell, OnceCell};
 use std::time::Duration;
@@ -19,10 +20,12 @@ use serde_json::value::RawValue;
 
 pub use access::Access;
 pub use events::Event;
+pub use namespaces::NamespaceState;
 
 use crate::name;
 use snapshot_core::api::{Family, GroupApiVersion, Id, Kind, Meta, Scope, Text, Timestamp, encode};
 
+pub const NAMESPACES: &str = "/api/v1/namespaces";
 pub const STORAGE_CLASSES: &str = "/apis/storage.k8s.io/v1/storageclasses";
 
 pub struct Cluster {
@@ -183,6 +186,10 @@ impl Cluster {
 
     pub async fn create(&self, kind: Kind, manifest: &Value, dry_run: bool) -> Result<Value> {
         let path = self.path(&self.id(kind, "").neighbours(kind)).await?;
+        self.create_at(&path, manifest, dry_run).await
+    }
+
+    pub async fn create_at(&self, path: &str, manifest: &Value, dry_run: bool) -> Result<Value> {
         let query = if dry_run { "&dryRun=All" } else { "" };
         self.send(Method::POST, &format!("{path}?fieldManager=kubectl-volumesnapshot{query}"), Some(manifest)).await
     }

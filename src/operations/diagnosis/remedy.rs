@@ -8,7 +8,7 @@ use crate::cluster::Cluster;
 use crate::name::near;
 use crate::shell::{kubectl, patch, quoted, within};
 use crate::survey::Survey;
-use snapshot_core::api::text::some_of;
+use snapshot_core::api::text::{is_dns_label, is_dns_subdomain, some_of};
 use snapshot_core::api::{Claim, Class, Family, Id, Kind, Snapshot, Text, Volume, names};
 use snapshot_core::cache::Cache;
 use snapshot_core::plan::{Cause, Reason};
@@ -45,10 +45,13 @@ impl Remedy {
     }
 
     pub fn bring_back(advice: &str, snapshot: &Id, content: &Id) -> Remedy {
-        let name = if snapshot_core::api::text::is_dns_subdomain(&snapshot.name) { &snapshot.name } else { "NAME" };
+        // A content's reference is written by its author, and may name anything.
+        let name = if is_dns_subdomain(&snapshot.name) { &snapshot.name } else { &content.name };
+        let place =
+            if is_dns_label(&snapshot.namespace) { within(snapshot) + " --create-namespace" } else { String::new() };
         Remedy::new(
             advice,
-            format!("kubectl volumesnapshot import {name} --content={}{}", quoted(&content.name), within(snapshot)),
+            format!("kubectl volumesnapshot import {} --content={}{place}", quoted(name), quoted(&content.name)),
         )
     }
 
@@ -71,6 +74,10 @@ impl Remedy {
         )
     }
 
+    pub fn discard_lost(id: &Id) -> Remedy {
+        Remedy::new("Use a class of type bak for what must outlive its volume, and delete this", kubectl("delete", id))
+    }
+
     pub fn check_sidecar(driver: &str) -> Remedy {
         let command = format!("kubectl get leases -A --field-selector metadata.name={}", names::driver_lease(driver));
         Remedy::new("Find the pod that should call the driver, and read its log", command)
@@ -87,9 +94,15 @@ impl Verdict {
         match self {
             Verdict::Ready if id.kind.family() == Family::Group => Vec::new(),
             Verdict::Ready => {
-                let command = format!("kubectl volumesnapshot restore {} --to NEW-PVC{}", id.name, within(id));
-                vec![Remedy::new("Make a PVC from it", command)]
+                let stem = id.name[..id.name.floor_char_boundary(240)].trim_end_matches(['.', '-']);
+                let command = format!(
+                    "kubectl volumesnapshot restore {} --to {stem}-restored{} --dry-run=server",
+                    id.name,
+                    within(id)
+                );
+                vec![Remedy::new("To make a PVC from it, choose the name and leave out --dry-run", command)]
             }
+            Verdict::Lost(_) => vec![Remedy::discard_lost(id)],
             Verdict::Waiting(reason) => for_reason(reason, id, cache),
             Verdict::Due(_) => vec![Remedy::check_controller()],
             Verdict::Held(finalizers) => {
@@ -182,9 +195,8 @@ fn for_cause(cause: &Cause, id: &Id, cache: &Cache) -> Vec<Remedy> {
     let delete = |advice: &str| Remedy::new(advice, kubectl("delete", id));
     let show = |advice: &str, id: &Id| Remedy::new(advice, kubectl("get", id) + " -o yaml");
     let import_again = || {
-        let command =
-            format!("kubectl volumesnapshot import {} --driver DRIVER --handle HANDLE{}", id.name, within(id));
-        family.pick(Some(()), None).map(|()| Remedy::new("Then, if the backend has the snapshot, import it", command))
+        let advice = "Then, if the backend has the snapshot, import it by its driver and handle";
+        (family == Family::Single).then(|| Remedy::new(advice, "kubectl volumesnapshot import --help"))
     };
     match cause {
         Cause::Unreadable { id, .. } | Cause::BadParameter { class: id, .. } => {

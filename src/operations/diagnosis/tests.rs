@@ -198,7 +198,7 @@ fn a_snapshot_on_its_way_says_who_is_next() {
         sidecar,
     );
     ready().snapshot(json!({"status": {"readyToUse": false}})).says("Due", "mark it ready", "doctor");
-    ready().says("Ready", "Ready", "restore s --to NEW-PVC -n ns");
+    ready().says("Ready", "Ready", "restore s --to s-restored -n ns --dry-run=server");
     ready().content(json!({"spec": {"deletionPolicy": "Shred"}})).says(
         "Unreadable",
         "Shred",
@@ -299,7 +299,7 @@ fn each_fault_of_a_source_has_its_remedy() {
 fn each_fault_of_a_content_has_its_remedy() {
     let stranger = || json!({"spec": {"volumeSnapshotRef": {"uid": "another"}}});
     let bring_back = "import s --content=snapcontent-s -n ns";
-    ready().without(CONTENT).says("ContentMissing", "is missing", "import s --driver DRIVER");
+    ready().without(CONTENT).says("ContentMissing", "is missing", "import --help");
     ready().import().says("ContentMismatch", "pre-provisioned", bring_back);
     offered().content(stranger()).says("import: true", "different snapshot", bring_back);
     ready().content(stranger()).says("import: false", "not bound", "get volumesnapshotcontent/snapcontent-s -o yaml");

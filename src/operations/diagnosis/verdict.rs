@@ -1,6 +1,7 @@
 //! What a snapshot waits for.
 
 use super::forecast::Forecast;
+use crate::longhorn;
 use crate::survey::Survey;
 use snapshot_core::api::text::some_of;
 use snapshot_core::api::{Family, Id, Kind, Object, Snapshot, Text};
@@ -9,6 +10,8 @@ use snapshot_core::plan::{Cause, Fault, Plan, Reason, Reconciler, Stage, Step, W
 #[derive(Clone, Debug, PartialEq)]
 pub enum Verdict {
     Ready,
+    /// Ready, but its data went with this Longhorn volume.
+    Lost(String),
     Waiting(Reason),
     /// Nothing is in the way of this step, yet it has not been taken. Only the controller's events can say why.
     Due(String),
@@ -24,6 +27,9 @@ impl Verdict {
         let planned = planned(id, forecast);
         match survey.cache.readable::<Snapshot>(id) {
             Some(snapshot) if !is_sure(&planned, snapshot, survey) => reported(snapshot, forecast),
+            Some(snapshot) if planned == Verdict::Ready => {
+                survey.lost_volume_of(snapshot).map_or(planned, |volume| Verdict::Lost(volume.into()))
+            }
             _ => planned,
         }
     }
@@ -32,6 +38,7 @@ impl Verdict {
     pub fn label(&self) -> &'static str {
         match self {
             Verdict::Ready => "ready",
+            Verdict::Lost(_) => "lost",
             Verdict::Waiting(reason) => reason.label(),
             Verdict::Due(_) => "controller",
             Verdict::Held(_) => "foreign_finalizer",
@@ -39,9 +46,22 @@ impl Verdict {
         }
     }
 
+    /// Whether the wait is for a call to the driver, and the last one failed.
+    pub fn is_driver_failing(&self, snapshot: &Snapshot, survey: &Survey) -> bool {
+        let content_error = || survey.content_of(snapshot).is_some_and(|content| content.status.error.is_some());
+        match self {
+            Verdict::Waiting(Reason::DriverFailed { .. }) => true,
+            Verdict::Waiting(Reason::Deleting { .. } | Reason::CallInDoubt { .. }) => content_error(),
+            // A snapshot that could not start has no content.
+            Verdict::Reported(_) => snapshot.status.error.is_some() && snapshot.status.content.is_some(),
+            _ => false,
+        }
+    }
+
     pub fn message(&self) -> String {
         match self {
             Verdict::Ready => "Ready to use".into(),
+            Verdict::Lost(volume) => format!("It cannot be restored: {}", longhorn::loss(volume)),
             Verdict::Waiting(Reason::Failed(fault)) => cause_of(fault),
             Verdict::Waiting(reason) => reason.to_string(),
             Verdict::Due(step) => format!("Waiting for the snapshot controller to {step}"),

@@ -8,12 +8,12 @@ use serde_json::{Value, json};
 
 use super::finding::{Check, Finding, Level};
 use crate::cluster::{Cluster, STORAGE_CLASSES, if_there};
-use crate::diagnosis::Remedy;
+use crate::diagnosis::{Hint, Remedy};
 use crate::longhorn;
-use crate::shell::{kubectl, quoted};
+use crate::shell::{kubectl, patch, quoted};
 use crate::survey::Survey;
 use snapshot_core::api::text::some_of;
-use snapshot_core::api::{Class, Family, Kind, Volume};
+use snapshot_core::api::{Class, Family, Kind, Record, Volume};
 
 const VELERO_LABEL: &str = "velero.io/csi-volumesnapshot-class";
 const CLASS: Kind = Kind::Class(Family::Single);
@@ -41,7 +41,9 @@ pub async fn check(cluster: &Cluster, survey: &Survey) -> Result<Vec<Finding>> {
         drivers.entry(driver).or_default();
     }
 
-    let mut findings = Vec::new();
+    let mut findings =
+        Vec::from_iter(survey.cache.objects().filter_map(Class::of).filter_map(|class| unknown_driver(class, survey)));
+    drivers.retain(|driver, _| survey.drivers.unknown(driver).is_none());
     for (driver, classes) in &drivers {
         findings.push(defaults(Family::Single, driver, classes));
         if !classes.is_empty() {
@@ -57,7 +59,7 @@ pub async fn check(cluster: &Cluster, survey: &Survey) -> Result<Vec<Finding>> {
             ));
             findings.push(velero(driver, classes, &whole_classes, has_velero));
         }
-        findings.extend(classes.iter().filter_map(|class| backup_by_omission(class)));
+        findings.extend(classes.iter().filter_map(|class| bad_longhorn_type(class)));
     }
     findings.extend(
         by_driver(survey, Family::Group).iter().map(|(driver, classes)| defaults(Family::Group, driver, classes)),
@@ -78,7 +80,7 @@ fn defaults(family: Family, driver: &str, classes: &[&Class]) -> Finding {
     let noun = family.noun();
     let defaults: Vec<_> =
         classes.iter().filter(|class| class.is_default).map(|class| class.meta.id.name.clone()).collect();
-    let finding = match (&defaults[..], classes.iter().find(|class| !is_longhorn_backup(class)).or(classes.first())) {
+    let finding = match (&defaults[..], classes.iter().find(|class| takes_snapshots(class)).or(classes.first())) {
         ([], None) => {
             let remedy = Remedy::new(
                 "If the driver has snapshots, create a class as its manual says",
@@ -113,17 +115,56 @@ fn longhorn_type(class: &Class) -> Option<&str> {
     (&*class.driver == longhorn::DRIVER).then(|| class.parameters.get("type").map_or("", String::as_str))
 }
 
-fn is_longhorn_backup(class: &Class) -> bool {
-    matches!(longhorn_type(class), Some("" | "bak" | "bs"))
+/// What a Longhorn class makes in place of a quick snapshot.
+fn longhorn_copy(class: &Class) -> Option<&'static str> {
+    match longhorn_type(class)? {
+        "" | "bak" | "bs" => Some("a backup"),
+        "bi" => Some("a backing image"),
+        _ => None,
+    }
 }
 
-fn backup_by_omission(class: &Class) -> Option<Finding> {
+fn takes_snapshots(class: &Class) -> bool {
+    matches!(longhorn_type(class), None | Some("snap"))
+}
+
+/// What a Longhorn class makes that is lost with the cluster or sooner, and so is no backup.
+fn longhorn_local(class: &Class) -> Option<&'static str> {
+    match longhorn_type(class)? {
+        "snap" => Some("snapshots are lost with the volume"),
+        "bi" => Some("backing images are lost with the cluster"),
+        _ => None,
+    }
+}
+
+fn bad_longhorn_type(class: &Class) -> Option<Finding> {
     let id = &class.meta.id;
-    let command = format!(r#"{} --type=merge -p '{{"parameters":{{"type":"snap"}}}}'"#, kubectl("patch", id));
-    let remedy = Remedy::new("Set it to snap, or to bak if backups are meant", command);
-    let message =
-        format!("{id} sets no type, so Longhorn makes a backup for each snapshot, and fails without a backup target");
-    (longhorn_type(class) == Some("")).then(|| Check::LonghornType.finds(Level::Warning, message, remedy).about(id))
+    let (level, flaw) = match longhorn_type(class)? {
+        "snap" | "bak" | "bs" | "bi" => return None,
+        "" => (
+            Level::Warning,
+            "sets no type, so Longhorn makes a backup for each snapshot, and fails without a backup target".into(),
+        ),
+        other => (Level::Fault, format!("has type {other}, which Longhorn refuses; it knows snap, bak and bi")),
+    };
+    let remedy = Remedy::new(
+        "Set it to snap, or to bak if backups are meant",
+        patch(id, json!({"parameters": {"type": "snap"}})),
+    );
+    Some(Check::LonghornType.finds(level, format!("{id} {flaw}"), remedy).about(id))
+}
+
+fn unknown_driver(class: &Class, survey: &Survey) -> Option<Finding> {
+    let Hint { text, remedies } = Hint::unknown_driver(&class.meta.id, &class.driver, survey)?;
+    Some(Check::Classes.finds(Level::Warning, text, remedies.into_iter().next()?).about(&class.meta.id))
+}
+
+/// Only the user knows what else a new class needs, so this shows those that exist.
+fn create_class(longhorn_type: &str) -> Remedy {
+    Remedy::new(
+        format!("Create a class with the parameter type: {longhorn_type}, after the pattern of these"),
+        "kubectl get volumesnapshotclasses -o yaml",
+    )
 }
 
 /// CDI takes the storage profile's class, else the first default, else the first by name. No profiles means no CDI.
@@ -138,20 +179,24 @@ fn cdi(driver: &str, classes: &[&Class], profiles: Option<Vec<&Value>>) -> Vec<F
     let judge = |profile: &Value| {
         let name = profile["metadata"]["name"].as_str().unwrap_or_default();
         let pick = profile["spec"]["snapshotClass"].as_str().unwrap_or(&fallback.meta.id.name);
-        let better =
-            classes.iter().find(|class| !is_longhorn_backup(class)).map_or("SNAP-CLASS", |class| &class.meta.id.name);
-        let patch = quoted(&json!({"spec": {"snapshotClass": better}}).to_string());
-        let remedy = Remedy::new(
-            "Name a class that takes snapshots",
-            format!("kubectl patch storageprofile {name} --type=merge -p {patch}"),
+        let remedy = classes.iter().find(|class| takes_snapshots(class)).map_or_else(
+            || create_class("snap"),
+            |better| {
+                let patch = quoted(&json!({"spec": {"snapshotClass": better.meta.id.name}}).to_string());
+                Remedy::new(
+                    "Name a class that takes snapshots",
+                    format!("kubectl patch storageprofile {name} --type=merge -p {patch}"),
+                )
+            },
         );
         let message = format!("CDI clones volumes of storage class {name} with class {pick}");
-        let finding = match classes.iter().find(|class| &*class.meta.id.name == pick) {
+        let finding = match classes.iter().find(|class| &*class.meta.id.name == pick).map(|class| longhorn_copy(class))
+        {
             None => Check::Cdi.finds(Level::Warning, format!("{message}, which is no class of {driver}"), remedy),
-            Some(class) if is_longhorn_backup(class) => {
-                Check::Cdi.finds(Level::Warning, format!("{message}, which makes a backup each time"), remedy)
+            Some(Some(copy)) => {
+                Check::Cdi.finds(Level::Warning, format!("{message}, which makes {copy} each time"), remedy)
             }
-            Some(_) => Check::Cdi.ok(message),
+            Some(None) => Check::Cdi.ok(message),
         };
         Finding { object: Some(format!("StorageProfile {name}")), ..finding }
     };
@@ -165,26 +210,32 @@ fn velero(driver: &str, classes: &[&Class], whole_classes: &[Value], is_installe
         let marked = whole_classes.iter().map(|class| &class["metadata"]).filter(|meta| meta[map].get(key).is_some());
         classes.iter().find(|class| marked.clone().any(|meta| meta["name"] == *class.meta.id.name))
     };
-    let pick = first_with("labels", VELERO_LABEL)
+    let labelled = first_with("labels", VELERO_LABEL);
+    let pick = labelled
         .or(first_with("annotations", Family::Single.names().default_class))
         .or(classes.first().filter(|_| classes.len() == 1));
     let (message, is_sound) = match pick {
         Some(class) => {
-            let is_snap = longhorn_type(class) == Some("snap");
-            let flaw =
-                if is_snap { ", whose snapshots are lost with the volume unless it moves their data" } else { "" };
-            (format!("Velero would back up volumes of {driver} with class {}{flaw}", class.meta.id.name), !is_snap)
+            let flaw = longhorn_local(class).map(|flaw| format!(", whose {flaw} unless it moves their data"));
+            let (name, is_sound) = (&class.meta.id.name, flaw.is_none());
+            (
+                format!("Velero would back up volumes of {driver} with class {name}{}", flaw.unwrap_or_default()),
+                is_sound,
+            )
         }
         None => (format!("Velero would find no class for {driver}: it has several, and none is marked"), false),
     };
-    let better = classes
-        .iter()
-        .find(|class| longhorn_type(class) != Some("snap"))
-        .map_or("BACKUP-CLASS", |class| &class.meta.id.name);
-    let remedy = Remedy::new(
-        "Label the one class that it should use",
-        format!("kubectl label volumesnapshotclass {better} {VELERO_LABEL}=true"),
-    );
+    let remedy = match (classes.iter().find(|class| longhorn_local(class).is_none()), labelled) {
+        (None, _) => create_class("bak"),
+        // It would go on winning over a second labelled class.
+        (Some(_), Some(wrong)) => {
+            Remedy::new("Take its label off", format!("{} {VELERO_LABEL}-", kubectl("label", &wrong.meta.id)))
+        }
+        (Some(better), None) => Remedy::new(
+            "Label the one class that it should use",
+            format!("{} {VELERO_LABEL}=true", kubectl("label", &better.meta.id)),
+        ),
+    };
     match (is_installed, is_sound) {
         (false, _) => Check::Velero.says(Level::Note, message),
         (true, true) => Check::Velero.ok(message),

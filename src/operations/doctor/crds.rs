@@ -23,7 +23,7 @@ pub fn install(family: Family) -> Remedy {
     let file = family.pick("snapshots", "groups");
     Remedy::new(
         "From a checkout of this project, apply its CRDs",
-        format!("kubectl apply --server-side -f deploy/crds/{file}.yaml"),
+        format!("kubectl apply --server-side --force-conflicts -f deploy/crds/{file}.yaml"),
     )
 }
 

@@ -12,6 +12,9 @@ pub struct Finding {
     /// What it is about, if that is one object.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub object: Option<String>,
+    /// The objects that it concerns, by which a report is narrowed to a namespace.
+    #[serde(skip)]
+    pub(super) concerns: Vec<Id>,
     pub message: String,
     /// Every fault and warning has one.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -48,7 +51,7 @@ pub enum Level {
 
 impl Check {
     pub(super) fn says(self, level: Level, message: impl Into<String>) -> Finding {
-        Finding { check: self, level, object: None, message: message.into(), remedy: None }
+        Finding { check: self, level, object: None, concerns: Vec::new(), message: message.into(), remedy: None }
     }
 
     pub(super) fn ok(self, message: impl Into<String>) -> Finding {
@@ -71,7 +74,11 @@ impl Check {
 
 impl Finding {
     pub(super) fn about(self, id: &Id) -> Finding {
-        Finding { object: Some(id.to_string()), ..self }
+        Finding {
+            object: Some(id.to_string()),
+            concerns: [&self.concerns[..], std::slice::from_ref(id)].concat(),
+            ..self
+        }
     }
 
     pub(super) fn is_trouble(&self) -> bool {

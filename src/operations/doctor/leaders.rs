@@ -15,7 +15,8 @@ use snapshot_core::api::{Class, Family, Kind, Timestamp, names};
 
 pub async fn check(cluster: &Cluster, survey: &Survey) -> Result<Vec<Finding>> {
     let classes = survey.cache.all::<Class>(Kind::Class(Family::Single).everywhere());
-    let drivers: BTreeSet<_> = classes.map(|class| &class.driver).collect();
+    let drivers: BTreeSet<_> =
+        classes.map(|class| &class.driver).filter(|driver| survey.drivers.unknown(driver).is_none()).collect();
     let sidecars =
         drivers.into_iter().map(|driver| (format!("The snapshotter of {driver}"), names::driver_lease(driver)));
     let mut findings = Vec::new();

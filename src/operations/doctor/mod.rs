@@ -14,21 +14,29 @@ use anyhow::Result;
 pub use finding::{Check, Finding, Level};
 
 use crate::cluster::{Cluster, Error};
-use crate::longhorn;
 use crate::survey::Survey;
 use snapshot_core::api::{Family, Kind, Scope};
 
-/// In order of check, the worst first.
-pub async fn run(cluster: &Cluster, stuck_after: Duration) -> Result<Vec<Finding>> {
-    let mut findings = all(cluster, stuck_after).await?;
-    for finding in &mut findings {
-        finding.remedy = finding.remedy.take().map(|remedy| remedy.aimed(cluster));
-    }
-    findings.sort_by_key(|finding| (finding.check, finding.level));
-    Ok(findings)
+pub struct Request {
+    /// How long any wait may last.
+    pub stuck_after: Duration,
+    /// Leaves out the snapshots, contents and PVCs of all but the cluster's namespace.
+    pub only_namespace: bool,
 }
 
-async fn all(cluster: &Cluster, stuck_after: Duration) -> Result<Vec<Finding>> {
+impl Request {
+    /// In order of check, the worst first.
+    pub async fn run(&self, cluster: &Cluster) -> Result<Vec<Finding>> {
+        let mut findings = all(cluster, self).await?;
+        for finding in &mut findings {
+            finding.remedy = finding.remedy.take().map(|remedy| remedy.aimed(cluster));
+        }
+        findings.sort_by_key(|finding| (finding.check, finding.level));
+        Ok(findings)
+    }
+}
+
+async fn all(cluster: &Cluster, request: &Request) -> Result<Vec<Finding>> {
     let mut findings = crds::check(cluster).await?;
     let survey = match survey(cluster).await {
         Err(error) if matches!(error.downcast_ref(), Some(Error::Unserved(_))) => {
@@ -42,23 +50,22 @@ async fn all(cluster: &Cluster, stuck_after: Duration) -> Result<Vec<Finding>> {
     findings.extend(leaders::check(cluster, &survey).await?);
     findings.extend(classes::check(cluster, &survey).await?);
 
-    let mut about_objects = check_objects(cluster, &survey, stuck_after).await?;
+    let mut about_objects = check_objects(cluster, &survey, request);
     if about_objects.iter().any(Finding::is_trouble) {
         // The lists are not of one instant, so work in progress can look like trouble. Real trouble is there twice.
         let key = |finding: &Finding| (finding.check, finding.object.clone());
         let first: BTreeSet<_> = about_objects.iter().map(key).collect();
         drop(survey);
-        about_objects = check_objects(cluster, &self::survey(cluster).await?, stuck_after).await?;
+        about_objects = check_objects(cluster, &self::survey(cluster).await?, request);
         about_objects.retain(|finding| !finding.is_trouble() || first.contains(&key(finding)));
     }
     findings.extend(about_objects);
     Ok(findings)
 }
 
-async fn check_objects(cluster: &Cluster, survey: &Survey, stuck_after: Duration) -> Result<Vec<Finding>> {
-    let hosts = objects::longhorn_snaps(survey).map(|(_, volume)| volume.to_owned()).collect();
-    let lost_volumes = longhorn::lost_volumes(cluster, hosts).await?;
-    Ok(objects::ObjectChecks { survey, now: cluster.now(), stuck_after, lost_volumes }.findings())
+fn check_objects(cluster: &Cluster, survey: &Survey, request: &Request) -> Vec<Finding> {
+    let namespace = request.only_namespace.then_some(&cluster.namespace);
+    objects::ObjectChecks { survey, now: cluster.now(), stuck_after: request.stuck_after, namespace }.findings()
 }
 
 /// Everything or, for a user of one namespace, what that holds.
@@ -73,5 +80,6 @@ async fn survey(cluster: &Cluster) -> Result<Survey> {
             survey.list(cluster, Scope { kind, namespace: cluster.namespace.clone() }).await?;
         }
     }
+    survey.investigate(cluster).await?;
     Ok(survey)
 }

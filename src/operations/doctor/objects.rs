@@ -1,34 +1,33 @@
 //! Snapshots, contents and PVCs that need a person.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::finding::{Check, Finding, Level};
 use crate::age::age;
 use crate::diagnosis::{Forecast, Remedy, Verdict};
-use crate::longhorn;
 use crate::shell::kubectl;
 use crate::survey::Survey;
+use crate::{longhorn, orphans};
 use snapshot_core::api::text::some_of;
-use snapshot_core::api::{Claim, Content, Family, Kind, Object, Policy, Record, Snapshot, Timestamp, names, time};
+use snapshot_core::api::{
+    Claim, Content, Family, Id, Kind, Object, Policy, Record, Snapshot, Text, Timestamp, names, time,
+};
 use snapshot_core::plan::{Cause, Plan, Reason, Reconciler, Step, Write};
+
+/// A running controller or sidecar takes up new work at once, and a driver's passing trouble is over by then.
+const GRACE: Duration = Duration::from_secs(30);
 
 pub struct ObjectChecks<'a> {
     pub survey: &'a Survey,
     pub now: Timestamp,
     pub stuck_after: Duration,
-    /// The Longhorn volumes that held snapshots, and are gone.
-    pub lost_volumes: BTreeSet<String>,
+    /// The only namespace to report on.
+    pub namespace: Option<&'a Text>,
 }
 
 fn contents(survey: &Survey) -> impl Iterator<Item = &Content> {
     survey.cache.objects().filter_map(Content::of)
-}
-
-/// The contents of snapshots that are kept inside a Longhorn volume, each with that volume's name.
-pub fn longhorn_snaps(survey: &Survey) -> impl Iterator<Item = (&Content, &str)> {
-    let live = contents(survey).filter(|content| !content.meta.is_terminating());
-    live.filter_map(|content| Some((content, longhorn::host_volume(content)?)))
 }
 
 impl ObjectChecks<'_> {
@@ -39,15 +38,48 @@ impl ObjectChecks<'_> {
                 findings.push(Check::Orphans.skipped("Contents, pinned PVCs and pending deletions", kind.resource()))
             }
             None => {
-                findings.extend(self.lost_snaps());
-                findings.extend(Check::Orphans.unless_any(self.orphans(), "Every content has its snapshot"));
-                findings.extend(Check::SharedHandles.unless_any(self.shared_handles(), "No contents share a handle"));
-                findings.extend(Check::PinnedClaims.unless_any(self.pinned_claims(), "No PVC is pinned for nothing"));
+                findings.extend(self.narrowed(self.lost_snaps()));
+                findings
+                    .extend(Check::Orphans.unless_any(self.narrowed(self.orphans()), "Every content has its snapshot"));
+                findings.extend(
+                    Check::SharedHandles.unless_any(self.narrowed(self.shared_handles()), "No contents share a handle"),
+                );
+                findings.extend(
+                    Check::PinnedClaims.unless_any(self.narrowed(self.pinned_claims()), "No PVC is pinned for nothing"),
+                );
                 let none = "This project's controller would finish no deletion if it were swapped in now";
-                findings.extend(Check::PendingDeletions.unless_any(self.pending_deletions(), none));
+                findings.extend(Check::PendingDeletions.unless_any(self.narrowed(self.pending_deletions()), none));
             }
         }
         findings
+    }
+
+    /// A content counts as in its snapshot's namespace.
+    fn covers(&self, id: &Id) -> bool {
+        let owner = self.survey.cache.readable::<Content>(id).map_or(id, |content| &content.snapshot.id);
+        self.namespace.is_none_or(|namespace| owner.namespace == *namespace)
+    }
+
+    fn narrowed(&self, mut findings: Vec<Finding>) -> Vec<Finding> {
+        findings.retain(|finding| self.namespace.is_none() || finding.concerns.iter().any(|id| self.covers(id)));
+        findings
+    }
+
+    /// Whether the controller or the sidecar has left it alone, or its driver has failed, for longer than the grace.
+    fn is_neglected(&self, snapshot: &Snapshot, verdict: &Verdict) -> bool {
+        let Snapshot { meta, status, .. } = snapshot;
+        let mut since = meta.deleted.unwrap_or(meta.created);
+        let is_bad = match verdict {
+            Verdict::Due(_) | Verdict::Waiting(Reason::HoldingSource(_) | Reason::ReleasingSource(_)) => true,
+            Verdict::Reported(_) if *status == Default::default() && !meta.is_terminating() => true,
+            Verdict::Waiting(Reason::Untouched { .. }) => true,
+            _ => verdict.is_driver_failing(snapshot, self.survey),
+        };
+        if let Some(content) = self.survey.content_of(snapshot) {
+            // The snapshot may have waited long for its PVC, or for a restore, before the sidecar's turn came.
+            since = since.max(content.meta.deleted.unwrap_or(content.meta.created));
+        }
+        is_bad && time::age(since, self.now) >= GRACE
     }
 
     fn is_overdue(&self, since: Timestamp) -> bool {
@@ -58,18 +90,19 @@ impl ObjectChecks<'_> {
         let mut forecast = Forecast::new(self.survey, self.now);
         let snapshots = self.survey.cache.objects().filter(|object| matches!(object.meta().id.kind, Kind::Snapshot(_)));
         let (mut count, mut findings) = (0, Vec::new());
-        for object in snapshots {
+        for object in snapshots.filter(|object| self.covers(&object.meta().id)) {
             let (meta, id) = (object.meta(), &object.meta().id);
             let verdict = Verdict::of(id, self.survey, &mut forecast);
             let since = meta.deleted.unwrap_or(meta.created);
             count += 1;
             let level = match &verdict {
-                Verdict::Ready => continue,
+                Verdict::Ready | Verdict::Lost(_) => continue,
                 // These do not pass by themselves.
                 Verdict::Waiting(Reason::Failed(fault)) if !matches!(fault.cause, Cause::ClaimsUnbound(_)) => {
                     Level::Fault
                 }
                 Verdict::Waiting(Reason::Unreadable { .. }) => Level::Fault,
+                _ if Snapshot::of(object).is_some_and(|snapshot| self.is_neglected(snapshot, &verdict)) => Level::Fault,
                 _ if !self.is_overdue(since) => continue,
                 // A large backup takes hours.
                 Verdict::Waiting(Reason::Uploading { .. } | Reason::Member(_) | Reason::ContentHeld(_)) => {
@@ -79,7 +112,7 @@ impl ObjectChecks<'_> {
             };
             let when =
                 format!("{} {} ago", if meta.is_terminating() { "deleted" } else { "created" }, age(since, self.now));
-            let message = format!("{id}, {when}: {}", verdict.message());
+            let message = format!("{id}, {when}: {}", verdict.message_with(verdict.hint(id, self.survey).as_ref()));
             findings
                 .push(Check::Stuck.finds(level, message, Remedy::explain("See what would unblock it", id)).about(id));
         }
@@ -95,13 +128,11 @@ impl ObjectChecks<'_> {
         let finding = |(content, volume): (&Content, &str)| {
             let id = self.snapshot_of(content).map_or(&content.meta.id, |snapshot| &snapshot.meta.id);
             let message = format!("{id} cannot be restored: {}", longhorn::loss(volume));
-            let remedy = Remedy::new(
-                "Use a class of type bak for what must outlive its volume, and delete this",
-                kubectl("delete", id),
-            );
+            let remedy = Remedy::discard_lost(id);
             Check::LonghornVolume.finds(Level::Fault, message, remedy).about(id)
         };
-        longhorn_snaps(self.survey).filter(|(_, volume)| self.lost_volumes.contains(*volume)).map(finding).collect()
+        let live = contents(self.survey).filter(|content| !content.meta.is_terminating());
+        live.filter_map(|content| Some((content, self.survey.lost_volume(content)?))).map(finding).collect()
     }
 
     fn snapshot_of(&self, content: &Content) -> Option<&Snapshot> {
@@ -111,10 +142,6 @@ impl ObjectChecks<'_> {
     }
 
     fn orphans(&self) -> Vec<Finding> {
-        let is_readable =
-            |content: &Content| !matches!(self.survey.cache.object(&content.snapshot.id), Some(Object::Unreadable(_)));
-        let orphans =
-            contents(self.survey).filter(|content| self.snapshot_of(content).is_none() && is_readable(content));
         let finding = |content: &Content| {
             let (id, snapshot) = (&content.meta.id, &content.snapshot.id);
             let (level, what, remedy) = match (content.meta.deleted, content.policy) {
@@ -140,6 +167,13 @@ impl ObjectChecks<'_> {
                 }
                 (None, Policy::Retain) => {
                     let remedy = match content.meta.family() {
+                        Family::Single if !content.is_import() && !content.is_ready() => {
+                            Remedy::new("It never became ready. To see its handle", kubectl("get", id) + " -o yaml")
+                        }
+                        Family::Single if self.survey.cache.object(snapshot).is_some() => {
+                            let spare = Id { name: orphans::spare_name(content).into(), ..snapshot.clone() };
+                            Remedy::bring_back("To use it again, under another name", &spare, id)
+                        }
                         Family::Single => Remedy::bring_back("To use it again", snapshot, id),
                         Family::Group => Remedy::new("To see its handles", kubectl("get", id) + " -o yaml"),
                     };
@@ -159,7 +193,7 @@ impl ObjectChecks<'_> {
             }
             _ => None,
         });
-        orphans.filter_map(finding).chain(unreadable).collect()
+        orphans::among(self.survey).filter_map(finding).chain(unreadable).collect()
     }
 
     fn shared_handles(&self) -> Vec<Finding> {
@@ -172,7 +206,7 @@ impl ObjectChecks<'_> {
         let finding = |((_, _, handle), sharers): (_, Vec<&Content>)| -> Option<Finding> {
             let names: Vec<_> = sharers.iter().map(|content| &content.meta.id.name).collect();
             let message = format!("The contents {} share the handle {handle}", some_of(names.get(1).map(|_| &names)?));
-            Some(match sharers.iter().find(|content| content.policy == Policy::Delete) {
+            let finding = match sharers.iter().find(|content| content.policy == Policy::Delete) {
                 Some(Content { meta, .. }) => {
                     let message = format!("{message}, and deleting {} destroys the data of all", meta.id.name);
                     Check::SharedHandles
@@ -180,7 +214,8 @@ impl ObjectChecks<'_> {
                         .about(&meta.id)
                 }
                 None => Check::SharedHandles.says(Level::Note, format!("{message}; all are retained")),
-            })
+            };
+            Some(Finding { concerns: sharers.iter().map(|content| content.meta.id.clone()).collect(), ..finding })
         };
         by_handle.into_iter().filter_map(finding).collect()
     }

@@ -1,0 +1,167 @@
+//! The rows of `list`.
+
+use std::rc::Rc;
+
+use serde_json::Value;
+
+use super::sort::SortKey;
+use crate::render;
+use crate::terminal::{Line, Tone};
+use operations::age::age;
+use operations::diagnosis::State;
+use operations::list::{Entry, Listing};
+use operations::orphans::Orphan;
+use operations::survey::Survey;
+use snapshot_core::api::{Content, Id, Kind, Object, Record, Snapshot, SnapshotSource, Text, Timestamp};
+
+const COLUMNS: [&str; 7] = ["NAME", "SOURCE", "STATE", "SIZE", "POLICY", "DRIVER", "AGE"];
+const WIDE_COLUMNS: [&str; 4] = ["CLASS", "CONTENT", "HANDLE", "ERROR"];
+const ORPHAN_COLUMNS: [&str; 7] = ["SNAPSHOT", "SOURCE", "STATE", "SIZE", "POLICY", "CONTENT", "AGE"];
+const WIDE_ORPHAN_COLUMNS: [&str; 4] = ["CLASS", "DRIVER", "HANDLE", "TAKEN"];
+const STATE_COLUMN: usize = 2;
+const NONE: &str = "<none>";
+
+pub struct Layout<'a> {
+    pub namespaces: bool,
+    pub is_wide: bool,
+    /// False if the objects are printed, and not the cells.
+    pub is_table: bool,
+    pub sort_by: Option<&'a SortKey>,
+    pub now: Timestamp,
+}
+
+pub struct Table {
+    pub header: Vec<Line>,
+    pub rows: Vec<Row>,
+}
+
+#[derive(Clone)]
+pub struct Row {
+    pub uid: Text,
+    /// Changes when the row does, but for its age.
+    pub version: (u64, State),
+    pub cells: Vec<Line>,
+    state_column: usize,
+    /// Unparsed. None for a member that is shown only with its group.
+    json: Option<Rc<str>>,
+}
+
+impl Table {
+    pub fn objects(&self) -> Vec<Value> {
+        self.rows.iter().filter_map(Row::json).collect()
+    }
+}
+
+impl Row {
+    pub fn json(&self) -> Option<Value> {
+        serde_json::from_str(self.json.as_ref()?).ok()
+    }
+
+    /// The row of an object that was deleted, or no longer passes the filters.
+    pub fn gone(mut self) -> Row {
+        self.cells[self.state_column] = Tone::Plain.of("Gone");
+        self
+    }
+}
+
+impl Layout<'_> {
+    pub fn snapshots(&self, mut listing: Listing) -> Table {
+        let mut entries = std::mem::take(&mut listing.entries);
+        if !self.is_table {
+            entries = listing.matches.keys().map(|id| Entry { id: id.clone(), members: Vec::new() }).collect();
+        }
+        let Listing { survey, matches, .. } = &listing;
+        if let Some(key) = self.sort_by {
+            let state =
+                |id: &Id| survey.cache.object(id).map_or(State::Unreadable, |object| State::within(object, survey));
+            entries = key.sort(entries, |entry| (listing.json(&entry.id), state(&entry.id)));
+        }
+        let row = |(margin, id): (&str, &Id)| {
+            let object = survey.cache.object(id)?;
+            let json = matches.get(id).map(|raw| raw.get().into());
+            Some(self.row(object, survey, self.snapshot_cells(margin, object, survey), json))
+        };
+        let header = self.columns("NAMESPACE", COLUMNS.map(Line::from), WIDE_COLUMNS.map(Line::from));
+        Table { header, rows: entries.iter().flat_map(with_margins).filter_map(row).collect() }
+    }
+
+    pub fn orphans(&self, mut orphans: Vec<Orphan>, survey: &Survey) -> Table {
+        let state = |content: &Content| State::within(&content.clone().into(), survey);
+        if let Some(key) = self.sort_by {
+            orphans = key.sort(orphans, |orphan| (orphan.json.clone(), state(&orphan.content)));
+        }
+        let row = |Orphan { content, json, history }: Orphan| {
+            let cell = |text: Option<&str>| Line::from(text.unwrap_or(NONE));
+            let pvc = history.provenance.pvc.map(|pvc| format!("pvc/{pvc}"));
+            let volume = history.provenance.volume_handle.map(|handle| format!("volume/{handle}"));
+            let source = pvc.or(volume).unwrap_or_else(|| content.meta.family().pick("import", "group").into());
+            let usual = [
+                Line::from(&content.snapshot.id.name),
+                source.into(),
+                render::state(state(&content)),
+                cell(history.origin.size.as_deref()),
+                format!("{:?}", content.policy).into(),
+                Line::from(&content.meta.id.name),
+                age(content.meta.created, self.now).into(),
+            ];
+            let wide = [
+                cell(content.class.as_deref()),
+                Line::from(&content.driver),
+                cell(content.handle().map(|handle| &**handle)),
+                cell(history.provenance.taken_at.map(|time| format!("{time:.0}")).as_deref()),
+            ];
+            let cells = self.columns(&content.snapshot.id.namespace, usual, wide);
+            self.row(&content.into(), survey, cells, Some(json.to_string().into()))
+        };
+        let header = self.columns("NAMESPACE", ORPHAN_COLUMNS.map(Line::from), WIDE_ORPHAN_COLUMNS.map(Line::from));
+        Table { header, rows: orphans.into_iter().map(row).collect() }
+    }
+
+    fn row(&self, object: &Object, survey: &Survey, cells: Vec<Line>, json: Option<Rc<str>>) -> Row {
+        let (meta, state_column) = (object.meta(), STATE_COLUMN + usize::from(self.namespaces));
+        Row { uid: meta.uid.clone(), version: (meta.version, State::within(object, survey)), cells, state_column, json }
+    }
+
+    fn columns(&self, namespace: &str, usual: [Line; 7], wide: [Line; 4]) -> Vec<Line> {
+        let wide = wide.into_iter().filter(|_| self.is_wide);
+        self.namespaces.then(|| namespace.into()).into_iter().chain(usual).chain(wide).collect()
+    }
+
+    fn snapshot_cells(&self, margin: &str, object: &Object, survey: &Survey) -> Vec<Line> {
+        let (meta, snapshot) = (object.meta(), Snapshot::of(object));
+        let content = snapshot.and_then(|snapshot| survey.content_of(snapshot));
+        let status = snapshot.map(|snapshot| &snapshot.status);
+        let cell = |text: Option<&Text>| Line::from(text.map_or(NONE, |text| text));
+        let of_content = |text: Option<&Text>| {
+            if survey.sees(Kind::Content(meta.family())) { cell(text) } else { "<hidden>".into() }
+        };
+        let source = snapshot.map(|snapshot| match &snapshot.source {
+            SnapshotSource::Claim(claim) => format!("pvc/{claim}").into(),
+            SnapshotSource::Claims(_) => "group".into(),
+            SnapshotSource::Content(_) => snapshot.meta.family().pick("import", "group-import").into(),
+        });
+        let usual = [
+            Line::from(margin).and(&meta.id.name),
+            cell(source.as_ref()),
+            render::state(State::within(object, survey)),
+            cell(status.and_then(|status| status.size.as_ref())),
+            of_content(content.map(|content| format!("{:?}", content.policy).into()).as_ref()),
+            of_content(content.map(|content| &content.driver)),
+            age(meta.created, self.now).into(),
+        ];
+        let wide = [
+            cell(snapshot.and_then(|snapshot| snapshot.class.as_ref())),
+            cell(status.and_then(|status| status.content.as_ref())),
+            of_content(content.and_then(Content::handle)),
+            cell(status.and_then(|status| status.error.as_ref())),
+        ];
+        self.columns(&meta.id.namespace, usual, wide)
+    }
+}
+
+/// The entry and its members, each with the margin that draws them as a tree.
+fn with_margins(entry: &Entry) -> impl Iterator<Item = (&str, &Id)> {
+    let margin = |index| if index + 1 == entry.members.len() { "└─" } else { "├─" };
+    let members = entry.members.iter().enumerate().map(move |(index, member)| (margin(index), member));
+    [("", &entry.id)].into_iter().chain(members)
+}
