@@ -72,6 +72,7 @@ monitoring:
   #   VolumeSnapshotStuck: 3600               # seconds; less than 600 acts as 600
   #   VolumeSnapshotOverdue: 86400            # seconds
   #   VolumeSnapshotDeletionOverdue: 86400    # seconds
+  #   BackendSnapshotKept: 0                  # snapshots in a day
 
 # For every object, and the pods. A label that the chart sets itself wins.
 commonLabels: {}

@@ -171,6 +171,7 @@ async fn each_alert_threshold_can_be_set() -> Result<()> {
         ("VolumeSnapshotStuck", "7200"),
         ("VolumeSnapshotOverdue", "2592000"),
         ("VolumeSnapshotDeletionOverdue", "600"),
+        ("BackendSnapshotKept", "2"),
     ];
     let file = tempfile::NamedTempFile::new()?;
     let entries = thresholds.map(|(alert, value)| format!("{alert}: {value}")).join(", ");
