@@ -25,6 +25,7 @@ crds:
 groups:
   enabled: false
 
+# When classes and their CRDs arrive together, run helm with --wait.
 volumeSnapshotClasses: []
 # - name: longhorn-snapshot
 #   driver: driver.longhorn.io

@@ -45,10 +45,13 @@ async fn install_upgrade_and_uninstall_keep_snapshots() -> Result<()> {
 
 async fn classes_arrive_with_their_crds_and_follow_the_values() -> Result<()> {
     let site = Site::start("helm-classes").await?;
+    // With no node here, `--wait` would wait in vain for a pod.
     let deploy = |classes: Value| {
-        let values = json!({"volumeSnapshotClasses": classes, "volumeGroupSnapshotClasses": classes});
+        let values = json!({"replicas": 0, "volumeSnapshotClasses": classes, "volumeGroupSnapshotClasses": classes});
         let file = site.write("values.json", &values.to_string())?;
-        site.helm("upgrade", &[CHART, "--install", "--set=groups.enabled=true", "--values"]).arg(file).succeeds()
+        site.helm("upgrade", &[CHART, "--install", "--wait", "--set=groups.enabled=true", "--values"])
+            .arg(file)
+            .succeeds()
     };
     let class =
         |tier| json!([{"name": "fast", "driver": "a.io", "deletionPolicy": "Retain", "labels": {"tier": tier}}]);
