@@ -45,11 +45,18 @@ async fn install_upgrade_and_uninstall_keep_snapshots() -> Result<()> {
 
 async fn classes_arrive_with_their_crds_and_follow_the_values() -> Result<()> {
     let site = Site::start("helm-classes").await?;
-    // With no node here, `--wait` would wait in vain for a pod.
+    // `--wait` also waits for the Deployment, whose controller does not run here.
+    let deployment = site.deployment();
+    tokio::spawn(async move {
+        deployment.until("to exist", |_| true).await;
+        let done = |kind| json!({"type": kind, "status": "True", "reason": "NewReplicaSetAvailable"});
+        let conditions = [done("Available"), done("Progressing")];
+        deployment.patch_status(json!({"observedGeneration": 1, "conditions": conditions})).await;
+    });
     let deploy = |classes: Value| {
         let values = json!({"replicas": 0, "volumeSnapshotClasses": classes, "volumeGroupSnapshotClasses": classes});
         let file = site.write("values.json", &values.to_string())?;
-        site.helm("upgrade", &[CHART, "--install", "--wait", "--set=groups.enabled=true", "--values"])
+        site.helm("upgrade", &[CHART, "--install", "--wait", "--timeout=90s", "--set=groups.enabled=true", "--values"])
             .arg(file)
             .succeeds()
     };

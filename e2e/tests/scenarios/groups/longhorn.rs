@@ -3,7 +3,10 @@
 use crate::runner::*;
 
 pub fn scenarios() -> Vec<Scenario> {
-    vec![exclusive(each_type_is_taken_restored_and_deleted)]
+    vec![
+        exclusive(each_type_is_taken_restored_and_deleted).needs(Need::OurSidecar),
+        exclusive(a_group_that_lacks_members_is_not_ready).only(&[Mode::OurController]),
+    ]
 }
 
 async fn each_type_is_taken_restored_and_deleted(t: Test) -> Result<()> {
@@ -28,5 +31,18 @@ async fn each_type_is_taken_restored_and_deleted(t: Test) -> Result<()> {
 
     t.volumes("untyped", 1).await;
     t.group("untyped").await.failed("invalid CSI volume group snapshot type").await;
+    Ok(())
+}
+
+/// Upstream's sidecar keeps the member list of the first answer, ready or not.
+async fn a_group_that_lacks_members_is_not_ready(t: Test) -> Result<()> {
+    t.longhorn.enable_groups()?;
+    let _system = t.deploy().drivers(&[&t.longhorn]).groups(true).start().await?;
+    let t = t.using(&t.longhorn).await;
+    t.volumes("db", 2).await;
+    let group = t.group_in("db", &t.group_class_with("db", json!({"parameters": {"type": "bak"}})).await).await;
+
+    assert_eq!(group.content().await.ready().await.items("/status/volumeSnapshotInfoList").len(), 1);
+    stays("the group is not ready", async || !group.get().await.is_ready()).await;
     Ok(())
 }
