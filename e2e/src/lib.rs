@@ -10,6 +10,7 @@ pub mod command;
 pub mod deployment;
 pub mod driver;
 pub mod groups;
+pub mod manual;
 pub mod names;
 pub mod node;
 pub mod paths;

@@ -7,8 +7,7 @@ use anyhow::{Result, bail, ensure};
 use clap::Parser;
 use e2e::cluster::Options;
 use e2e::prelude::*;
-use e2e::sandbox::manifest;
-use e2e::{paths, tools};
+use e2e::{manual, paths, tools};
 use tokio::signal::unix::{SignalKind, signal};
 
 /// Takes, restores and deletes snapshots on a local control plane, and narrates each step.
@@ -57,12 +56,7 @@ impl Stage {
         step("Starting a CSI driver whose volumes are files, and making the PVC \"data\"");
         let driver = Driver::start(&cluster, Driver::NAME, Profile::Full)?;
         let provisioner = Provisioner::start(&cluster.api, &[&driver]).await?;
-        for (kind, is_default) in [(kind::CLASS, IS_DEFAULT_CLASS), (kind::GROUP_CLASS, IS_DEFAULT_GROUP_CLASS)] {
-            let class = json!({"metadata": {"annotations": {is_default: "true"}}, "driver": driver.name(), "deletionPolicy": "Delete"});
-            cluster.api.create(merged(manifest(kind, "", "demo"), class)).await;
-        }
-        let sandbox = Sandbox::over(&cluster.api, "default", &driver);
-        let volume = sandbox.volume("data").await;
+        let (sandbox, volume) = manual::set_up_examples(&cluster.api, &driver).await;
 
         step("Starting two replicas of snapshot-controller, which call the driver themselves");
         let deployment = Deployment::builder(&cluster, Mode::Direct, &[&driver]);

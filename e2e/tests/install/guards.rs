@@ -60,7 +60,7 @@ async fn the_policy_refuses_to_delete_the_crds() -> Result<()> {
     let api = &site.cluster.api;
     site.add_foreign_kinds().await?;
     site.apply("deploy/overlays/groups")?;
-    site.apply("deploy/protect-crds")?;
+    site.follow("docs/install.md#refuse-their-deletion")?;
     let rehearse = async |path: &str| api.request(Method::DELETE, &format!("{path}?dryRun=All"), None).await;
     let snapshots = api.object(kind::CRD, "", "volumesnapshots.snapshot.storage.k8s.io");
     eventually("the policy to take effect", async || rehearse(&snapshots.path).await.err().ok_or("allowed")).await;

@@ -21,7 +21,7 @@ async fn crd_count(site: &Site) -> usize {
 
 async fn install_upgrade_and_uninstall_keep_snapshots() -> Result<()> {
     let site = Site::start("helm").await?;
-    site.helm("install", &[CHART]).succeeds()?;
+    site.follow("docs/install.md#with-helm")?;
     let stored = Stored::take(&site).await?;
 
     let crd = site.cluster.api.object(kind::CRD, "", "volumesnapshots.snapshot.storage.k8s.io");
@@ -148,7 +148,7 @@ async fn adopts_a_server_side_applied_install() -> Result<()> {
     apply()?;
     let before = site.deployment().get().await;
     adopt(&["--take-ownership"]).fails_with("conflict")?;
-    adopt(&["--take-ownership", "--force-conflicts"]).succeeds()?;
+    site.follow("docs/upgrade.md#from-manifests-that-were-applied-server-side")?;
     let after = site.deployment().get().await;
     assert_eq!(after.uid(), before.uid());
     assert!(after.text("/spec/template/spec/containers/0/image").ends_with(VERSION));
@@ -197,6 +197,11 @@ async fn replaces_the_piraeus_chart() -> Result<()> {
     assert!(site.deployment().exists().await);
     site.helm("uninstall", &[]).succeeds()?;
     assert_eq!(crd_count(&site).await, 6);
+    stored.assert_whole().await;
+
+    site.helm("install", &[&piraeus]).succeeds()?;
+    site.follow("docs/upgrade.md#from-the-piraeus-chart")?;
+    assert!(site.deployment().exists().await);
     stored.assert_whole().await;
     Ok(())
 }

@@ -49,7 +49,8 @@ async fn each_overlay_applies_to_an_empty_cluster() -> Result<()> {
 
 async fn the_deployment_works_in_cluster() -> Result<()> {
     let site = Site::start("in-cluster").await?;
-    site.apply("deploy")?;
+    site.follow("docs/install.md#with-kustomize")?;
+    site.crds_served()?;
     let image = Image::ours("snapshot-controller")?;
     let replicas = [site.controller(&image, &site.driver).await?, site.controller(&image, &site.driver).await?];
     let _sidecar = site.sidecar(&Image::ours("csi-snapshotter")?).await?;
@@ -82,7 +83,7 @@ async fn direct_mode_in_another_namespace_serves_longhorns_classes() -> Result<(
     site.kubectl(&["create", "namespace", "storage"]).succeeds()?;
     let folder = kustomization("deploy", &["longhorn-direct"], Some("storage"))?;
     site.apply(&folder.path().to_string_lossy())?;
-    site.apply("deploy/overlays/longhorn")?;
+    site.follow("docs/longhorn.md#longhorn-and-kubevirt-cdi")?;
     let mut deployment = api.object(kind::DEPLOYMENT, "storage", "snapshot-controller").get().await;
     let args = deployment["spec"]["template"]["spec"]["containers"][0]["args"].as_array_mut().unwrap();
     args.push("--feature-gates=CSIVolumeGroupSnapshot=true".into());
@@ -104,7 +105,7 @@ async fn direct_mode_in_another_namespace_serves_longhorns_classes() -> Result<(
     // The group CRDs are all that groups take.
     site.kubectl(&["apply", "-f", "deploy/crds/groups.yaml"]).succeeds()?;
     site.crds_served()?;
-    site.apply("deploy/overlays/longhorn-groups")?;
+    site.follow("docs/longhorn.md#groups")?;
     for (class, scheme) in [("longhorn-snapshot", "snap://"), ("longhorn-backup", "bak://")] {
         sandbox.volumes(class, 2).await;
         let group = sandbox.group_in(class, &api.object(kind::GROUP_CLASS, "", class)).await;
@@ -136,7 +137,7 @@ async fn over_v8_6_0() -> Result<()> {
     site.apply("deploy/overlays/groups")?;
     stored.assert_whole().await;
 
-    site.kubectl(&["delete", "-k", "deploy/controller"]).succeeds()?;
+    site.follow("docs/install.md#uninstall")?;
     assert!(!site.deployment().exists().await);
     stored.assert_whole().await;
     Ok(())

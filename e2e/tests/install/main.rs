@@ -5,6 +5,7 @@ mod crds;
 mod guards;
 mod helm;
 mod kustomize;
+mod manual;
 mod monitoring;
 mod release;
 mod support;
@@ -18,5 +19,6 @@ fn main() -> std::process::ExitCode {
         release::cases(),
         chart::cases(),
         crds::cases(),
+        manual::cases(),
     ])
 }

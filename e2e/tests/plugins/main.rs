@@ -7,6 +7,7 @@ mod explain;
 mod help;
 mod import;
 mod list;
+mod manual;
 mod remedies;
 mod restore;
 mod support;
@@ -21,6 +22,7 @@ fn main() -> std::process::ExitCode {
         explain::tests,
         import::tests,
         list::tests,
+        manual::tests,
         remedies::tests,
         restore::tests,
         upstream::tests,

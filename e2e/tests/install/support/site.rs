@@ -6,8 +6,8 @@ use std::process::Command;
 
 use anyhow::Result;
 use e2e::api::merged;
-use e2e::cluster;
 use e2e::prelude::*;
+use e2e::{cluster, manual, tools};
 
 use super::{Image, Pod, Run, upstream};
 
@@ -81,11 +81,14 @@ impl Site {
         self.crds_served()
     }
 
+    /// Runs the commands in a section of the manual, such as `docs/install.md#uninstall`.
+    pub fn follow(&self, section: &str) -> Result<()> {
+        manual::shell(&self.cluster, &[tools::helm()?], &manual::script(section)?)?.succeeds().map(drop)
+    }
+
     /// The first step of every migration in the manual.
     pub fn guard_crds(&self) -> Result<()> {
-        let mut annotate = self.kubectl(&["annotate", "--overwrite", "crd", "--all", "helm.sh/resource-policy=keep"]);
-        annotate.arg("kustomize.toolkit.fluxcd.io/prune=disabled");
-        annotate.arg("argocd.argoproj.io/sync-options=Prune=false,Delete=false").succeeds().map(drop)
+        self.follow("docs/install.md#guard-the-crds")
     }
 
     /// Writes a file into the cluster's temporary folder.
