@@ -147,4 +147,5 @@ async fn a_missing_controller_is_named(t: Test) {
         .run("volumesnapshot explain s")
         .await
         .prints(&["Waiting for the snapshot controller to take it up", "doctor"]);
+    explained(&t.admin, "s", "controller").await;
 }

@@ -44,10 +44,30 @@ async fn each_remedy_for_a_source_runs(t: Test) {
     paste_all(&t, "ready", "ready", "Ready").await;
     assert_eq!(t.list(kind::PVC).await.len(), 1, "only the user knows which PVC to make");
 
+    // Longhorn tells no size for an import, so a restore of this one needs more than a name.
+    let longhorn = t.using(&t.stage.longhorn).await;
+    longhorn.import("bare", "bak://pvc-elsewhere/backup-1", "Retain").await.ready().await;
+    paste_all(&t, "bare", "ready", "Ready").await;
+
     t.snapshot("unbound", &t.claim_with("pending", json!({"spec": {"storageClassName": ""}})).await).await;
     paste_all(&t, "unbound", "failed", "not yet bound").await;
     t.group("nothing").await;
     paste_all(&t, "vgs/nothing", "failed", "matches no PVC").await;
+
+    let labelled = |app: &str| json!({"metadata": {"labels": {"app": app}}});
+    t.volume_with("one", merged(labelled("mixed"), json!({"metadata": {"labels": {"alone": "yes"}}}))).await;
+    longhorn.volume_with("other", labelled("mixed")).await;
+    for (selector, text) in [
+        (json!({"matchLabels": {"app": "mixed"}}), "different drivers"),
+        (json!({"matchExpressions": [{"key": "app", "operator": "In"}]}), "is invalid"),
+        (json!({"matchLabels": {"alone": "yes"}}), "\"absent\" not found"),
+    ] {
+        let class = text.contains("absent").then_some("absent");
+        let spec = json!({"source": {"selector": selector}, "volumeGroupSnapshotClassName": class});
+        let group = t.create(kind::GROUP, "hopeless", json!({"spec": spec})).await;
+        paste_all(&t, "vgs/hopeless", "failed", text).await;
+        assert!(!group.exists().await);
+    }
 
     let local = json!({"spec": {"hostPath": {"path": "/data"}, "capacity": {"storage": "1Gi"}, "accessModes": ["ReadWriteOnce"]}});
     let local = t.create_global(kind::PV, "local", local).await;
@@ -124,6 +144,11 @@ async fn each_remedy_for_a_content_runs(t: Test) {
         paste_all(&t, &old.name, "failed", text).await;
         old.ready().await;
     }
+
+    let (robbed, stranger) = (t.snapshot_in("robbed", &volume, &keep).await, json!({"uid": "another"}));
+    t.settled(&robbed).await;
+    robbed.content().await.patch(json!({"spec": {"volumeSnapshotRef": stranger}})).await;
+    paste_all(&t, "robbed", "failed", "not bound").await;
 
     let held = t.ready_snapshot("held", &volume).await;
     let content = held.content().await;

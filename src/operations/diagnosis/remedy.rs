@@ -93,15 +93,7 @@ impl Verdict {
     pub fn remedies(&self, id: &Id, cache: &Cache) -> Vec<Remedy> {
         match self {
             Verdict::Ready if id.kind.family() == Family::Group => Vec::new(),
-            Verdict::Ready => {
-                let stem = id.name[..id.name.floor_char_boundary(240)].trim_end_matches(['.', '-']);
-                let command = format!(
-                    "kubectl volumesnapshot restore {} --to {stem}-restored{} --dry-run=server",
-                    id.name,
-                    within(id)
-                );
-                vec![Remedy::new("To make a PVC from it, choose the name and leave out --dry-run", command)]
-            }
+            Verdict::Ready => vec![restore(id, cache)],
             Verdict::Lost(_) => vec![Remedy::discard_lost(id)],
             Verdict::Waiting(reason) => for_reason(reason, id, cache),
             Verdict::Due(_) => vec![Remedy::check_controller()],
@@ -116,6 +108,17 @@ impl Verdict {
             Verdict::Reported(_) => vec![Remedy::explain("For the whole chain, have an administrator run", id)],
         }
     }
+}
+
+/// Only the user knows which PVC to make and, once the source is gone, perhaps its size and class.
+fn restore(id: &Id, cache: &Cache) -> Remedy {
+    if cache.readable(id).and_then(Survey::source_of).and_then(|claim| cache.object(&claim)).is_none() {
+        return Remedy::new("To make a PVC from it, see", "kubectl volumesnapshot restore --help");
+    }
+    let stem = id.name[..id.name.floor_char_boundary(240)].trim_end_matches(['.', '-']);
+    let command =
+        format!("kubectl volumesnapshot restore {} --to {stem}-restored{} --dry-run=server", id.name, within(id));
+    Remedy::new("To make a PVC from it, choose the name and leave out --dry-run", command)
 }
 
 fn for_reason(reason: &Reason, id: &Id, cache: &Cache) -> Vec<Remedy> {
