@@ -57,11 +57,16 @@ impl Audit {
         lines.filter_map(|line| Request::parse(&serde_json::from_str(&line).ok()?)).collect()
     }
 
-    /// The requests since `mark` that were refused for want of a right.
+    /// The requests since `mark` that were refused for want of a right. A look at whether groups are allowed, which
+    /// every default start takes, does not count.
     pub fn denied_since(&self, mark: u64) -> Vec<Request> {
         let starts = self.starts.lock().unwrap();
         let is_early = |request: &Request| starts.iter().any(|start| start.contains(&request.received));
-        self.since(mark).into_iter().filter(|request| request.denied && !is_early(request)).collect()
+        let is_look = |request: &Request| request.verb == "list" && request.resource.starts_with("volumegroupsnapshot");
+        self.since(mark)
+            .into_iter()
+            .filter(|request| request.denied && !is_early(request) && !is_look(request))
+            .collect()
     }
 }
 

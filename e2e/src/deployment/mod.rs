@@ -14,8 +14,6 @@ use crate::driver::{Driver, Profile};
 use crate::names::{CONTROLLER_LEASE_NAMESPACE, DRIVER_LEASE_NAMESPACE};
 use crate::process::{Process, free_port};
 
-const GROUP_GATE: &str = "--feature-gates=CSIVolumeGroupSnapshot=true";
-
 /// Dropping it kills its processes.
 pub struct Deployment {
     /// One per replica.
@@ -32,7 +30,7 @@ pub struct Builder<'a> {
     drivers: Vec<Driver>,
     replicas: usize,
     leader_election: bool,
-    groups: bool,
+    groups: Option<bool>,
     unthrottled: bool,
     url: String,
     logs: PathBuf,
@@ -52,7 +50,7 @@ impl Deployment {
             drivers: drivers.iter().copied().cloned().collect(),
             replicas: 1,
             leader_election: false,
-            groups: false,
+            groups: None,
             unthrottled: false,
             url: cluster.url(),
             logs: cluster.logs.clone(),
@@ -127,9 +125,9 @@ impl Builder<'_> {
         ])
     }
 
-    /// Turns the group gate on, except in a sidecar for a Longhorn without groups, which is not given it.
+    /// Sets the group gate, except in a sidecar for a Longhorn without groups, which is not given it.
     pub fn groups(self, groups: bool) -> Self {
-        Self { groups, ..self }
+        Self { groups: Some(groups), ..self }
     }
 
     /// Lifts the rate limit of upstream's processes, which is 5 requests a second. Ours have none.
@@ -215,15 +213,15 @@ impl Builder<'_> {
     /// One sidecar, not yet started.
     pub async fn sidecar(&self, driver: &Driver) -> Result<Server> {
         let longhorn = driver.profile() == Profile::Longhorn && !driver.serves_groups();
-        let mut flags = self.common_flags(DRIVER_LEASE_NAMESPACE, self.groups && !longhorn);
+        let mut flags = self.common_flags(DRIVER_LEASE_NAMESPACE, self.groups.filter(|_| !longhorn));
         flags.push(address(driver));
         flags.extend_from_slice(&self.sidecar_flags);
         let account = self.sidecar_account.unwrap_or(if longhorn { Account::Longhorn } else { Account::Sidecar });
         self.server(self.mode.has_our_sidecar(), "csi-snapshotter", account, flags).await
     }
 
-    fn common_flags(&self, lease_namespace: &str, groups: bool) -> Vec<String> {
-        let mut flags = Vec::from_iter(groups.then(|| GROUP_GATE.to_owned()));
+    fn common_flags(&self, lease_namespace: &str, groups: Option<bool>) -> Vec<String> {
+        let mut flags = Vec::from_iter(groups.map(|on| format!("--feature-gates=CSIVolumeGroupSnapshot={on}")));
         if self.leader_election {
             flags.extend(["--leader-election".into(), format!("--leader-election-namespace={lease_namespace}")]);
         }

@@ -1,8 +1,11 @@
 //! Flags whose effect shows only against an API server and a driver.
 
+use std::process::Command;
 use std::time::Instant;
 
+use anyhow::Context;
 use e2e::cluster::Request;
+use e2e::paths;
 
 use crate::runner::*;
 
@@ -11,6 +14,7 @@ pub fn scenarios() -> Vec<Scenario> {
         exclusive(names_metadata_and_volume_mode),
         exclusive(worker_threads_cap_the_calls_in_flight).needs(Need::OurSidecar),
         exclusive(qps_limits_everything_but_leases).only(&[Mode::Direct]),
+        shared(takes_every_flag_and_gate_of_the_peer).needs(Need::Peer).only(&[Mode::Direct]),
         exclusive(kubeconfig_comes_from_the_environment).only(&[Mode::Direct]),
     ]
 }
@@ -94,5 +98,29 @@ async fn kubeconfig_comes_from_the_environment(t: Test) -> Result<()> {
     let kubeconfig = t.cluster.kubeconfig(Account::Direct, &t.cluster.url()).await?;
     let _system = t.deploy().flags(&["--kubeconfig="]).env("KUBECONFIG", &kubeconfig.to_string_lossy()).start().await?;
     t.snapshot("first", &*t.volume("data").await).await.ready().await;
+    Ok(())
+}
+
+async fn takes_every_flag_and_gate_of_the_peer(_: Test) -> Result<()> {
+    for program in ["snapshot-controller", "csi-snapshotter"] {
+        let help = Command::new(paths::peer().context("PEER is not set")?.join(program)).arg("-h").output()?;
+        let help = String::from_utf8(help.stderr)?;
+        let flags = help.lines().filter_map(|line| line.strip_prefix("  -")?.split_whitespace().next());
+        let gates = help.lines().filter_map(|line| line.trim().split_once("=true|false"));
+        let words =
+            flags.map(|flag| format!("-{flag}=1")).chain(gates.map(|(gate, _)| format!("-feature-gates={gate}=true")));
+        let words = Vec::from_iter(words);
+        assert!(words.len() > 40, "{help}");
+        for word in words {
+            // The value may be wrong for the flag, but its name must be known.
+            let said =
+                Command::new(paths::product()?.join(program)).args([&word, "--version"]).env_clear().output()?.stderr;
+            let said = String::from_utf8(said)?;
+            assert!(
+                !said.contains("unexpected argument") && !said.contains("unknown gate"),
+                "{program} {word}: {said}"
+            );
+        }
+    }
     Ok(())
 }

@@ -92,11 +92,12 @@ fn go_boolean(arg: Arg) -> Arg {
 
 #[derive(Args)]
 pub(super) struct General {
-    /// Gates to set, as Name=true,Name=false. CSIVolumeGroupSnapshot=true turns volume group snapshots on
+    /// Gates to set, as Name=true,Name=false. CSIVolumeGroupSnapshot=false turns volume group snapshots off
     #[arg(long, value_name = "GATES", value_parser = Gates::parse)]
     pub feature_gates: Vec<Gates>,
-    #[arg(long, hide = true)]
-    pub enable_volume_group_snapshots: bool,
+    #[arg(long, hide = true, num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    #[arg(value_parser = values::boolean)]
+    pub enable_volume_group_snapshots: Option<bool>,
     /// The pause after a first failure. It doubles with each further one
     #[arg(long, value_name = "DURATION", default_value = "1s", value_parser = values::positive_duration)]
     pub retry_interval_start: Duration,

@@ -6,23 +6,23 @@ use super::values;
 
 const GROUPS: &str = "CSIVolumeGroupSnapshot";
 const RELEASE_ON_EXIT: &str = "ReleaseLeaderElectionOnExit";
-const ALL_BETA: &str = "AllBeta";
 
 /// Gates that upstream, from v8.2.0 on, accepts only because it links the Kubernetes API server's libraries.
-const INHERITED: &str = "AllAlpha APIResponseCompression APIServerIdentity APIServerTracing APIServingWithRoutine \
-    AggregatedDiscoveryRemoveBetaType AllowParsingUserUIDFromCertAuth AllowUnsafeMalformedObjectDeletion \
-    AnonymousAuthConfigurableEndpoints AuthorizeWithSelectors BtreeWatchCache CBORServingAndStorage ComponentSLIs \
-    ConcurrentWatchObjectDecode ConsistentListFromCache ConstrainedImpersonation ContextualLogging \
-    CoordinatedLeaderElection DeclarativeValidation DeclarativeValidationBeta DeclarativeValidationTakeover \
-    DetectCacheInconsistency KMSv1 ListFromCacheSnapshot LoggingAlphaOptions LoggingBetaOptions \
-    ManifestBasedAdmissionControlConfig MutatingAdmissionPolicy NativeHistograms OpenAPIEnums RemoteRequestHeaderUID \
-    ResilientWatchCacheInitialization RetryGenerateName SeparateCacheWatchRPC ShardedListAndWatch \
-    SizeBasedListCostEstimate StorageVersionAPI StorageVersionHash StreamingCollectionEncodingToJSON \
-    StreamingCollectionEncodingToProtobuf StrictCostEnforcementForVAP StrictCostEnforcementForWebhooks \
-    StructuredAuthenticationConfiguration StructuredAuthenticationConfigurationEgressSelector \
-    StructuredAuthenticationConfigurationJWKSMetrics StructuredAuthorizationConfiguration \
-    TokenRequestServiceAccountUIDValidation UnauthenticatedHTTP2DOSMitigation UnknownVersionInteroperabilityProxy \
-    WatchCacheInitializationPostStartHook WatchFromStorageWithoutResourceVersion WatchList";
+const INHERITED: &str = "APIResponseCompression APIServerIdentity APIServerTracing APIServingWithRoutine \
+    AggregatedDiscoveryRemoveBetaType AllAlpha AllBeta AllowParsingUserUIDFromCertAuth \
+    AllowUnsafeMalformedObjectDeletion AnonymousAuthConfigurableEndpoints AuthorizeWithSelectors BtreeWatchCache \
+    CBORServingAndStorage ComponentFlagz ComponentSLIs ComponentStatusz ConcurrentWatchObjectDecode \
+    ConsistentListFromCache ConstrainedImpersonation ContextualLogging CoordinatedLeaderElection \
+    DeclarativeValidation DeclarativeValidationBeta DeclarativeValidationTakeover DetectCacheInconsistency KMSv1 \
+    ListFromCacheSnapshot LoggingAlphaOptions LoggingBetaOptions ManifestBasedAdmissionControlConfig \
+    MutatingAdmissionPolicy NativeHistograms OpenAPIEnums RemoteRequestHeaderUID ResilientWatchCacheInitialization \
+    RetryGenerateName SeparateCacheWatchRPC ShardedListAndWatch SizeBasedListCostEstimate StorageVersionAPI \
+    StorageVersionHash StreamingCollectionEncodingToJSON StreamingCollectionEncodingToProtobuf \
+    StrictCostEnforcementForVAP StrictCostEnforcementForWebhooks StructuredAuthenticationConfiguration \
+    StructuredAuthenticationConfigurationEgressSelector StructuredAuthenticationConfigurationJWKSMetrics \
+    StructuredAuthorizationConfiguration TokenRequestServiceAccountUIDValidation UnauthenticatedHTTP2DOSMitigation \
+    UnknownVersionInteroperabilityProxy WatchCacheInitializationPostStartHook WatchFromStorageWithoutResourceVersion \
+    WatchList";
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Gates(BTreeMap<String, bool>);
@@ -33,7 +33,7 @@ impl Gates {
         let gate = |item: &str| {
             let (name, value) = item.split_once('=').unwrap_or((item, ""));
             let name = name.trim();
-            if ![GROUPS, RELEASE_ON_EXIT, ALL_BETA].contains(&name) && !is_inherited(name) {
+            if ![GROUPS, RELEASE_ON_EXIT].contains(&name) && !is_inherited(name) {
                 return Err(format!("unknown gate {name:?}; the gates are {GROUPS} and {RELEASE_ON_EXIT}"));
             }
             let on = values::boolean(value.trim()).map_err(|_| format!("write {name}=true or {name}=false"))?;
@@ -47,9 +47,9 @@ impl Gates {
         Self(all.into_iter().flat_map(|gates| gates.0).collect())
     }
 
-    /// Whether the gates turn groups on or off. Upstream's gate is a beta one, so `AllBeta` reaches it.
+    /// Whether the gates turn groups on or off. Upstream's gate is past beta, so `AllBeta` does not reach it.
     pub fn groups(&self) -> Option<bool> {
-        self.0.get(GROUPS).or(self.0.get(ALL_BETA)).copied()
+        self.0.get(GROUPS).copied()
     }
 
     pub fn warnings(&self) -> impl Iterator<Item = String> {

@@ -17,7 +17,8 @@ pub(super) fn options(flags: Flags, env: Env) -> Result<Options, String> {
     let Flags { general, api, election, monitoring, driver, own } = flags;
     let gates = Gates::merge(general.feature_gates);
     let mut warnings: Vec<_> = gates.warnings().collect();
-    if general.enable_volume_group_snapshots {
+    let groups = gates.groups().or(general.enable_volume_group_snapshots);
+    if general.enable_volume_group_snapshots == Some(true) {
         warnings.push(
             "--enable-volume-group-snapshots is deprecated: use --feature-gates=CSIVolumeGroupSnapshot=true".into(),
         );
@@ -56,8 +57,8 @@ pub(super) fn options(flags: Flags, env: Env) -> Result<Options, String> {
         retry_max: general.retry_interval_max,
         election,
         http: endpoint.map(|(flag, address)| http(flag, &address, &monitoring.metrics_path)).transpose()?,
-        groups: gates.groups().unwrap_or(general.enable_volume_group_snapshots),
-        groups_asked_for: gates.groups().unwrap_or(general.enable_volume_group_snapshots),
+        groups: groups != Some(false),
+        groups_asked_for: groups == Some(true),
         logging: Logging { verbosity: monitoring.v, json: monitoring.logging_format == LogFormat::Json },
         controller,
         drivers: (!sockets.is_empty()).then(|| drivers(driver, sockets, node)),

@@ -33,7 +33,7 @@ impl Options {
             retry_max: seconds(300),
             election: None,
             http: None,
-            groups: false,
+            groups: true,
             groups_asked_for: false,
             logging: Logging { verbosity: 0, json: false },
             controller: (program == Controller).then(|| ControllerOptions {
@@ -122,10 +122,7 @@ fn argument_lines_of_charts_and_drivers() {
         Controller,
         "--feature-gates=CSIVolumeGroupSnapshot=true --http-endpoint=:8080 --leader-election=true
          --leader-election-namespace=ns",
-        Options::defaults(Controller)
-            .elected_in("ns")
-            .serving(None, 8080)
-            .with(|o| (o.groups, o.groups_asked_for) = (true, true)),
+        Options::defaults(Controller).elected_in("ns").serving(None, 8080).with(|o| o.groups_asked_for = true),
     );
     check(
         "NFS",
@@ -157,7 +154,7 @@ fn argument_lines_of_charts_and_drivers() {
          --extra-create-metadata=true --enable-volume-group-snapshots=true --http-endpoint=10.0.0.7:8092",
         Options::sidecar("/csi/csi-provisioner.sock", 150).v(1).elected_in("pod").serving(Some("10.0.0.7"), 8092).with(
             |o| {
-                (o.groups, o.groups_asked_for, o.driver().extra_create_metadata) = (true, true, true);
+                (o.groups_asked_for, o.driver().extra_create_metadata) = (true, true);
                 o.warnings.push(
                     "--enable-volume-group-snapshots is deprecated: use --feature-gates=CSIVolumeGroupSnapshot=true"
                         .into(),
@@ -174,7 +171,7 @@ fn argument_lines_of_charts_and_drivers() {
          --feature-gates=CSIVolumeGroupSnapshot=true",
         Options::sidecar("/csi/csi.sock", 150)
             .timed_in("ns", [137, 107, 26])
-            .with(|o| (o.groups, o.groups_asked_for, o.driver().extra_create_metadata) = (true, true, true)),
+            .with(|o| (o.groups_asked_for, o.driver().extra_create_metadata) = (true, true)),
     );
     check(
         "democratic-csi",
@@ -210,9 +207,12 @@ fn spellings_that_mean_the_same() {
         (Controller, "--kube-api-qps=0.5 --kube-api-burst=0", "--kube-api-qps=.5 --kube-api-burst=10"),
         (Controller, "--retry-crd-interval-max=0", "--retry-crd-interval-max=1s"),
         (Controller, "--retry-interval-start=1h", "--retry-interval-start=5m"),
-        (Controller, "--feature-gates=AllBeta=true", "--feature-gates CSIVolumeGroupSnapshot=true"),
-        (Controller, "--feature-gates=CSIVolumeGroupSnapshot=false,AllBeta=true", ""),
-        (Controller, "--feature-gates=CSIVolumeGroupSnapshot=1 --feature-gates=CSIVolumeGroupSnapshot=0", ""),
+        (Controller, "--enable-volume-group-snapshots=false", "--feature-gates CSIVolumeGroupSnapshot=false"),
+        (
+            Controller,
+            "--feature-gates=CSIVolumeGroupSnapshot=1 --feature-gates=CSIVolumeGroupSnapshot=0",
+            "--feature-gates=CSIVolumeGroupSnapshot=false",
+        ),
         (Controller, "--feature-gates=ReleaseLeaderElectionOnExit=true", ""),
     ] {
         assert_eq!(parsed(program, line), parsed(program, same), "{line}");
@@ -264,7 +264,8 @@ fn a_flag_without_meaning_gets_one_warning_and_changes_nothing() {
         --alsologtostderr --add_dir_header --skip_headers --skip_log_headers --one_output --log_dir=/d --log_file=f
         --log_file_max_size=1 --stderrthreshold=INFO --log_backtrace_at=a.go:1 --metrics-path=/m
         --leader-election-namespace=x --leader-election-lease-duration=1s --leader-election-labels=a:b
-        --feature-gates=ReleaseLeaderElectionOnExit=false --feature-gates=AllAlpha=true --feature-gates=WatchList=true";
+        --feature-gates=ReleaseLeaderElectionOnExit=false --feature-gates=AllAlpha=true --feature-gates=WatchList=true
+        --feature-gates=AllBeta=false --feature-gates=ComponentFlagz=true --feature-gates=ComponentStatusz=false";
     let in_sidecar = "--connection-timeout=1m --snapshotter=x --create-snapshotcontent-interval=1s
         --create-snapshotcontent-retrycount=5";
     let in_controller = "--worker-threads=5 --timeout=1s --extra-create-metadata --csi-lease-namespace=x";

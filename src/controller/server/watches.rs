@@ -28,12 +28,14 @@ pub struct Watches {
     controller: Option<ControllerOptions>,
     node: Option<String>,
     groups: bool,
+    groups_asked_for: bool,
 }
 
 impl Watches {
     pub fn new(options: &Options, client: Client, engine: Handle) -> Watches {
         let node = options.drivers.as_ref().and_then(|drivers| drivers.node.clone());
-        Watches { client, engine, controller: options.controller.clone(), node, groups: options.groups }
+        let Options { groups, groups_asked_for, .. } = *options;
+        Watches { client, engine, controller: options.controller.clone(), node, groups, groups_asked_for }
     }
 
     /// Starts the watches, and returns once each has listed its kind.
@@ -141,7 +143,9 @@ impl Watches {
             }
             if tried.take().is_some() {
                 let why = explain(&obstacles, "apply deploy/crds/groups.yaml, as neither v1 nor v1beta2 is served");
-                tracing::warn!("group snapshots are off until their API can be used; single snapshots go on: {why}");
+                let message =
+                    format!("group snapshots are off until their API can be used; single snapshots go on: {why}");
+                if self.groups_asked_for { tracing::warn!("{message}") } else { tracing::info!("{message}") }
             }
             sleep(GROUP_API_POLL).await;
         };

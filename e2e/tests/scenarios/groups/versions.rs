@@ -14,7 +14,9 @@ pub fn scenarios() -> Vec<Scenario> {
         exclusive(absent_then_too_old_then_v1beta2).fresh(Crds::Ours, false).only(&[Mode::Direct]),
         exclusive(upstreams_v8_2_crds_are_too_old).fresh(Crds::Upstream("v8.2.0"), true).only(&[Mode::Direct]),
         exclusive(a_forbidden_api_is_named_once).expects_denials().only(BOTH),
-        exclusive(the_gate_is_off_by_default).only(BOTH),
+        exclusive(the_gate_turns_groups_off).only(BOTH),
+        exclusive(groups_are_on_by_default).only(BOTH),
+        exclusive(a_default_start_is_quiet_without_rights).expects_denials().only(BOTH),
     ]
 }
 
@@ -43,12 +45,24 @@ fn warnings(server: &Server) -> Vec<String> {
     server.log().lines().filter(|line| line.contains(" level=WARN ")).map(str::to_lowercase).collect()
 }
 
-/// Single snapshots work, and each process has warned once, with `why`, that groups do not.
-async fn assert_singles_only(t: &Test, system: &Deployment, why: &str) {
+async fn assert_singles_work(t: &Test, system: &Deployment) {
     let volume = t.volume(&format!("data-{}", system.controller().port)).await;
     let snapshot = t.snapshot(&volume.name, &volume).await;
     snapshot.ready().await;
     snapshot.remove().await;
+}
+
+async fn assert_quiet(t: &Test, system: &Deployment) {
+    assert_singles_work(t, system).await;
+    for server in system.servers() {
+        assert_eq!(warnings(server), [""; 0]);
+        assert_eq!(server.log().matches("group snapshots are off").count(), 1);
+    }
+}
+
+/// Single snapshots work, and each process has warned once, with `why`, that groups do not.
+async fn assert_singles_only(t: &Test, system: &Deployment, why: &str) {
+    assert_singles_work(t, system).await;
     for server in system.servers() {
         until("a warning", || !warnings(server).is_empty()).await;
         let warnings = warnings(server);
@@ -60,6 +74,7 @@ async fn absent_then_too_old_then_v1beta2(t: Test) -> Result<()> {
     let deploy = |mode| t.deploy().mode(mode).groups(true);
     for mode in [Mode::Direct, Mode::Pair] {
         assert_singles_only(&t, &deploy(mode).start().await?, "crd").await;
+        assert_quiet(&t, &t.deploy().mode(mode).start().await?).await;
     }
 
     serve_up_to(&t, "v1beta1").await?;
@@ -93,24 +108,41 @@ async fn upstreams_v8_2_crds_are_too_old(t: Test) -> Result<()> {
     Ok(())
 }
 
-async fn a_forbidden_api_is_named_once(t: Test) -> Result<()> {
+async fn without_rights(t: &Test, deploy: Builder<'_>) -> Result<(Proxy, Deployment)> {
     // Longhorn's role really has no right to groups. No standard role of a controller lacks it.
     let proxy = Proxy::start(&t.cluster).await?;
     proxy.rule(|request| request.resource.starts_with("volumegroup").then_some(Fault::Refuse(403)));
-    let deploy = t.deploy().groups(true).sidecar_account(Account::Longhorn);
+    let deploy = deploy.sidecar_account(Account::Longhorn);
     let mut system = deploy.clone().build().await?;
     system.controllers = vec![deploy.url(&proxy.url).controller().await?];
     system.restart().await?;
+    Ok((proxy, system))
+}
 
+async fn a_forbidden_api_is_named_once(t: Test) -> Result<()> {
+    let (_proxy, system) = without_rights(&t, t.deploy().groups(true)).await?;
     assert_singles_only(&t, &system, "forbid").await;
     Ok(())
 }
 
-async fn the_gate_is_off_by_default(t: Test) -> Result<()> {
+async fn a_default_start_is_quiet_without_rights(t: Test) -> Result<()> {
+    let (_proxy, system) = without_rights(&t, t.deploy()).await?;
+    assert_quiet(&t, &system).await;
+    Ok(())
+}
+
+async fn groups_are_on_by_default(t: Test) -> Result<()> {
+    let _system = t.deploy().start().await?;
+    t.volumes("db", 2).await;
+    t.ready_members(&t.group("db").await, 2).await;
+    Ok(())
+}
+
+async fn the_gate_turns_groups_off(t: Test) -> Result<()> {
     let volumes = t.volumes("db", 1).await;
     let group = t.group("db").await;
     let made = group.get().await;
-    let _system = t.deploy().start().await?;
+    let _system = t.deploy().groups(false).start().await?;
     t.settled(&t.snapshot("single", &volumes[0]).await).await;
 
     assert_eq!(group.get().await, made);
