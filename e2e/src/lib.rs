@@ -21,6 +21,7 @@ pub mod sandbox;
 pub mod soak;
 pub mod tools;
 pub mod wait;
+pub mod webhook;
 
 /// What nearly every test imports.
 pub mod prelude {

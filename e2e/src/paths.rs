@@ -23,6 +23,11 @@ pub fn peer() -> Option<PathBuf> {
     from_env("PEER")
 }
 
+/// external-provisioner, if it is beside them.
+pub fn real_provisioner() -> Option<PathBuf> {
+    peer().map(|folder| folder.join("csi-provisioner")).filter(|program| program.exists())
+}
+
 /// An empty folder for the logs of `name`. It outlives the run, until the next one of that name.
 pub fn fresh_logs(name: &str) -> Result<PathBuf> {
     let folder = profile_folder().join("e2e-logs").join(name.replace("::", "."));

@@ -1,7 +1,10 @@
 //! Makes, restores and deletes the test drivers' volumes, with the checks that external-provisioner makes.
+//!
+//! The scenarios about restores run with this imitation and with the real one, which keeps the two in agreement.
 
-use std::collections::HashSet;
-use std::sync::Arc;
+use std::collections::{HashMap, HashSet};
+use std::path::Path;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -10,21 +13,29 @@ use tokio::task::JoinSet;
 use tokio::time::sleep;
 
 use crate::api::{Api, Fields, Handle, Kind, kind};
+use crate::cluster::Cluster;
 use crate::driver::Driver;
 use crate::names::{ALLOW_MODE_CHANGE, PROVISIONER_FINALIZER};
+use crate::paths;
+use crate::process::Process;
 
 const RETRY: Duration = Duration::from_millis(250);
+/// The real one's default is five minutes.
+const SWEEP: Duration = Duration::from_secs(5);
 const PROVISIONED_BY: &str = "pv.kubernetes.io/provisioned-by";
 
 /// Serves the PVCs whose storage class names one of its drivers, until it is dropped.
 /// Why a PVC has to wait is a `ProvisioningFailed` event on it.
 pub struct Provisioner {
     _tasks: JoinSet<()>,
+    _process: Option<Process>,
 }
 
 struct Worker {
     api: Api,
     drivers: Vec<Driver>,
+    /// The snapshots, by path, that may have our finalizer.
+    protected: Mutex<HashMap<String, Handle>>,
 }
 
 impl Provisioner {
@@ -39,12 +50,30 @@ impl Provisioner {
             });
             api.apply(&class).await?;
         }
-        let worker = Arc::new(Worker { api: api.clone(), drivers: drivers.iter().copied().cloned().collect() });
+        let drivers = drivers.iter().copied().cloned().collect();
+        let worker = Arc::new(Worker { api: api.clone(), drivers, protected: Mutex::default() });
         let mut tasks = JoinSet::new();
         let is_unserved = |pvc: &Value| pvc.text("/spec/volumeName").is_empty();
         tasks.spawn(worker.clone().each(kind::PVC, is_unserved, Worker::serve));
-        tasks.spawn(worker.each(kind::PV, |pv| pv["status"]["phase"] == "Released", Worker::reclaim));
-        Ok(Self { _tasks: tasks })
+        tasks.spawn(worker.clone().each(kind::PV, |pv| pv["status"]["phase"] == "Released", Worker::reclaim));
+        tasks.spawn(worker.sweep());
+        Ok(Self { _tasks: tasks, _process: None })
+    }
+
+    /// The real one, from `PEER`, for a driver that has its storage class.
+    pub fn real(cluster: &Cluster, driver: &Driver, logs: &Path) -> Result<Self> {
+        let flags = [
+            format!("--kubeconfig={}", cluster.admin_kubeconfig().display()),
+            format!("--csi-address={}", driver.socket().display()),
+            format!("--retry-interval-start={RETRY:?}"),
+            format!("--snapshot-orphan-sweep-interval={SWEEP:?}"),
+            "--timeout=5m".into(),
+            "--kube-api-qps=500".into(),
+        ];
+        let program = paths::real_provisioner().context("PEER has no csi-provisioner")?;
+        let process = Process::new(program, flags, logs.join("csi-provisioner.log"));
+        process.start()?;
+        Ok(Self { _tasks: JoinSet::new(), _process: Some(process) })
     }
 }
 
@@ -155,12 +184,36 @@ impl Worker {
             "the claim changes the volume mode, which content {content_name} does not allow"
         );
 
-        source.try_set_finalizer(PROVISIONER_FINALIZER, true).await?;
-        let restored = driver.restore(id, volume, size).await;
-        while source.try_set_finalizer(PROVISIONER_FINALIZER, false).await.is_err_and(|error| error.code != 404) {
-            sleep(RETRY).await;
+        // All restores of a snapshot share one finalizer. The first to succeed takes it off, and a failure leaves it.
+        self.protected.lock().unwrap().insert(source.path.clone(), source.clone());
+        if !held {
+            source.try_set_finalizer(PROVISIONER_FINALIZER, true).await?;
         }
-        Ok(restored?)
+        driver.restore(id, volume, size).await?;
+        let _ = source.try_set_finalizer(PROVISIONER_FINALIZER, false).await;
+        Ok(())
+    }
+
+    /// Takes the finalizer off snapshots that no Pending claim names.
+    async fn sweep(self: Arc<Self>) {
+        loop {
+            sleep(SWEEP).await;
+            let protected = self.protected.lock().unwrap().clone();
+            for (path, snapshot) in protected {
+                let Ok((claims, _)) = self.api.try_list(kind::PVC, &snapshot.namespace).await else { continue };
+                let restores = |claim: &Value| {
+                    claim["status"]["phase"] == "Pending" && claim["spec"]["dataSource"]["name"] == snapshot.name
+                };
+                if claims.iter().any(restores) {
+                    continue;
+                }
+                self.protected.lock().unwrap().remove(&path);
+                if snapshot.try_set_finalizer(PROVISIONER_FINALIZER, false).await.is_err_and(|error| error.code != 404)
+                {
+                    self.protected.lock().unwrap().insert(path, snapshot);
+                }
+            }
+        }
     }
 
     async fn reclaim(self: Arc<Self>, pv: Value) {

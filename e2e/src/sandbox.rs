@@ -151,6 +151,21 @@ impl Sandbox {
         self.create(kind::SNAPSHOT, name, merged(snapshot, changes)).await
     }
 
+    /// Applies what another cluster on the same backend has for its snapshot with this UID.
+    pub async fn copied_content(&self, name: &str, uid: &str, volume: &Volume) -> Handle {
+        let content = json!({
+            "metadata": {"finalizers": [CONTENT_FINALIZER]},
+            "spec": {
+                "driver": self.driver.name(),
+                "deletionPolicy": "Delete",
+                "volumeSnapshotClassName": self.class.name,
+                "source": {"volumeHandle": volume.handle},
+                "volumeSnapshotRef": {"namespace": self.namespace, "name": name, "uid": uid, "resourceVersion": "1"},
+            },
+        });
+        self.create_global(kind::CONTENT, name, content).await
+    }
+
     /// Makes both objects of an import, and returns the snapshot.
     pub async fn import(&self, name: &str, handle: &str, policy: &str) -> Handle {
         self.import_content_with(name, handle, json!({"spec": {"deletionPolicy": policy}})).await;

@@ -16,8 +16,10 @@ use crate::observer::Observer;
 use crate::rate_limit::{RateLimit, RateLimiter};
 use crate::transport::{Body, Transport};
 
-/// The API server is told to give up on a request after this long, so no write lands later.
-pub const WRITE_TIMEOUT: Duration = Duration::from_secs(10);
+/// The API server is told to give up on a write after this long, so none lands later. It is the most that the server
+/// allows: each admission webhook may take 30 s.
+pub const WRITE_TIMEOUT: Duration = Duration::from_secs(34);
+const READ_TIMEOUT: Duration = Duration::from_secs(10);
 /// What [`Error::NoAnswer`] says at a request's deadline.
 pub const TIMED_OUT: &str = "the request timed out";
 /// In characters, of a message from the server.
@@ -113,7 +115,8 @@ impl Verb {
 
 impl Request {
     pub fn new(verb: Verb, resource: &'static str, path: impl Into<String>) -> Request {
-        Request { verb, resource, uri: path.into(), body: Bytes::new(), timeout: WRITE_TIMEOUT, guard: None }
+        let timeout = if matches!(verb, Verb::Get | Verb::List | Verb::Watch) { READ_TIMEOUT } else { WRITE_TIMEOUT };
+        Request { verb, resource, uri: path.into(), body: Bytes::new(), timeout, guard: None }
     }
 
     pub fn query(mut self, name: &str, value: &str) -> Request {

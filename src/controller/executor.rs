@@ -1,27 +1,39 @@
 //! Carries out one step and reports how it ended. It makes no choices.
 
+use std::sync::Arc;
+use std::time::Duration;
+
 use http::StatusCode;
+use serde_json::{Value, json};
+use tokio::sync::Mutex;
 
 use crate::csi::{self, Secrets};
 use crate::reflector::{self, Freshness, Source};
 use connection::{Client, Error, EventRecord, LeaseGuard, Request, Verb};
 use snapshot_core::api::text::{fit, is_dns_label, is_dns_subdomain};
-use snapshot_core::api::{GroupApiVersion, Id, Object, Scope, Timestamp, decode, encode};
+use snapshot_core::api::{GroupApiVersion, Id, Kind, Object, Scope, Timestamp, decode, encode};
 use snapshot_core::plan::{Answer, Call, Event, Failure, Outcome, Severity, Step, Write};
 
 /// In bytes, of an event or of a failed request.
 const MESSAGE_LIMIT: usize = 1024;
+const ACCESS_REVIEWS: &str = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews";
 
-/// What the steps of one half run with.
+/// What the steps of one role run with.
 #[derive(Clone)]
 pub struct Executor {
     pub client: Client,
     pub guard: LeaseGuard,
-    /// None for the controller's half.
+    /// None for the controller's role.
     pub driver: Option<csi::Driver>,
+    /// Once the API server has told us.
+    may_patch_claims: Arc<Mutex<Option<bool>>>,
 }
 
 impl Executor {
+    pub fn new(client: Client, driver: Option<csi::Driver>) -> Executor {
+        Executor { client, guard: LeaseGuard::default(), driver, may_patch_claims: Arc::default() }
+    }
+
     /// `secrets` is what a call sends, and where a read of a secret leaves its data.
     pub async fn run(&self, step: &Step, groups: GroupApiVersion, secrets: &mut Secrets) -> Outcome {
         let result = match step {
@@ -42,11 +54,11 @@ impl Executor {
         if let Err(Error::NotLeader) = result {
             // Nothing was sent, so nothing has failed. The plan is out of date by the time that the lease is renewed.
             self.guard.until_held().await;
-            return Outcome::Conflict;
+            return Outcome::NotSent;
         }
         result.unwrap_or_else(|error| match error {
             _ if error.is_object_missing() && !matches!(step, Step::Write(Write::Create(_))) => Outcome::Gone,
-            _ if error.has_code(StatusCode::CONFLICT) => Outcome::Conflict,
+            _ if error.has_code(StatusCode::CONFLICT) => Outcome::Conflict(fit(&error.to_string(), MESSAGE_LIMIT)),
             _ if error.is_in_doubt() => Outcome::InDoubt(fit(&error.to_string(), MESSAGE_LIMIT)),
             _ => Outcome::Refused(fit(&error.to_string(), MESSAGE_LIMIT)),
         })
@@ -73,8 +85,12 @@ impl Executor {
         let Some(path) = id.path(groups) else { return Ok(Outcome::Refused(format!("{id} has no valid name").into())) };
         let (verb, path, body) = match write {
             Write::Create(object) => (Verb::Create, id.neighbours(id.kind).path(groups), encode::new(object, groups)),
-            Write::Update { to: Object::Claim(claim), .. } => {
-                (Verb::Update, path, encode::whole_claim(claim).map_err(Error::no_answer)?)
+            Write::Update { from: from @ Object::Claim(_), to } if !self.may_patch_claims().await => {
+                // The patch brings its resourceVersion along, so the update fails if the claim has changed.
+                let current = self.client.send(Request::new(Verb::Get, id.kind.resource(), &path)).await?;
+                let mut whole = serde_json::from_slice(&current).map_err(Error::no_answer)?;
+                encode::merge(&mut whole, encode::patch(from, to));
+                (Verb::Update, path, whole)
             }
             Write::Update { from, to } => (Verb::Patch, path, encode::patch(from, to)),
             Write::Status { from, to } => {
@@ -82,8 +98,12 @@ impl Executor {
             }
             Write::Delete(meta) => (Verb::Delete, path, encode::delete_options(meta)),
         };
-        let reply =
-            self.client.send(Request::new(verb, id.kind.resource(), path).body(&body).under(&self.guard)).await?;
+        let reply = self.client.send(Request::new(verb, id.kind.resource(), path).body(&body).under(&self.guard)).await;
+        if id.kind == Kind::Claim && reply.as_ref().is_err_and(|error| error.has_code(StatusCode::FORBIDDEN)) {
+            // Our role may have changed.
+            self.may_patch_claims.lock().await.take();
+        }
+        let reply = reply?;
         // The reply to a write that removes an object is a status, or the object as it last was.
         let is_removed = match write {
             Write::Delete(meta) => meta.finalizers.is_empty(),
@@ -103,6 +123,24 @@ impl Executor {
             }
             (_, reply) => Outcome::Object(reply),
         })
+    }
+
+    /// Our own role may, and upstream's may not. Asking first keeps denials out of the audit log.
+    async fn may_patch_claims(&self) -> bool {
+        let mut known = self.may_patch_claims.lock().await;
+        if known.is_none() {
+            let review =
+                json!({ "spec": { "resourceAttributes": { "resource": Kind::Claim.resource(), "verb": "patch" } } });
+            let request = Request::new(Verb::Create, "selfsubjectaccessreviews", ACCESS_REVIEWS).body(&review);
+            *known = Some(match self.client.send(request.timeout(Duration::from_secs(5))).await {
+                Ok(reply) => {
+                    serde_json::from_slice::<Value>(&reply).is_ok_and(|review| review["status"]["allowed"] == true)
+                }
+                Err(error) if error.is_in_doubt() => return false,
+                Err(_) => false,
+            });
+        }
+        *known == Some(true)
     }
 
     async fn read_secret(&self, call: &Call, secrets: &mut Secrets) -> Result<Outcome, Error> {
@@ -154,7 +192,7 @@ pub fn event_record(event: Event, count: u32, component: String, groups: GroupAp
     let namespace = if is_dns_label(&about.namespace) { &about.namespace } else { "" };
     let (api_version, kind) = (about.kind.api_version(groups), about.kind.name());
     EventRecord {
-        about: serde_json::json!({ "apiVersion": api_version, "kind": kind, "namespace": namespace, "name": about.name, "uid": uid }),
+        about: json!({ "apiVersion": api_version, "kind": kind, "namespace": namespace, "name": about.name, "uid": uid }),
         component,
         is_warning: severity == Severity::Warning,
         reason,

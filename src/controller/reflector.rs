@@ -1,12 +1,13 @@
 //! Lists and watches, as records.
 //!
-//! kube's watcher does not tell the version of a list, which the cache needs to weigh it against newer replies.
+//! kube's watcher does not tell the version of a list, which the cache needs to weigh it against newer replies. It also
+//! resumes after an outage, when the server may have gone back in time and will never send what it waits for.
 
 use std::collections::BTreeSet;
-use std::ops::RangeInclusive;
+use std::convert::Infallible;
+use std::ops::{Range, RangeInclusive};
 use std::time::Duration;
 
-use backon::{BackoffBuilder, ExponentialBuilder};
 use bytes::Bytes;
 use http::StatusCode;
 use serde::Deserialize;
@@ -22,8 +23,11 @@ use snapshot_core::cache::WatchEvent;
 const PAGES: usize = 20;
 const PAGE_SIZES: RangeInclusive<usize> = 500..=10_000;
 const LIST_TIMEOUT: Duration = Duration::from_secs(60);
-/// A watch that ends sooner has failed.
-const WORKING_WATCH: Duration = Duration::from_secs(5);
+/// A watch that the server ends by itself has lasted about this long.
+const FULL_WATCH: Range<Duration> = Duration::from_secs(25)..Duration::from_secs(50);
+const WATCH_PAUSE: Duration = Duration::from_secs(1);
+/// History is sent at once, but its end is not marked.
+const REPLAY: Duration = Duration::from_secs(5);
 
 /// What to list or watch.
 #[derive(Clone)]
@@ -73,9 +77,10 @@ impl Source {
     }
 }
 
-/// Whether the kind can be listed, at the least cost.
-pub async fn probe(client: &Client, source: &Source) -> Result<(), Error> {
-    client.send(source.request(Verb::List).query("limit", "1")).await.map(drop)
+/// The kind's present version, at the least cost.
+pub async fn probe(client: &Client, source: &Source) -> Result<Version, Error> {
+    let (position, _) = page(source.scope.kind, client.send(source.request(Verb::List).query("limit", "1")).await?)?;
+    position.resource_version.parse().map_err(Error::no_answer)
 }
 
 /// Hands over each page as it comes, and returns the version of the list.
@@ -107,8 +112,8 @@ pub async fn list<Done: Future>(
     }
 }
 
-/// A removed object as it last was, by a replay of its changes since the reference was made. None if the
-/// server no longer has those.
+/// A removed object as it last was, by a replay of its changes since the reference was made. None if the server no
+/// longer has those, or never had: the reference may be from another cluster.
 pub async fn read_history(
     client: &Client,
     Reference { id, uid, version }: &Reference,
@@ -119,74 +124,71 @@ pub async fn read_history(
     let request = request.query("fieldSelector", &format!("metadata.name={}", id.name));
     let replay = async {
         let mut events = client.watch(request.query("resourceVersion", &version.to_string())).await?;
-        while let Some(event) = events.next().await? {
+        let deadline = Instant::now() + REPLAY;
+        while let Ok(event) = tokio::time::timeout_at(deadline, events.next()).await {
+            let event = event?.ok_or_else(|| Error::NoAnswer("the watch ended early".into()))?;
             if let (_, WatchEvent::Deleted(last)) = decode_event(id.kind, &event)? {
                 return Ok(Some(last).filter(|last| Some(&last.uid) == uid.as_ref()));
             }
         }
-        Err(Error::NoAnswer("the watch ended early".into()))
+        Ok::<_, Error>(None)
     };
-    match tokio::time::timeout(WORKING_WATCH, replay).await.map_err(Error::no_answer).flatten() {
+    match replay.await {
         Err(error) if error.has_code(StatusCode::GONE) => Ok(None),
         result => result,
     }
 }
 
-/// Lists and watches for ever, through every error.
-pub async fn follow<Done: Future>(client: &Client, source: &Source, mut tell: impl FnMut(WatchEvent) -> Done) -> ! {
-    let pauses =
-        ExponentialBuilder::new().with_min_delay(Duration::from_millis(200)).with_max_delay(Duration::from_secs(3));
-    let pauses = pauses.with_jitter().without_max_times();
-    let (mut backoff, mut position) = (pauses.build(), None);
-    // Only the first try: a later list must not take us back behind what we have seen.
-    let mut freshness = Freshness::Cached;
-    loop {
-        let began = Instant::now();
-        let result = list_and_watch(client, source, freshness, &mut position, &mut tell).await;
-        freshness = Freshness::Live;
-        if began.elapsed() > WORKING_WATCH {
-            backoff = pauses.build();
-        }
-        match result {
-            Ok(()) if began.elapsed() > WORKING_WATCH => continue,
-            Ok(()) => {}
-            Err(error) if error.has_code(StatusCode::GONE) => position = None,
-            Err(error) => tracing::warn!(%error, "cannot watch {}; trying again", source.scope.kind.resource()),
-        }
-        tokio::time::sleep(backoff.next().unwrap_or_default()).await;
-    }
-}
-
-async fn list_and_watch<Done: Future>(
+/// Tells a whole list as events, and returns the version to watch from.
+pub async fn fill<Done: Future>(
     client: &Client,
     source: &Source,
     freshness: Freshness,
-    position: &mut Option<Version>,
-    tell: &mut impl FnMut(WatchEvent) -> Done,
-) -> Result<(), Error> {
-    let from = match *position {
-        Some(version) => version,
-        None => {
-            let mut present = BTreeSet::new();
-            let take = |objects: Vec<Object>| {
-                present.extend(objects.iter().map(|object| object.meta().id.clone()));
-                tell(WatchEvent::Page(objects))
-            };
-            let version = list(client, source, freshness, take).await?;
-            tell(WatchEvent::Listed(version, present)).await;
-            *position.insert(version)
-        }
+    tell: impl Fn(WatchEvent) -> Done,
+) -> Result<Version, Error> {
+    let mut present = BTreeSet::new();
+    let take = |objects: Vec<Object>| {
+        present.extend(objects.iter().map(|object| object.meta().id.clone()));
+        tell(WatchEvent::Page(objects))
     };
-    let request =
-        source.request(Verb::Watch).query("resourceVersion", &from.to_string()).query("allowWatchBookmarks", "true");
-    let mut events = client.watch(request).await?;
-    while let Some(event) = events.next().await? {
-        // After an event that we could not take in, only a new list puts the cache right.
-        let (version, event) = decode_event(source.scope.kind, &event).inspect_err(|_| *position = None)?;
-        *position = Some(version);
-        tell(event).await;
+    let version = list(client, source, freshness, take).await?;
+    tell(WatchEvent::Listed(version, present)).await;
+    Ok(version)
+}
+
+/// Tells every change after `position`. It ends only when contact is lost, and then says how.
+pub async fn watch<Done: Future>(
+    client: &Client,
+    source: &Source,
+    mut position: Version,
+    tell: impl Fn(WatchEvent) -> Done,
+) -> Result<Infallible, Error> {
+    loop {
+        let began = Instant::now();
+        let request = source.request(Verb::Watch).query("resourceVersion", &position.to_string());
+        match client.watch(request.query("allowWatchBookmarks", "true")).await {
+            Ok(mut events) => {
+                while let Some(event) = events.next().await? {
+                    let (version, event) = decode_event(source.scope.kind, &event)?;
+                    position = version;
+                    tell(event).await;
+                }
+            }
+            Err(error) if error.has_code(StatusCode::TOO_MANY_REQUESTS) => {}
+            Err(error) => return Err(error),
+        }
+        match began.elapsed() {
+            lasted if FULL_WATCH.contains(&lasted) => drop(tell(WatchEvent::Renewed).await),
+            lasted if lasted > FULL_WATCH.end => return Err(Error::NoAnswer("this process was paused".into())),
+            // A server that shuts down ends its watches early, but so do proxies, and a server that is very busy.
+            lasted => {
+                tokio::time::sleep(WATCH_PAUSE.saturating_sub(lasted)).await;
+                if probe(client, source).await? < position {
+                    return Err(Error::NoAnswer("it has gone back in time".into()));
+                }
+            }
+        }
     }
-    Ok(())
 }
 
 fn page(kind: Kind, body: Bytes) -> Result<(Position, Vec<Object>), Error> {

@@ -7,7 +7,7 @@ use clap::Parser;
 use e2e::prelude::*;
 use e2e::soak::{Options, Soak};
 
-/// Runs snapshot lifecycles under API faults, driver faults and kills, then checks the driver's ledger against the API.
+/// Runs snapshot lifecycles under API faults, driver faults and kills, restores etcd, and checks the driver's ledger.
 ///
 /// Direct mode and the pair run side by side, each on a control plane of its own and with half of the load.
 #[derive(Parser)]
@@ -45,15 +45,18 @@ async fn main() -> Result<()> {
 /// Whether it ended clean.
 async fn soak(mode: Mode, options: Options) -> Result<bool> {
     let name = mode.name();
-    let plane = e2e::cluster::Options { audit: false, api_server_gc_percent: 400, ..Default::default() };
+    // The garbage collector must not get the credit for deleting members.
+    let plane = e2e::cluster::Options {
+        audit: false,
+        collects_garbage: false,
+        api_server_gc_percent: 400,
+        ..Default::default()
+    };
     let cluster = Cluster::start(&format!("soak-{name}"), plane).await?;
     let driver = Driver::start(&cluster, Driver::NAME, Profile::Full)?;
-    let provisioner = Provisioner::start(&cluster.api, &[&driver]).await?;
+    let _provisioner = Provisioner::start(&cluster.api, &[&driver]).await?;
     let sandbox = Sandbox::new(&cluster.api, "soak", &driver).await;
     let soak = Soak::start(&cluster, &sandbox, Deployment::builder(&cluster, mode, &[&driver]), options).await?;
-    // The volumes are made, and the garbage collector must not get the credit for deleting members.
-    drop(provisioner);
-    cluster.controller_manager.kill();
     println!("{name}: logs are in {}", cluster.logs.display());
 
     let (start, mut run) = (Instant::now(), std::pin::pin!(soak.run()));

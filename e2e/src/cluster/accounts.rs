@@ -25,6 +25,9 @@ pub enum Account {
     Sidecar,
     /// Both of the above roles, and `get` on secrets.
     Direct,
+    /// As `Controller` and `Direct`, with the chart's `patch` on claims, which spares a read before each write.
+    PatchingController,
+    PatchingDirect,
     /// What Longhorn gives its sidecar: nothing on groups.
     Longhorn,
     /// No rights at all.
@@ -40,11 +43,20 @@ const SIDECAR: Role = ("", "external-snapshotter-runner");
 const SIDECAR_LEASES: Role = (DRIVER_LEASE_NAMESPACE, "external-snapshotter-leaderelection");
 const SECRETS: Role = ("", "e2e-secrets");
 const NODES: Role = ("", "e2e-nodes");
+const CLAIMS: Role = ("", "e2e-claims");
 const LONGHORN: Role = ("", "e2e-longhorn");
 
 impl Account {
-    const ALL: [Self; 6] =
-        [Self::Controller, Self::DistributedController, Self::Sidecar, Self::Direct, Self::Longhorn, Self::Nobody];
+    const ALL: [Self; 8] = [
+        Self::Controller,
+        Self::DistributedController,
+        Self::Sidecar,
+        Self::Direct,
+        Self::PatchingController,
+        Self::PatchingDirect,
+        Self::Longhorn,
+        Self::Nobody,
+    ];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -52,6 +64,8 @@ impl Account {
             Self::DistributedController => "distributed-controller",
             Self::Sidecar => "csi-snapshotter",
             Self::Direct => "direct-controller",
+            Self::PatchingController => "patching-controller",
+            Self::PatchingDirect => "patching-direct-controller",
             Self::Longhorn => "longhorn-service-account",
             Self::Nobody => "nobody",
         }
@@ -67,6 +81,8 @@ impl Account {
             Self::DistributedController => &[CONTROLLER, CONTROLLER_LEASES, NODES],
             Self::Sidecar => &[SIDECAR, SIDECAR_LEASES, SECRETS],
             Self::Direct => &[CONTROLLER, CONTROLLER_LEASES, SIDECAR, SIDECAR_LEASES, SECRETS],
+            Self::PatchingController => &[CONTROLLER, CONTROLLER_LEASES, CLAIMS],
+            Self::PatchingDirect => &[CONTROLLER, CONTROLLER_LEASES, SIDECAR, SIDECAR_LEASES, SECRETS, CLAIMS],
             Self::Longhorn => &[LONGHORN, SIDECAR_LEASES, SECRETS],
             Self::Nobody => &[],
         }
@@ -185,11 +201,12 @@ fn standard_roles() -> Vec<Value> {
     ]
 }
 
-fn extra_roles() -> [Value; 3] {
+fn extra_roles() -> [Value; 4] {
     let longhorn = "volumesnapshotclasses volumesnapshots volumesnapshotcontents volumesnapshotcontents/status";
     [
         role(SECRETS, &[("", "secrets", "get")]),
         role(NODES, &[("", "nodes", "get list watch")]),
+        role(CLAIMS, &[("", "persistentvolumeclaims", "patch")]),
         role(LONGHORN, &[("", "events", "*"), (SNAPSHOTS, longhorn, "*")]),
     ]
 }

@@ -2,6 +2,7 @@
 
 mod accounts;
 mod audit;
+mod backup;
 mod crds;
 mod files;
 
@@ -23,7 +24,7 @@ use crate::wait::{patience, within};
 use crate::{names, paths, tools};
 
 /// Those that deletion, binding and aggregated roles need. None needs a node.
-const CONTROLLERS: &str = "garbagecollector,namespace,pvc-protection,pv-protection,persistentvolume-binder,\
+const CONTROLLERS: &str = "namespace,pvc-protection,pv-protection,persistentvolume-binder,\
                            clusterrole-aggregation,serviceaccount";
 
 /// The address of the `kubernetes` Service.
@@ -40,6 +41,8 @@ pub struct Options {
     pub fsync: bool,
     /// Whether it runs every controller, and listens where pods look for it. Only for a node's own network.
     pub serves_node: bool,
+    /// Whether objects go when their owners do.
+    pub collects_garbage: bool,
     pub api_server_flags: Vec<String>,
     /// By how much its heap may grow between collections. More saves CPU time.
     pub api_server_gc_percent: u32,
@@ -52,6 +55,7 @@ impl Default for Options {
             groups: true,
             audit: true,
             fsync: false,
+            collects_garbage: true,
             serves_node: false,
             api_server_flags: Vec::new(),
             api_server_gc_percent: 100,
@@ -82,9 +86,10 @@ impl Cluster {
         let (port, etcd_port) = (if options.serves_node { 443 } else { free_port() }, free_port());
         let url = format!("https://127.0.0.1:{port}");
         let admin = files.kubeconfig("admin", &url, &files.admin_token)?;
+        let controllers = format!("{CONTROLLERS}{}", if options.collects_garbage { ",garbagecollector" } else { "" });
         let manager_flags = [
             &format!("--kubeconfig={}", admin.display()),
-            &format!("--controllers={}", if options.serves_node { "*" } else { CONTROLLERS }),
+            &format!("--controllers={}", if options.serves_node { "*" } else { &controllers }),
             &format!("--root-ca-file={}", files.path("ca.crt").display()),
             // Its default would be made, outside the cluster's folder.
             &format!("--flex-volume-plugin-dir={}", files.path("flexvolume").display()),
@@ -180,10 +185,11 @@ impl Cluster {
         Ok(helm)
     }
 
-    /// Removes every snapshot, volume, class and lease, finalizers or not, so that another test can have the cluster.
+    /// Removes all that tests make, finalizers or not, so that another test can have the cluster.
     pub async fn wipe(&self) -> Result<()> {
         use kind::*;
-        let kinds = [GROUP, SNAPSHOT, GROUP_CONTENT, CONTENT, GROUP_CLASS, CLASS, PVC, PV, STORAGE_CLASS, NODE, LEASE];
+        let kinds =
+            [WEBHOOK, GROUP, SNAPSHOT, GROUP_CONTENT, CONTENT, GROUP_CLASS, CLASS, PVC, PV, STORAGE_CLASS, NODE, LEASE];
         let release = json!({"metadata": {"finalizers": null}});
         for kind in kinds {
             let sweep = async || {

@@ -97,6 +97,18 @@ impl Backend {
         Ok(())
     }
 
+    pub fn rename(&mut self, id: &str) -> String {
+        let snapshot = self.snapshots.remove(id).expect("the snapshot exists");
+        let id = format!("{id}-renamed");
+        self.named.insert(snapshot.name.clone(), id.clone());
+        self.snapshots.insert(id.clone(), Snapshot { id: id.clone(), ..snapshot });
+        id
+    }
+
+    pub fn forget_name(&mut self, id: &str) {
+        self.named.remove(&self.snapshots[id].name);
+    }
+
     pub fn restore(&mut self, id: &str, volume: &str, size: i64) -> Result<(), Status> {
         let snapshot = self.snapshots.get(id).ok_or_else(|| Status::not_found(format!("no snapshot {id}")))?;
         copy(&snapshot.file, &self.volume_file(volume))?;

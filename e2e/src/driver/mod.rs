@@ -5,10 +5,11 @@ mod longhorn;
 mod node;
 mod script;
 mod service;
+mod volumes;
 
 #[allow(clippy::all)]
 mod csi {
-    tonic::include_proto!("csi.v1");
+    tonic::include_proto!("csi/csi.v1");
 }
 
 use std::collections::HashMap;
@@ -49,7 +50,7 @@ pub enum Rpc {
     CreateGroup,
     DeleteGroup,
     GetGroup,
-    /// The provisioner's restore of a snapshot, which is scripted like the others but is no gRPC call.
+    /// A CreateVolume from a snapshot, by the real provisioner or by its imitation.
     Restore,
 }
 
@@ -99,6 +100,11 @@ struct State {
 impl Core {
     fn state(&self) -> MutexGuard<'_, State> {
         self.state.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+    }
+
+    async fn restore(&self, snapshot: &str, volume: &str, size: i64) -> Result<(), Status> {
+        let call = Call { id: snapshot.into(), ..Call::new(Rpc::Restore, std::process::id()) };
+        self.run(call, |backend| backend.restore(snapshot, volume, size)).await
     }
 }
 
@@ -223,14 +229,28 @@ impl Driver {
 
     /// Cuts a snapshot behind Kubernetes's back, for an import, and returns its handle.
     pub fn add_snapshot(&self, volume: &str) -> String {
-        let name = format!("manual-{:x}", fastrand::u64(..));
+        self.add_named_snapshot(&format!("manual-{:x}", fastrand::u64(..)), volume)
+    }
+
+    /// The same under a CSI name, as another cluster's call would.
+    pub fn add_named_snapshot(&self, name: &str, volume: &str) -> String {
         let id = (self.profile() == Profile::Longhorn).then(|| format!("snap://{volume}/{name}"));
-        self.core.state().backend.cut(&name, volume, id, "").expect("the volume exists").id.clone()
+        self.core.state().backend.cut(name, volume, id, "").expect("the volume exists").id.clone()
     }
 
     /// Deletes a snapshot behind Kubernetes's back.
     pub fn lose_snapshot(&self, handle: &str) {
         self.core.state().backend.delete(handle).expect("it is in no group");
+    }
+
+    /// Gives a snapshot another handle, as ceph-csi has done between two answers, and returns that.
+    pub fn rename_snapshot(&self, handle: &str) -> String {
+        self.core.state().backend.rename(handle)
+    }
+
+    /// Makes the next create call for the snapshot's name cut another, and keeps this one.
+    pub fn forget_name(&self, handle: &str) {
+        self.core.state().backend.forget_name(handle);
     }
 
     /// Cuts a group behind Kubernetes's back, for an import.
@@ -241,8 +261,14 @@ impl Driver {
 
     /// Makes a volume with a snapshot's bytes.
     pub async fn restore(&self, snapshot: &str, volume: &str, size: i64) -> Result<(), Status> {
-        let call = Call { id: snapshot.into(), ..Call::new(Rpc::Restore, std::process::id()) };
-        self.core.run(call, |backend| backend.restore(snapshot, volume, size)).await
+        self.core.restore(snapshot, volume, size).await
+    }
+
+    /// The restores that began while their source was there, and failed because it was deleted under them.
+    pub fn restores_cut_off(&self) -> Vec<Call> {
+        let mut restores = self.calls(Rpc::Restore, ANY);
+        restores.retain(|call| !call.volumes.is_empty() && call.outcome == Some(Code::NotFound));
+        restores
     }
 }
 

@@ -14,7 +14,7 @@ use super::csi::controller_server::{Controller, ControllerServer};
 use super::csi::group_controller_server::{GroupController, GroupControllerServer};
 use super::csi::identity_server::{Identity, IdentityServer};
 use super::csi::*;
-use super::{Call, Core, Profile, Rpc, longhorn};
+use super::{Call, Core, Profile, Rpc, longhorn, volumes};
 
 type Reply<T> = Result<Response<T>, Status>;
 
@@ -36,7 +36,10 @@ pub(super) async fn serve(core: Arc<Core>, listener: UnixListener) {
         if core.state().serves_groups {
             routes = routes.add_service(GroupControllerServer::new(service));
         }
-        let handler = hyper::service::service_fn(move |request| routes.clone().oneshot(request));
+        let for_volumes = volumes::routes(&core);
+        let handler = hyper::service::service_fn(move |request: http::Request<_>| {
+            if volumes::serves(request.uri().path()) { &for_volumes } else { &routes }.clone().oneshot(request)
+        });
         let mut http = http2::Builder::new(TokioExecutor::new());
         connections.spawn(http.max_concurrent_streams(None).serve_connection(TokioIo::new(stream), handler));
         while connections.try_join_next().is_some() {}

@@ -1,6 +1,7 @@
 //! What one user does with one snapshot or group, and what the driver does to it.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
@@ -27,6 +28,8 @@ pub struct Record {
     pub fate: Fate,
     /// When the user first asked for a deletion.
     pub deleted: Option<Instant>,
+    /// A time in which it was being deleted, and which a restore of etcd has undone.
+    pub undone: Option<Range<Instant>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -39,10 +42,13 @@ pub enum Fate {
     Retained,
     /// As Velero ends a backup: the content is set to `Retain` and deleted, and then the snapshot.
     Rescued,
+    /// Another cluster's. A copy of its content is applied here and deleted, and then set to `Retain`.
+    Foreign,
 }
 
 pub struct World {
     pub sandbox: Sandbox,
+    pub copies: Cell<usize>,
     /// The driver refuses the first set for good. Others get no final error, for what that leaves is not promised.
     sets: Vec<Vec<Volume>>,
     stages: Stages,
@@ -62,7 +68,7 @@ impl World {
         let mut faults: Vec<_> = sets[0].iter().map(|volume| refuse(Rpc::Create, volume)).collect();
         faults.push(refuse(Rpc::CreateGroup, &sets[0][0]));
         let stages = Stages::watch(&sandbox.api, &sandbox.namespace);
-        Self { sandbox: sandbox.clone(), sets, stages, faults: faults.into() }
+        Self { sandbox: sandbox.clone(), copies: Cell::new(0), sets, stages, faults: faults.into() }
     }
 
     pub fn driver_faults(&self) -> usize {
@@ -76,6 +82,7 @@ impl World {
             0..2 => Fate::Kept,
             2..12 => Fate::Retained,
             12..22 if !is_group => Fate::Rescued,
+            22..25 if !is_group => Fate::Foreign,
             _ => Fate::Deleted,
         };
         let is_refused = matches!(fate, Fate::Deleted | Fate::Retained) && dice.u32(..40) == 0;
@@ -85,6 +92,13 @@ impl World {
 
         let (name, class) = (format!("n{number}"), if fate == Fate::Retained { "retain" } else { "delete" });
         let class = self.sandbox.global(class);
+        let record =
+            |uid: &str| Record { name: name.clone(), uid: uid.into(), is_group, fate, deleted: None, undone: None };
+        if fate == Fate::Foreign {
+            let uid = format!("elsewhere-{number}");
+            records.borrow_mut().push(record(&uid));
+            return self.copy_and_prune(&name, &uid, volume, &mut dice).await;
+        }
         let kind = if is_group { kind::GROUP } else { kind::SNAPSHOT };
         let mut object = manifest(kind, &self.sandbox.namespace, &name);
         object["spec"] = match is_group {
@@ -93,13 +107,7 @@ impl World {
         };
         let object = self.sandbox.api.try_create(&object).await.unwrap_or_else(|error| panic!("{error}"));
         let index = records.borrow().len();
-        records.borrow_mut().push(Record {
-            name: name.clone(),
-            uid: object.uid().into(),
-            is_group,
-            fate,
-            deleted: None,
-        });
+        records.borrow_mut().push(record(object.uid()));
 
         let last = if is_refused { Stage::Failed } else { Stage::Ready };
         let stage = match fate {
@@ -116,8 +124,50 @@ impl World {
         if fate == Fate::Rescued {
             rescue(&snapshot).await;
         }
-        snapshot.delete().await;
+        let is_plain = stage == Stage::Ready && !is_group && fate == Fate::Deleted;
+        match dice.u32(..10) {
+            0 if is_plain => self.delete_between_restores(&snapshot, &mut dice).await,
+            1 if is_plain => {
+                snapshot.content().await.delete().await;
+                sleep(Duration::from_millis(dice.u64(..500))).await;
+                records.borrow_mut()[index].deleted = Some(Instant::now());
+                snapshot.delete().await;
+            }
+            _ => snapshot.delete().await,
+        }
         self.stages.reached(kind, &name, Stage::Gone).await;
+    }
+
+    /// The second restore begins after the deletion, and outlasts the first.
+    async fn delete_between_restores(&self, snapshot: &Handle, dice: &mut Rng) {
+        let content = snapshot.content().await.get().await;
+        let start = async |name: &str| {
+            let copying =
+                self.sandbox.driver.on_next(1, Rpc::Restore, content.text("/status/snapshotHandle"), Act::Hang);
+            let claim = self.sandbox.restore_with(&format!("{}-{name}", snapshot.name), snapshot, json!({})).await;
+            copying.hit(1).await;
+            (claim, copying)
+        };
+        let first = start("first").await;
+        snapshot.delete().await;
+        sleep(Duration::from_millis(dice.u64(..1500))).await;
+        for (claim, copying) in [first, start("second").await] {
+            sleep(Duration::from_millis(dice.u64(..2000))).await;
+            copying.end();
+            claim.bound().await;
+            claim.delete().await;
+        }
+    }
+
+    async fn copy_and_prune(&self, name: &str, uid: &str, volume: &Volume, dice: &mut Rng) {
+        self.sandbox.driver.add_named_snapshot(&format!("snapshot-{uid}"), &volume.handle);
+        let copy = self.sandbox.copied_content(name, uid, volume).await;
+        copy.ready().await;
+        copy.delete().await;
+        sleep(Duration::from_millis(dice.u64(..5000))).await;
+        // If it has gone already, the ledger will say how.
+        let _ = copy.try_update(|copy| copy["spec"]["deletionPolicy"] = "Retain".into()).await;
+        self.copies.update(|copies| copies + 1);
     }
 
     /// The fault meets the next such call about the volume, which may be another lifecycle's.

@@ -12,20 +12,24 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use fastrand::Rng;
 use futures::StreamExt;
-use lifecycle::{Record, World};
+use futures::future::join_all;
+use lifecycle::{Fate, Record, World};
 use serde_json::Value;
 use tokio::time::sleep;
+use tonic::Code;
 pub use verdict::Verdict;
 
 use crate::api::{Fields, kind};
 use crate::cluster::Cluster;
 use crate::deployment::{Builder, Deployment, Server};
+use crate::driver::{ANY, Act, Rpc};
 use crate::names::CONTROLLER_LEASE;
 use crate::proxy::{self, Protocols, Proxy};
 use crate::sandbox::Sandbox;
 use crate::wait::patience;
 
 const LOOK_EVERY: Duration = Duration::from_millis(100);
+const AFTER_RESTORE: usize = 10;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Options {
@@ -37,7 +41,8 @@ pub struct Options {
     pub at_once: usize,
 }
 
-pub struct Soak {
+pub struct Soak<'a> {
+    cluster: &'a Cluster,
     pub system: Deployment,
     options: Options,
     world: World,
@@ -50,9 +55,9 @@ pub struct Soak {
     api_faults: Cell<usize>,
 }
 
-impl Soak {
+impl<'a> Soak<'a> {
     /// Starts two replicas of `system` behind a proxy, and makes the volumes and classes in `sandbox`.
-    pub async fn start(cluster: &Cluster, sandbox: &Sandbox, system: Builder<'_>, options: Options) -> Result<Self> {
+    pub async fn start(cluster: &'a Cluster, sandbox: &Sandbox, system: Builder<'_>, options: Options) -> Result<Self> {
         let mixed = proxy::Options { protocols: Protocols::Mixed, ..Default::default() };
         let proxy = Proxy::start_with(cluster, mixed).await?;
         let system = system.url(&proxy.url).replicas(2).lease_seconds(15).groups(true).unthrottled();
@@ -61,10 +66,22 @@ impl Soak {
         let world = World::new(sandbox, options.at_once).await;
         let [finished, kills, exits, api_faults] = Default::default();
         let system = system.start().await?;
-        Ok(Self { system, options, world, proxy, records: RefCell::default(), finished, kills, exits, api_faults })
+        Ok(Self {
+            cluster,
+            system,
+            options,
+            world,
+            proxy,
+            records: RefCell::default(),
+            finished,
+            kills,
+            exits,
+            api_faults,
+        })
     }
 
-    /// Runs every lifecycle, ends the faults, and gives the system time to settle before it is judged.
+    /// Runs every lifecycle, ends the faults, and gives the system time to settle before it is judged. If all is
+    /// well, it restores etcd and judges again.
     pub async fn run(&self) -> Result<Verdict> {
         let Options { seed, lifecycles, at_once, .. } = self.options;
         let mut dice = Rng::with_seed(seed);
@@ -92,12 +109,44 @@ impl Soak {
             tokio::join!(rampage, killing).1?;
             chaos.end();
             self.api_faults.set(chaos.hits());
-            Ok(self.settled().await)
+            let verdict = self.settled().await;
+            if !verdict.is_clean() {
+                return Ok(verdict);
+            }
+            self.undo_deletions().await?;
+            // New snapshots must work afterwards.
+            let after = (lifecycles..lifecycles + AFTER_RESTORE)
+                .map(|n| self.world.live(n, Rng::with_seed(seed ^ n as u64), &self.records));
+            let has_ended = tokio::time::timeout(2 * patience(), join_all(after)).await.is_ok();
+            let mut verdict = self.settled().await;
+            verdict.stuck.extend((!has_ended).then(|| "lifecycles after the restore of etcd did not end".into()));
+            Ok(verdict)
         };
         tokio::select! {
             verdict = storm_and_calm => verdict,
             error = self.restart_exited() => error.map(|never| match never {}),
         }
+    }
+
+    /// Saves etcd, deletes all that was to be kept while the driver refuses to, and restores etcd.
+    async fn undo_deletions(&self) -> Result<()> {
+        let Sandbox { driver, .. } = &self.world.sandbox;
+        self.cluster.save_etcd()?;
+        let refusals =
+            [Rpc::Delete, Rpc::DeleteGroup].map(|rpc| driver.on(rpc, ANY, Act::fail(Code::Unavailable, "not now")));
+        let (began, records) = (Instant::now(), self.records.borrow().clone());
+        for record in records.iter().filter(|record| record.fate == Fate::Kept) {
+            let kind = if record.is_group { kind::GROUP } else { kind::SNAPSHOT };
+            self.world.sandbox.object(kind, &record.name).delete().await;
+        }
+        join_all(refusals.iter().map(|refusal| refusal.hit(1))).await;
+        self.cluster.stop();
+        // A call that followed the last reply may still be on its way.
+        sleep(Duration::from_secs(2)).await;
+        let undone = Some(began..Instant::now());
+        self.records.borrow_mut().iter_mut().for_each(|record| record.undone.clone_from(&undone));
+        refusals.iter().for_each(|refusal| refusal.end());
+        self.cluster.restore_etcd().await
     }
 
     /// The ledger against the API, as they are now.
@@ -201,10 +250,12 @@ impl Soak {
 }
 
 /// What has been done so far.
-impl fmt::Display for Soak {
+impl fmt::Display for Soak<'_> {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let groups = self.records.borrow().iter().filter(|record| record.is_group).count();
         write!(f, "{} lifecycles ({groups} of groups), {} kills of a leader, ", self.finished.get(), self.kills.get())?;
+        let (restores, copies) = (self.world.sandbox.driver.calls(Rpc::Restore, ANY).len(), self.world.copies.get());
+        write!(f, "{restores} restores, {copies} copied contents, ")?;
         write!(f, "{} exits, {} driver faults", self.exits.get(), self.world.driver_faults())?;
         match self.api_faults.get() {
             0 => Ok(()),

@@ -102,7 +102,7 @@ impl Verdict {
         for snapshot in &held {
             let is_known = known.contains(if snapshot.group.is_empty() { &*snapshot.id } else { &*snapshot.group });
             match records.by_csi_name(&snapshot.name) {
-                Some(Record { fate: Fate::Rescued, .. }) => {}
+                Some(Record { fate: Fate::Rescued | Fate::Foreign, .. }) => {}
                 Some(Record { fate: Fate::Kept | Fate::Retained, .. }) if is_known => {}
                 record => self.leaked.push(format!("{} of {record:?}", snapshot.id)),
             }
@@ -112,10 +112,12 @@ impl Verdict {
             // A call about a handle that is gone already has no name.
             let Some(record) = records.by_csi_name(&call.name) else { continue };
             let was_asked = record.fate == Fate::Deleted && record.deleted.is_some_and(|asked| asked <= call.started);
+            let was_asked = was_asked || record.undone.as_ref().is_some_and(|undone| undone.contains(&call.started));
             if !was_asked || record.is_group != (call.rpc == Rpc::DeleteGroup) {
                 self.lost.push(format!("{:?} of {} of {record:?}", call.rpc, call.id));
             }
         }
+        self.lost.extend(driver.restores_cut_off().iter().map(|call| format!("{} went under a running copy", call.id)));
         let mut cuts = HashSet::new();
         let again = held.iter().chain(&deleted).filter(|snapshot| !cuts.insert((&snapshot.name, &snapshot.volume)));
         self.duplicates.extend(again.map(|again| format!("{} of {:?}", again.id, records.by_csi_name(&again.name))));

@@ -4,6 +4,8 @@ use crate::runner::*;
 
 pub fn scenarios() -> Vec<Scenario> {
     vec![
+        shared(a_passing_aborted_is_an_event_and_no_error).needs(Need::OurSidecar),
+        shared(a_handle_that_changes_before_ready_is_followed_and_none_leaks).needs(Need::OurSidecar),
         shared(polls_with_the_same_call),
         shared(a_poll_that_learns_nothing_writes_nothing).ours(),
         shared(an_unknown_size_is_left_out),
@@ -118,7 +120,7 @@ async fn open_errors_hold_a_deletion_until_the_outcome_is_known(t: Test) -> Resu
         let volume = t.volume(&go_name.to_lowercase()).await;
         let loss = t.driver.on(Rpc::Create, &volume.handle, Act::LoseAnswer(code));
         let snapshot = t.snapshot(&volume.name, &volume).await;
-        snapshot.failed(&format!("code = {go_name} desc")).await;
+        crate::faults::owner_reads(&snapshot, &format!("code = {go_name} desc")).await;
         snapshot.gains_finalizer(BOUND_FINALIZER).await;
         let content = snapshot.content().await;
 
@@ -150,5 +152,45 @@ async fn a_call_ends_at_the_timeout(t: Test) -> Result<()> {
     silence.end();
     assert_eq!(snapshot.ready().await.error(), "");
     assert_eq!(t.driver.snapshots(ANY).len(), 1);
+    Ok(())
+}
+
+/// Backup tools take an error in the status as fatal, and `Aborted` only means that work is under way.
+async fn a_passing_aborted_is_an_event_and_no_error(t: Test) -> Result<()> {
+    let volume = t.volume("data").await;
+    let history = t.api.record(kind::SNAPSHOT, &t.namespace).await;
+    let busy = t.driver.on(Rpc::Create, &volume.handle, Act::fail(Code::Aborted, "an operation is pending"));
+    let snapshot = t.snapshot("first", &volume).await;
+    snapshot.event_saying("an operation is pending").await;
+    busy.hit(3).await;
+    busy.end();
+
+    let versions = history.up_to(&snapshot.ready().await).await;
+    assert!(versions.iter().all(|version| version.error().is_empty()), "{versions:#?}");
+    Ok(())
+}
+
+async fn a_handle_that_changes_before_ready_is_followed_and_none_leaks(t: Test) -> Result<()> {
+    for is_cut_again in [false, true] {
+        let volume = t.volume(&format!("data-{is_cut_again}")).await;
+        volume.write("old");
+        let upload = t.driver.keep_unready(&volume.handle);
+        let snapshot = t.snapshot(&volume.name, &volume).await;
+        let content = snapshot.content().await;
+        let first = content.until("to have a handle", |content| content["status"]["snapshotHandle"].is_string()).await;
+        let first = first.text("/status/snapshotHandle");
+        if is_cut_again {
+            t.driver.forget_name(first)
+        } else {
+            drop(t.driver.rename_snapshot(first))
+        }
+        upload.end();
+
+        let last = content.ready().await;
+        assert_ne!(last["status"]["snapshotHandle"], first);
+        assert_eq!(t.restore(&format!("copy-{is_cut_again}"), &snapshot).await.read(), "old");
+        snapshot.delete().await;
+        t.nothing_left(&[&volume]).await;
+    }
     Ok(())
 }

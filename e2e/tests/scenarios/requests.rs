@@ -27,7 +27,8 @@ fn listing(requests: &[Request]) -> String {
 async fn stay_within_the_budget(t: Test) -> Result<()> {
     let (per_create, per_delete) = if t.mode == Mode::Direct { (10, 4) } else { (12, 6) };
     let volume = t.volume("data").await;
-    let _system = t.deploy().start().await?;
+    let account = if t.mode == Mode::Direct { Account::PatchingDirect } else { Account::PatchingController };
+    let _system = t.deploy().controller_account(account).start().await?;
     t.settled(&t.snapshot("warm-up", &volume).await).await;
     requests_since(&t, 0).await;
     let history = t.api.record(kind::SNAPSHOT, &t.namespace).await;
@@ -51,5 +52,14 @@ async fn stay_within_the_budget(t: Test) -> Result<()> {
     snapshot.remove().await;
     let delete = requests_since(&t, mark).await;
     assert!((1..=per_delete).contains(&delete.len()), "{}", listing(&delete));
+
+    let snapshot = t.snapshot("restored", &volume).await;
+    t.restore("copy", &snapshot).await;
+    t.settled(&snapshot).await;
+    requests_since(&t, mark).await;
+    let mark = t.cluster.audit.mark();
+    snapshot.remove().await;
+    let delete = requests_since(&t, mark).await;
+    assert!(delete.len() <= per_delete + 1, "{}", listing(&delete));
     Ok(())
 }

@@ -212,7 +212,8 @@ impl Driver {
 fn failure(error: &RpcError) -> Failure {
     match error.code {
         Code::DeadlineExceeded => Failure::TimedOut,
-        Code::Cancelled | Code::Unavailable | Code::ResourceExhausted | Code::Aborted => Failure::Open,
+        Code::Aborted => Failure::Aborted,
+        Code::Cancelled | Code::Unavailable | Code::ResourceExhausted => Failure::Open,
         _ if error.is_from_driver => Failure::Final,
         _ => Failure::Open,
     }
@@ -270,7 +271,7 @@ mod tests {
         let judge = |code, is_from_driver| failure(&RpcError { code, message: String::new(), is_from_driver });
         assert_eq!(judge(Code::Internal, true), Failure::Final);
         assert_eq!(judge(Code::Internal, false), Failure::Open);
-        assert_eq!(judge(Code::Aborted, true), Failure::Open);
+        assert_eq!(judge(Code::Aborted, true), Failure::Aborted);
         assert_eq!(judge(Code::DeadlineExceeded, true), Failure::TimedOut);
     }
 

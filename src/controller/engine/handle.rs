@@ -5,9 +5,9 @@ use std::time::Duration;
 use tokio::sync::{mpsc, oneshot};
 
 use crate::executor::Executor;
-use snapshot_core::api::{GroupApiVersion, Kind};
+use snapshot_core::api::Kind;
 use snapshot_core::cache::WatchEvent;
-use snapshot_core::plan::WRITE_TIMEOUT;
+use snapshot_core::plan::{Groups, WRITE_TIMEOUT};
 use snapshot_core::state::Role;
 
 #[derive(Clone)]
@@ -15,7 +15,9 @@ pub struct Handle(pub(super) mpsc::Sender<Input>);
 
 pub(super) enum Input {
     WatchEvent(Kind, WatchEvent),
-    Groups(GroupApiVersion),
+    BeginListing(oneshot::Sender<()>),
+    EndListing,
+    Groups(Groups),
     Lead(Executor, Duration),
     Resign(Role, oneshot::Sender<Duration>),
     /// The sender is dropped when the gauges are set.
@@ -27,21 +29,31 @@ impl Handle {
         self.send(Input::WatchEvent(kind, event)).await;
     }
 
-    /// Says that the cache now holds the group kinds.
-    pub async fn start_groups(&self, version: GroupApiVersion) {
-        self.send(Input::Groups(version)).await;
+    /// Stops all plans until `end_listing`. The receiver ends if the API server later contradicts what was listed.
+    pub async fn begin_listing(&self) -> oneshot::Receiver<()> {
+        let (trust, contradicted) = oneshot::channel();
+        self.send(Input::BeginListing(trust)).await;
+        contradicted
     }
 
-    /// Starts the executor's half. The last leader's writes can land for `doubt` more.
-    pub async fn lead(&self, executor: Executor, doubt: Duration) {
-        self.send(Input::Lead(executor, doubt)).await;
+    pub async fn end_listing(&self) {
+        self.send(Input::EndListing).await;
     }
 
-    /// Stops a half. Returns, once it starts nothing more, for how long its writes can still land.
+    pub async fn set_groups(&self, groups: Groups) {
+        self.send(Input::Groups(groups)).await;
+    }
+
+    /// Starts the executor's role. The last leader's writes can land for `pending` more.
+    pub async fn lead(&self, executor: Executor, pending: Duration) {
+        self.send(Input::Lead(executor, pending)).await;
+    }
+
+    /// Stops a role. Returns, once it starts nothing more, for how long its writes can still land.
     pub async fn resign(&self, role: Role) -> Duration {
-        let (reply, doubt) = oneshot::channel();
+        let (reply, pending) = oneshot::channel();
         self.send(Input::Resign(role, reply)).await;
-        doubt.await.unwrap_or(WRITE_TIMEOUT)
+        pending.await.unwrap_or(WRITE_TIMEOUT)
     }
 
     /// Brings the gauges up to date.

@@ -1,4 +1,4 @@
-//! The time for which this process acts for one half, and how that ends.
+//! The time for which this process acts in one role, and how that ends.
 
 use std::time::Duration;
 
@@ -9,7 +9,7 @@ use crate::queue::CallLimiter;
 use snapshot_core::plan::{Action, Key, Reconciler, Step, Write};
 use snapshot_core::state::Role;
 
-/// A half that winds down has this long to hear from its calls, record their answers and send its events...
+/// A role that winds down has this long to hear from its calls, record their answers and send its events...
 const GRACE: Duration = Duration::from_millis(300);
 /// ...and this long to hear how its writes ended, so that the next leader need not wait them out.
 const LAST_WRITES: Duration = Duration::from_secs(3);
@@ -62,7 +62,7 @@ impl Leadership {
         Some(*since + if now < *since + GRACE { GRACE } else { LAST_WRITES })
     }
 
-    /// `running` gives, for each of the half's running steps, whether it is a write.
+    /// `running` gives, for each of the role's running steps, whether it is a write.
     pub fn is_over(&self, running: impl FnOnce() -> Vec<bool>, is_idle: bool, now: Duration) -> bool {
         self.winding_down.as_ref().is_some_and(|(since, _)| {
             let running = running();
@@ -72,10 +72,10 @@ impl Leadership {
         })
     }
 
-    /// Tells whoever asked for the end for how long the half's writes can still land.
-    pub fn end(self, doubt: Duration) {
+    /// Tells whoever asked for the end for how long the role's writes can still land.
+    pub fn end(self, pending: Duration) {
         if let Some((_, reply)) = self.winding_down {
-            reply.send(doubt).ok();
+            reply.send(pending).ok();
         }
     }
 }

@@ -45,7 +45,7 @@ pub fn log_step(object: &Id, snapshot: Option<&Id>, step: &Step, outcome: &Outco
             log!(debug, object, snapshot, handle = %found.handle, ready = found.ready, "{step}: done")
         }
         (Outcome::Answer(_), _) => log!(info, object, snapshot, "{step}: done"),
-        (Outcome::Conflict, _) => log!(debug, object, snapshot, "{step}: it had changed; reading it again"),
+        (Outcome::Conflict(_), _) => log!(debug, object, snapshot, "{step}: it had changed; reading it again"),
         _ if lets_go => log!(info, object, snapshot, "{step}: done; its last finalizer is off"),
         _ => log!(debug, object, snapshot, "{step}: done"),
     }

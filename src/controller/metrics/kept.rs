@@ -21,9 +21,8 @@ impl KeptSnapshots {
         Ok(KeptSnapshots { normal: kept.with_label_values(&["Normal"]), warning: kept.with_label_values(&["Warning"]) })
     }
 
-    /// `times` is how often the event has been sent. A renewal is no further snapshot.
-    pub fn count(&self, event: &Event, times: u32) {
-        if event.reason == "BackendSnapshotKept" && times == 1 {
+    pub fn count(&self, event: &Event) {
+        if event.reason == "BackendSnapshotKept" {
             let counter = if event.severity == Severity::Warning { &self.warning } else { &self.normal };
             counter.inc();
         }

@@ -1,4 +1,4 @@
-//! The places at one driver: a cap on calls, one create per volume, first tries first.
+//! The slots at one driver: a cap on calls, one create per volume, first tries first.
 
 use std::collections::{HashMap, HashSet, VecDeque};
 
@@ -7,12 +7,12 @@ use snapshot_core::api::Text;
 use snapshot_core::plan::{Attempt, CallSlot, Key};
 
 pub struct CallLimiter {
-    places: usize,
-    held: HashMap<Key, CallSlot>,
+    slots: usize,
+    held: HashMap<Key, Ticket>,
     busy_volumes: HashSet<Text>,
     /// What each waiting key asks for now. A ticket that says otherwise is void.
     wanted: HashMap<Key, CallSlot>,
-    /// By rank.
+    /// By attempt.
     queues: [FairQueue<Ticket>; 3],
     behind_volume: HashMap<Text, VecDeque<Ticket>>,
 }
@@ -24,18 +24,18 @@ struct Ticket {
 }
 
 impl CallLimiter {
-    pub fn new(places: usize) -> CallLimiter {
+    pub fn new(slots: usize) -> CallLimiter {
         let (held, busy_volumes, wanted, queues, behind_volume) = Default::default();
-        CallLimiter { places, held, busy_volumes, wanted, queues, behind_volume }
+        CallLimiter { slots, held, busy_volumes, wanted, queues, behind_volume }
     }
 
     pub fn is_full(&self) -> bool {
-        self.held.len() >= self.places
+        self.held.len() >= self.slots
     }
 
-    /// Whether the key holds this turn. If not, it is in line for it.
+    /// Whether the key holds this slot. If not, it is in line for it.
     pub fn ask(&mut self, key: &Key, namespace: &Text, slot: &CallSlot) -> bool {
-        if self.held.get(key) == Some(slot) {
+        if self.held.get(key).is_some_and(|held| held.slot == *slot) {
             return true;
         }
         if self.wanted.get(key) != Some(slot) {
@@ -46,10 +46,10 @@ impl CallLimiter {
         false
     }
 
-    /// Gives up the key's turn, or its place in line.
+    /// Gives up the key's slot, or its place in the queue.
     pub fn leave(&mut self, key: &Key) {
         self.wanted.remove(key);
-        if let Some(slot) = self.held.remove(key) {
+        if let Some(Ticket { slot, .. }) = self.held.remove(key) {
             for volume in &slot.volumes {
                 self.busy_volumes.remove(volume);
             }
@@ -57,20 +57,27 @@ impl CallLimiter {
         }
     }
 
-    /// Gives the next key its turn, if there is a place.
+    /// Gives the next key its slot, if there is a place.
     pub fn grant(&mut self) -> Option<Key> {
         while !self.is_full() {
-            // Calls that keep timing out must leave places for those that do not.
-            let slow = self.held.values().filter(|slot| slot.attempt == Attempt::AfterTimeout).count();
-            let attempts = if slow < (self.places / 2).max(1) { 3 } else { 2 };
-            let ticket = self.queues[..attempts].iter_mut().find_map(FairQueue::pop)?;
+            // Calls that keep timing out must leave slots for those that do not.
+            let slow = self.held.values().filter(|held| held.slot.attempt == Attempt::AfterTimeout).count();
+            let attempts = if slow < (self.slots / 2).max(1) { 3 } else { 2 };
+            // Slow deletes, polls and repeats leave the last slot to a new snapshot, or to a namespace that has none.
+            let may_go = |namespace: &Text, Ticket { slot, .. }: &Ticket| {
+                self.held.len() + 1 < self.slots
+                    || (slot.attempt == Attempt::First && !slot.volumes.is_empty())
+                    || self.held.values().all(|held| held.namespace != *namespace)
+            };
+            let (_, ticket) = self.queues[..attempts].iter_mut().find_map(|queue| queue.pop(may_go))?;
             let volumes = ticket.slot.volumes.clone();
             if self.wanted.get(&ticket.key) == Some(&ticket.slot) {
                 let Some(busy) = volumes.iter().find(|volume| self.busy_volumes.contains(*volume)) else {
                     self.wanted.remove(&ticket.key);
                     self.busy_volumes.extend(volumes);
-                    self.held.insert(ticket.key.clone(), ticket.slot);
-                    return Some(ticket.key);
+                    let key = ticket.key.clone();
+                    self.held.insert(key.clone(), ticket);
+                    return Some(key);
                 };
                 self.behind_volume.entry(busy.clone()).or_default().push_back(ticket);
             }
@@ -81,7 +88,7 @@ impl CallLimiter {
     }
 
     fn enter(&mut self, ticket: Ticket) {
-        self.queues[ticket.slot.attempt as usize].push(&ticket.namespace.clone(), ticket);
+        self.queues[ticket.slot.attempt as usize].push(&ticket.namespace.clone(), (), ticket);
     }
 
     /// Moves one waiter of each free volume back into line, so that a volume's queue costs no more for being long.
@@ -122,7 +129,7 @@ mod tests {
     }
 
     #[test]
-    fn first_tries_go_first_and_timeouts_get_half_the_places() {
+    fn first_tries_go_first_and_timeouts_get_half_the_slots() {
         let mut call_limiter = CallLimiter::new(4);
         for name in ["t1", "t2", "t3"] {
             ask(&mut call_limiter, name, &[name], Attempt::AfterTimeout);
@@ -131,6 +138,16 @@ mod tests {
         assert_eq!(granted(&mut call_limiter), ["new", "t1", "t2"]);
         call_limiter.leave(&key("t1"));
         assert_eq!(granted(&mut call_limiter), ["t3"]);
+    }
+
+    #[test]
+    fn deletes_leave_a_slot_for_a_new_snapshot() {
+        let mut call_limiter = CallLimiter::new(3);
+        ["d1", "d2", "d3"].into_iter().for_each(|name| ask(&mut call_limiter, name, &[], Attempt::First));
+        assert_eq!(granted(&mut call_limiter), ["d1", "d2"]);
+        let create = CallSlot { driver: "d".into(), volumes: ["v".into()].into(), attempt: Attempt::First };
+        call_limiter.ask(&key("new"), &"other".into(), &create);
+        assert_eq!(granted(&mut call_limiter), ["new"]);
     }
 
     #[test]

@@ -1,55 +1,64 @@
-//! A line in which namespaces take turns, so that one's burst does not hold up another.
+//! A queue in which namespaces take turns, so that one's burst does not hold up another.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeMap, HashMap, VecDeque};
 
 use snapshot_core::api::Text;
 
-pub struct FairQueue<T> {
-    /// Of each namespace, those that go ahead and the rest.
-    lanes: HashMap<Text, [VecDeque<T>; 2]>,
-    /// The namespaces that have a lane, the next first.
+/// Within a namespace, items go by their `Rank`, the lowest first, and then in the order in which they came.
+pub struct FairQueue<T, Rank = ()> {
+    /// Neither a namespace nor a rank is ever empty.
+    namespaces: HashMap<Text, BTreeMap<Rank, VecDeque<T>>>,
+    /// Whose turn it is, the next first.
     order: VecDeque<Text>,
 }
 
-impl<T> Default for FairQueue<T> {
+impl<T, Rank> Default for FairQueue<T, Rank> {
     fn default() -> Self {
-        FairQueue { lanes: HashMap::new(), order: VecDeque::new() }
+        FairQueue { namespaces: HashMap::new(), order: VecDeque::new() }
     }
 }
 
-impl<T> FairQueue<T> {
+impl<T, Rank: Ord> FairQueue<T, Rank> {
     pub fn is_empty(&self) -> bool {
         self.order.is_empty()
     }
 
-    pub fn push(&mut self, namespace: &Text, item: T) {
-        let [_, rest] = self.lane(namespace);
-        rest.push_back(item);
-    }
-
-    /// Ahead of all that its namespace has queued with `push`.
-    pub fn push_ahead(&mut self, namespace: &Text, item: T) {
-        let [ahead, _] = self.lane(namespace);
-        ahead.push_back(item);
-    }
-
-    pub fn pop(&mut self) -> Option<T> {
-        let namespace = self.order.pop_front()?;
-        let lane = self.lanes.get_mut(&namespace)?;
-        let item = lane.iter_mut().find_map(VecDeque::pop_front);
-        if lane.iter().all(VecDeque::is_empty) {
-            self.lanes.remove(&namespace);
-        } else {
-            self.order.push_back(namespace);
-        }
-        item
-    }
-
-    fn lane(&mut self, namespace: &Text) -> &mut [VecDeque<T>; 2] {
-        self.lanes.entry(namespace.clone()).or_insert_with(|| {
+    pub fn push(&mut self, namespace: &Text, rank: Rank, item: T) {
+        let ranks = self.namespaces.entry(namespace.clone()).or_insert_with(|| {
             self.order.push_back(namespace.clone());
-            Default::default()
-        })
+            BTreeMap::new()
+        });
+        ranks.entry(rank).or_default().push_back(item);
+    }
+
+    /// What `pop` would give.
+    pub fn peek(&self, may_go: impl Fn(&Text, &T) -> bool) -> Option<&T> {
+        self.front(&self.order[self.next_turn(may_go)?])
+    }
+
+    /// The front item of the first namespace that `may_go`, with that namespace. Those passed over keep their turn.
+    pub fn pop(&mut self, may_go: impl Fn(&Text, &T) -> bool) -> Option<(Text, T)> {
+        let namespace = self.order.remove(self.next_turn(may_go)?)?;
+        let ranks = self.namespaces.get_mut(&namespace)?;
+        let mut first = ranks.first_entry()?;
+        let item = first.get_mut().pop_front()?;
+        if first.get().is_empty() {
+            first.remove();
+        }
+        if ranks.is_empty() {
+            self.namespaces.remove(&namespace);
+        } else {
+            self.order.push_back(namespace.clone());
+        }
+        Some((namespace, item))
+    }
+
+    fn next_turn(&self, may_go: impl Fn(&Text, &T) -> bool) -> Option<usize> {
+        self.order.iter().position(|namespace| self.front(namespace).is_some_and(|item| may_go(namespace, item)))
+    }
+
+    fn front(&self, namespace: &Text) -> Option<&T> {
+        self.namespaces.get(namespace)?.values().next()?.front()
     }
 }
 
@@ -57,20 +66,34 @@ impl<T> FairQueue<T> {
 mod tests {
     use super::*;
 
-    #[test]
-    fn a_latecomer_waits_for_one_of_a_burst_not_all() {
-        let mut fair_queue = FairQueue::default();
-        (1..=3).for_each(|item| fair_queue.push(&"burst".into(), item));
-        fair_queue.push(&"other".into(), 9);
-        assert_eq!(std::iter::from_fn(|| fair_queue.pop()).collect::<Vec<_>>(), [1, 9, 2, 3]);
+    fn drain(queue: &mut FairQueue<u8, u8>, may_go: fn(&Text, &u8) -> bool) -> Vec<u8> {
+        std::iter::from_fn(|| queue.pop(may_go)).map(|(_, item)| item).collect()
     }
 
     #[test]
-    fn going_ahead_passes_only_ones_own_namespace() {
-        let mut fair_queue = FairQueue::default();
-        fair_queue.push(&"burst".into(), 3);
-        fair_queue.push(&"other".into(), 9);
-        (1..=2).for_each(|item| fair_queue.push_ahead(&"burst".into(), item));
-        assert_eq!(std::iter::from_fn(|| fair_queue.pop()).collect::<Vec<_>>(), [1, 9, 2, 3]);
+    fn a_latecomer_waits_for_one_of_a_burst_not_all() {
+        let mut queue = FairQueue::default();
+        (1..=3).for_each(|item| queue.push(&"burst".into(), 0, item));
+        queue.push(&"other".into(), 0, 9);
+        assert_eq!(drain(&mut queue, |_, _| true), [1, 9, 2, 3]);
+    }
+
+    #[test]
+    fn a_lower_rank_passes_only_its_own_namespace() {
+        let mut queue = FairQueue::default();
+        queue.push(&"burst".into(), 1, 3);
+        queue.push(&"other".into(), 1, 9);
+        (1..=2).for_each(|item| queue.push(&"burst".into(), 0, item));
+        assert_eq!(drain(&mut queue, |_, _| true), [1, 9, 2, 3]);
+    }
+
+    #[test]
+    fn a_namespace_that_must_wait_holds_up_no_other() {
+        let mut queue = FairQueue::default();
+        for (namespace, item) in [("slow", 1), ("other", 8), ("other", 9)] {
+            queue.push(&namespace.into(), 0, item);
+        }
+        assert_eq!(drain(&mut queue, |namespace, _| &**namespace != "slow"), [8, 9]);
+        assert_eq!(drain(&mut queue, |_, _| true), [1]);
     }
 }

@@ -3,8 +3,9 @@
 mod call_limiter;
 mod fair_queue;
 mod requests;
+mod retry_budget;
 mod waits;
 
 pub use call_limiter::CallLimiter;
-pub use requests::{Admitted, Requests};
+pub use requests::{Ending, Lane, Permit, Requests, Sender};
 pub use waits::Waits;

@@ -24,22 +24,23 @@ struct Waiting {
 }
 
 impl Waits {
-    /// Returns the event to send now, if one is due, with its count. Steps in between do not restart a wait.
+    /// Returns the events to send now, if any are due, with their count. Steps in between do not restart a wait.
     pub fn wait(
         &mut self,
         key: &Key,
         Wait { reason, until }: Wait,
         notice: Option<Notice>,
         now: Duration,
-    ) -> Option<(Event, u32)> {
+    ) -> Option<(Vec<Event>, u32)> {
         let same = self.remove(key).filter(|waiting| waiting.reason == reason);
         let mut waiting = same.unwrap_or(Waiting { reason, since: now, times_told: 0, timer: None, until });
+        let notice = notice.filter(|notice| notice.is_renewed || waiting.times_told == 0);
         let mut due =
             notice.as_ref().map(|notice| waiting.since + if waiting.times_told == 0 { notice.after } else { RENEWAL });
         let told = notice.filter(|_| due <= Some(now)).map(|notice| {
-            (waiting.since, due) = (now, Some(now + RENEWAL));
+            (waiting.since, due) = (now, notice.is_renewed.then_some(now + RENEWAL));
             waiting.times_told += 1;
-            (notice.event, waiting.times_told)
+            (notice.events, waiting.times_told)
         });
         waiting.until = until;
         waiting.timer = until.into_iter().chain(due).min();
@@ -89,7 +90,11 @@ mod tests {
         let (mut waits, meta) = (Waits::default(), Meta::new(Kind::Claim.named("a"), &[]));
         let key = Reconciler::Claim.of(meta.id.clone());
         let mut at = |seconds| {
-            let notice = Notice { after: Duration::from_secs(10), event: Event::normal(&meta, "Pending", "") };
+            let notice = Notice {
+                after: Duration::from_secs(10),
+                events: vec![Event::normal(&meta, "Pending", "")],
+                is_renewed: true,
+            };
             let told = waits.wait(
                 &key,
                 Wait { reason: Reason::SourceInUse, until: None },

@@ -1,5 +1,6 @@
 //! The two servers: what starts in which order, and how they stop.
 
+mod apis;
 mod http;
 mod roles;
 mod watches;

@@ -13,7 +13,7 @@ use crate::engine::Handle;
 use crate::executor::Executor;
 use crate::metrics::Metrics;
 use crate::options::{Options, Socket};
-use connection::{Candidate, Client, Lease, LeaseGuard};
+use connection::{Candidate, Client, Lease};
 use snapshot_core::api::{Text, names};
 use snapshot_core::plan::WRITE_TIMEOUT;
 use snapshot_core::state::Role;
@@ -109,7 +109,7 @@ impl Roles {
         doubt: Duration,
         end: impl Future<Output = ()>,
     ) -> Result<Duration> {
-        let mut executor = Executor { client: self.client.clone(), guard: LeaseGuard::default(), driver };
+        let mut executor = Executor::new(self.client.clone(), driver);
         let role = executor.role();
         let Some((candidate, namespace)) = self.candidate.clone().zip(namespace) else {
             self.engine.lead(executor, doubt).await;

@@ -1,27 +1,30 @@
-//! Which kinds a process watches, and the wait for their APIs.
+//! Keeps the cache filled: lists and watches every kind, and starts over whenever contact is lost.
 
+use std::convert::Infallible;
 use std::time::Duration;
 
-use anyhow::{Result, bail};
-use backon::{BackoffBuilder, ExponentialBuilder};
-use futures::future::join_all;
-use http::StatusCode;
+use anyhow::Result;
+use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
+use connection::{Client, Error};
+use futures::future::{select_all, try_join, try_join_all};
+use snapshot_core::api::{Family, GroupApiVersion, Kind, Version, names};
+use snapshot_core::plan::Groups;
 use tokio::sync::oneshot;
-use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tokio::time::{Instant, sleep};
 
 use super::Tasks;
+use super::apis::{self, GroupApi};
 use crate::engine::Handle;
 use crate::options::{ControllerOptions, Options};
-use crate::reflector::{self, Source};
-use connection::{Client, Error};
-use snapshot_core::api::{Family, GroupApiVersion, Kind, names};
-use snapshot_core::cache::WatchEvent;
+use crate::reflector::{self, Freshness, Source};
 
-const GROUP_API_POLL: Duration = Duration::from_secs(5);
-/// How long single snapshots wait at start-up for the group kinds, so that no member is judged without its group.
-const GROUP_HEAD_START: Duration = Duration::from_secs(10);
+/// Between probes of an API server that is away.
+const LONGEST_PROBE_PAUSE: Duration = Duration::from_secs(3);
+/// Between lists that keep coming to nothing, and between looks for the group API.
+const LONGEST_PAUSE: Duration = Duration::from_secs(15);
+/// Watches that lasted this long worked, so the next list need not wait.
+const WORKED: Duration = Duration::from_secs(5);
 
-#[derive(Clone)]
 pub struct Watches {
     client: Client,
     engine: Handle,
@@ -31,6 +34,11 @@ pub struct Watches {
     groups_asked_for: bool,
 }
 
+/// A kind, and the version that its list showed.
+type Listed = (Source, Version);
+/// A kind that could not be listed or watched, and why.
+type Lost = (Source, Error);
+
 impl Watches {
     pub fn new(options: &Options, client: Client, engine: Handle) -> Watches {
         let node = options.drivers.as_ref().and_then(|drivers| drivers.node.clone());
@@ -38,142 +46,173 @@ impl Watches {
         Watches { client, engine, controller: options.controller.clone(), node, groups, groups_asked_for }
     }
 
-    /// Starts the watches, and returns once each has listed its kind.
+    /// Starts the watches, and returns once the kinds that single snapshots need have been listed.
     pub async fn fill(self, tasks: &mut Tasks) -> Result<()> {
-        let mut kinds = self.kinds(Family::Single);
         if let Some(controller) = &self.controller {
-            self.wait_for_crds(&kinds, controller.crd_wait).await?;
-            kinds.extend([Kind::Claim, Kind::Volume].into_iter().chain(controller.distributed.then_some(Kind::Node)));
+            apis::wait_for_crds(&self.client, &self.kinds(Family::Single), controller.crd_wait).await?;
         }
-        let (groups_tried, first_try) = oneshot::channel();
-        if self.groups {
-            tasks.spawn(self.clone().follow_groups(groups_tried));
-        } else {
-            drop(groups_tried);
-        }
-        self.follow(&kinds, GroupApiVersion::default(), tasks).await;
-        timeout(GROUP_HEAD_START, first_try).await.ok();
-        Ok(())
+        let (filled, is_filled) = oneshot::channel();
+        tasks.spawn(async move { self.keep_filled(Some(filled)).await });
+        Ok(is_filled.await?)
     }
 
-    fn kinds(&self, family: Family) -> Vec<Kind> {
-        let snapshots = self.controller.as_ref().map(|_| Kind::Snapshot(family));
-        snapshots.into_iter().chain([Kind::Content(family), Kind::Class(family)]).collect()
-    }
-
-    async fn follow(&self, kinds: &[Kind], groups: GroupApiVersion, tasks: &mut Tasks) {
-        let mut lists = Vec::new();
-        for &kind in kinds {
-            let node = self.node.as_ref().filter(|_| matches!(kind, Kind::Content(_)));
-            let source = Source {
-                label_selector: node.map(|node| format!("{}={node}", names::MANAGED_BY)),
-                ..Source::new(kind.everywhere(), groups)
+    async fn keep_filled(&self, mut filled: Option<oneshot::Sender<()>>) -> ! {
+        let mut pauses = pauses(LONGEST_PAUSE);
+        let mut contradicted = self.engine.begin_listing().await;
+        // Only at first: a later list must show what is, whatever the server's cache remembers.
+        let mut freshness = Freshness::Cached;
+        loop {
+            let mut watching_since = None;
+            let singles = async {
+                let listed = self.list_singles(freshness).await?;
+                self.engine.end_listing().await;
+                filled.take().map(|filled| filled.send(()));
+                watching_since = Some(Instant::now());
+                self.watch(listed).await
             };
-            let (client, engine) = (self.client.clone(), self.engine.clone());
-            let (listing, listed) = oneshot::channel::<()>();
-            let mut listing = Some(listing);
-            lists.push(listed);
-            tasks.spawn(async move {
-                let tell = |event| {
-                    let (engine, listed) = (&engine, listing.take_if(|_| matches!(event, WatchEvent::Listed(..))));
-                    async move {
-                        engine.tell(kind, event).await;
-                        drop(listed);
+            let lost = tokio::select! {
+                Err(lost) = singles => Some(lost),
+                never = self.follow_groups(freshness) => match never {},
+                _ = contradicted => None,
+            };
+            (contradicted, freshness) = (self.engine.begin_listing().await, Freshness::Live);
+            if watching_since.is_some_and(|since| since.elapsed() > WORKED) {
+                pauses = self::pauses(LONGEST_PAUSE);
+            }
+            match &lost {
+                Some((source, error)) => {
+                    tracing::warn!(%error, "cannot watch {}; listing everything again", source.scope.kind.resource())
+                }
+                None => tracing::warn!(
+                    "the API server contradicts our cache, as after a restore of etcd; listing everything again"
+                ),
+            }
+            sleep(pauses.next().unwrap_or_default()).await;
+            if let Some((source, _)) = lost {
+                self.wait_for(&source).await;
+            }
+        }
+    }
+
+    /// Waits until the kind can be listed, so that an outage costs one small request at a time.
+    async fn wait_for(&self, source: &Source) {
+        for pause in pauses(LONGEST_PROBE_PAUSE) {
+            let Err(error) = reflector::probe(&self.client, source).await else { return };
+            tracing::warn!(%error, "cannot list {}; trying again", source.scope.kind.resource());
+            sleep(pause).await;
+        }
+    }
+
+    async fn list_singles(&self, freshness: Freshness) -> Result<Vec<Listed>, Lost> {
+        let list = |kind, freshness| self.list(kind, GroupApiVersion::default(), freshness);
+        let mut others = vec![Kind::Content(Family::Single), Kind::Class(Family::Single)];
+        if let Some(controller) = &self.controller {
+            others.extend([Kind::Volume].into_iter().chain(controller.distributed.then_some(Kind::Node)));
+        }
+        // In this order, no restore can go unseen: see `State::begin_listing`.
+        let snapshots_then_claims = async {
+            Ok(match self.controller {
+                Some(_) => vec![
+                    list(Kind::Snapshot(Family::Single), freshness).await?,
+                    list(Kind::Claim, Freshness::Live).await?,
+                ],
+                None => Vec::new(),
+            })
+        };
+        let others = try_join_all(others.into_iter().map(|kind| list(kind, freshness)));
+        try_join(snapshots_then_claims, others).await.map(|(first, others)| [first, others].concat())
+    }
+
+    /// Follows the group API as it comes and goes. Single snapshots go on meanwhile.
+    async fn follow_groups(&self, mut freshness: Freshness) -> Infallible {
+        if !self.groups {
+            self.engine.set_groups(Groups::Off).await;
+            return std::future::pending().await;
+        }
+        let (kinds, mut pauses) = (self.kinds(Family::Group), pauses(LONGEST_PAUSE));
+        loop {
+            let version = self.wait_for_group_api(&kinds).await;
+            let began = Instant::now();
+            let groups = async {
+                let listed = try_join_all(kinds.iter().map(|kind| self.list(*kind, version, freshness))).await?;
+                self.engine.set_groups(Groups::On(version)).await;
+                tracing::info!(api = Kind::Class(Family::Group).api_version(version), "group snapshots are on");
+                self.watch(listed).await
+            };
+            let Err((source, error)) = groups.await;
+            self.engine.set_groups(Groups::Unknown).await;
+            tracing::info!(%error, "cannot watch {}; looking for the group API again", source.scope.kind.resource());
+            freshness = Freshness::Live;
+            if began.elapsed() > WORKED {
+                pauses = self::pauses(LONGEST_PAUSE);
+            }
+            sleep(pauses.next().unwrap_or_default()).await;
+        }
+    }
+
+    /// Groups are `Unknown` when it is called, and when it returns. Each change in between is logged once.
+    async fn wait_for_group_api(&self, kinds: &[Kind]) -> GroupApiVersion {
+        let (mut is_off, mut has_warned, mut pauses) = (false, false, pauses(LONGEST_PAUSE));
+        loop {
+            if !is_off || apis::may_have_groups(&self.client, Kind::Content(Family::Group)).await {
+                match apis::group_api(&self.client, kinds).await {
+                    GroupApi::Served(version) => {
+                        if is_off {
+                            self.engine.set_groups(Groups::Unknown).await;
+                        }
+                        return version;
                     }
-                };
-                reflector::follow(&client, &source, tell).await
-            });
-        }
-        join_all(lists).await;
-    }
-
-    /// What keeps each of the kinds from being listed.
-    async fn obstacles(&self, kinds: &[Kind], groups: GroupApiVersion) -> Vec<(Kind, Error)> {
-        let probe = async |kind: &Kind| {
-            Some((*kind, reflector::probe(&self.client, &Source::new(kind.everywhere(), groups)).await.err()?))
-        };
-        join_all(kinds.iter().map(probe)).await.into_iter().flatten().collect()
-    }
-
-    async fn wait_for_crds(&self, kinds: &[Kind], limit: Duration) -> Result<()> {
-        let pauses = ExponentialBuilder::new().with_min_delay(Duration::from_millis(100)).with_factor(1.5);
-        let pauses = pauses.with_max_delay(Duration::from_secs(1)).without_max_times().build();
-        let mut why = None;
-        let wait = async {
-            for pause in pauses {
-                let obstacles = self.obstacles(kinds, GroupApiVersion::default()).await;
-                if obstacles.is_empty() {
-                    return;
+                    GroupApi::Off { why } if !is_off => {
+                        is_off = true;
+                        self.engine.set_groups(Groups::Off).await;
+                        let message = format!(
+                            "group snapshots are off until their API can be used; single snapshots go on: {why}"
+                        );
+                        if self.groups_asked_for { tracing::warn!("{message}") } else { tracing::info!("{message}") }
+                    }
+                    GroupApi::Unknown { why } if !is_off && !has_warned => {
+                        has_warned = true;
+                        tracing::warn!(
+                            "cannot tell whether there are group snapshots, so nothing that one may need is let go: {why}"
+                        );
+                    }
+                    GroupApi::Off { .. } | GroupApi::Unknown { .. } => {}
                 }
-                let now = explain(&obstacles, "apply deploy/crds/snapshots.yaml");
-                if why.replace(now.clone()).is_none() {
-                    tracing::warn!("waiting up to {limit:?} for the snapshot API: {now}");
-                }
-                sleep(pause).await;
             }
-        };
-        if timeout_at(Instant::now() + limit, wait).await.is_err() {
-            let silence = || {
-                explain(
-                    &kinds
-                        .iter()
-                        .map(|kind| (*kind, Error::NoAnswer("the request timed out".into())))
-                        .collect::<Vec<_>>(),
-                    "",
-                )
-            };
-            bail!(
-                "the snapshot API is still unusable after {limit:?} (--retry-crd-interval-max): {}",
-                why.unwrap_or_else(silence)
-            );
+            sleep(pauses.next().unwrap_or_default()).await;
         }
-        Ok(())
     }
 
-    /// Starts groups when their API can be used. `tried` is dropped once they have started, or the warning is out.
-    async fn follow_groups(self, tried: oneshot::Sender<()>) -> Result<()> {
-        let (kinds, mut tried) = (self.kinds(Family::Group), Some(tried));
-        let version = loop {
-            let obstacles = self.obstacles(&kinds, GroupApiVersion::V1).await;
-            if obstacles.is_empty() {
-                break GroupApiVersion::V1;
-            }
-            if self.obstacles(&kinds, GroupApiVersion::V1Beta2).await.is_empty() {
-                break GroupApiVersion::V1Beta2;
-            }
-            if tried.take().is_some() {
-                let why = explain(&obstacles, "apply deploy/crds/groups.yaml, as neither v1 nor v1beta2 is served");
-                let message =
-                    format!("group snapshots are off until their API can be used; single snapshots go on: {why}");
-                if self.groups_asked_for { tracing::warn!("{message}") } else { tracing::info!("{message}") }
-            }
-            sleep(GROUP_API_POLL).await;
+    /// A sidecar's role cannot read snapshots.
+    fn kinds(&self, family: Family) -> Vec<Kind> {
+        let is_ours = |kind: &Kind| self.controller.is_some() || !matches!(kind, Kind::Snapshot(_));
+        Kind::of_family(family).into_iter().filter(is_ours).collect()
+    }
+
+    async fn list(&self, kind: Kind, groups: GroupApiVersion, freshness: Freshness) -> Result<Listed, Lost> {
+        let node = self.node.as_ref().filter(|_| matches!(kind, Kind::Content(_)));
+        let label_selector = node.map(|node| format!("{}={node}", names::MANAGED_BY));
+        let source = Source { label_selector, ..Source::new(kind.everywhere(), groups) };
+        match reflector::fill(&self.client, &source, freshness, |event| self.engine.tell(kind, event)).await {
+            Ok(version) => Ok((source, version)),
+            Err(error) => Err((source, error)),
+        }
+    }
+
+    /// Ends when any of the watches loses contact.
+    async fn watch(&self, listed: Vec<Listed>) -> Result<Infallible, Lost> {
+        let watch = |(source, version): Listed| {
+            Box::pin(async move {
+                let tell = |event| self.engine.tell(source.scope.kind, event);
+                let Err(error) = reflector::watch(&self.client, &source, version, tell).await;
+                (source, error)
+            })
         };
-        let mut watches = Tasks::new();
-        self.follow(&kinds, version, &mut watches).await;
-        self.engine.start_groups(version).await;
-        tracing::info!(api = Kind::Class(Family::Group).api_version(version), "group snapshots are on");
-        drop(tried);
-        watches.join_next().await.transpose()?.unwrap_or(Ok(()))
+        Err(select_all(listed.into_iter().map(watch)).await.0)
     }
 }
 
-/// Each problem once, with the resources that have it and its remedy.
-fn explain(obstacles: &[(Kind, Error)], how_to_install: &str) -> String {
-    let problem = |error: &Error| match error {
-        _ if error.has_code(StatusCode::NOT_FOUND) => format!("the CRD is missing or too old; {how_to_install}"),
-        _ if error.has_code(StatusCode::FORBIDDEN) => {
-            "listing is forbidden; give this service account get, list and watch through RBAC".into()
-        }
-        _ if error.has_code(StatusCode::UNAUTHORIZED) => {
-            "the API server refuses our credentials; check the token or the kubeconfig".into()
-        }
-        _ => format!("{error}; check that the API server is up and can be reached"),
-    };
-    let name = |(kind, _): &(Kind, Error)| format!("{}.{}", kind.resource(), kind.family().names().api_group);
-    let alike = obstacles.chunk_by(|a, b| problem(&a.1) == problem(&b.1));
-    alike
-        .map(|alike| format!("{}: {}", alike.iter().map(name).collect::<Vec<_>>().join(", "), problem(&alike[0].1)))
-        .collect::<Vec<_>>()
-        .join(". ")
+fn pauses(longest: Duration) -> ExponentialBackoff {
+    let pauses = ExponentialBuilder::new().with_min_delay(Duration::from_millis(100)).with_max_delay(longest / 2);
+    pauses.with_jitter().without_max_times().build()
 }

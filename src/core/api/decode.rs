@@ -233,6 +233,8 @@ fn content(kind: Kind, json: &str) -> Result<Content> {
         being_deleted: annotation(names.being_deleted).is_some(),
         nudged: annotation(names::NUDGED).is_some(),
         request: annotation(names::CREATE_REQUEST).and_then(|json| serde_json::from_str(json).ok()).map(Arc::new),
+        answered_handles: (annotation(names::ANSWERED_HANDLES).and_then(|json| serde_json::from_str(json).ok()))
+            .unwrap_or_default(),
         status: status.unwrap_or_default().record(family)?,
     })
 }
@@ -349,7 +351,7 @@ fn claim(json: &str) -> Result<Claim> {
         ("Lost", _) => ClaimPhase::Lost,
         _ => ClaimPhase::Pending { restores },
     };
-    Ok(Claim { meta, labels: metadata.labels, phase, json: json.into() })
+    Ok(Claim { meta, nudged: metadata.annotations.contains_key(names::NUDGED), labels: metadata.labels, phase })
 }
 
 fn volume(json: &str) -> Result<Volume> {

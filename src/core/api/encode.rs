@@ -1,6 +1,6 @@
 //! From records to request bodies.
 
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
 use super::*;
 
@@ -41,16 +41,17 @@ pub fn is_same(a: &Object, b: &Object) -> bool {
     a.meta().finalizers == b.meta().finalizers && status(a) == status(b) && fields(a) == fields(b)
 }
 
-/// The whole claim as we last saw it, resourceVersion included, with the record's finalizers.
-pub fn whole_claim(claim: &Claim) -> serde_json::Result<Value> {
-    let mut whole: Map<String, Value> = serde_json::from_str(&claim.json)?;
-    // The items of a list come without these two.
-    whole.insert("apiVersion".into(), "v1".into());
-    whole.insert("kind".into(), Kind::Claim.name().into());
-    if let Some(Value::Object(metadata)) = whole.get_mut("metadata") {
-        metadata.insert("finalizers".into(), json!(claim.meta.finalizers));
+/// Applies a merge patch (RFC 7386), for a role that may replace an object but not patch it.
+pub fn merge(object: &mut Value, patch: Value) {
+    let Value::Object(changes) = patch else { return *object = patch };
+    let mut fields = object.as_object_mut().map(std::mem::take).unwrap_or_default();
+    for (key, change) in changes {
+        match change {
+            Value::Null => drop(fields.remove(&key)),
+            change => merge(fields.entry(key).or_insert(Value::Null), change),
+        }
     }
-    Ok(whole.into())
+    *object = Value::Object(fields);
 }
 
 pub fn delete_options(meta: &Meta) -> Value {
@@ -117,6 +118,7 @@ fn fields(object: &Object) -> Value {
                         names.secret_name: content.secret.as_ref().map(|secret| &secret.name),
                         names.secret_namespace: content.secret.as_ref().map(|secret| &secret.namespace),
                         names::NUDGED: content.nudged.then_some("yes"),
+                        names::ANSWERED_HANDLES: unless_empty(&content.answered_handles).map(|all| json!(all).to_string()),
                         names::MEMBER_OF: content.member_of,
                         names::CREATE_REQUEST: content.request.as_ref().map(|request| json!(request).to_string()),
                     },
@@ -135,6 +137,9 @@ fn fields(object: &Object) -> Value {
                     },
                 },
             })
+        }
+        Object::Claim(claim) => {
+            json!({ "metadata": { "finalizers": finalizers, "annotations": { names::NUDGED: claim.nudged.then_some("yes") } } })
         }
         _ => json!({ "metadata": { "finalizers": finalizers } }),
     }

@@ -38,6 +38,11 @@ impl Kind {
         }
     }
 
+    /// The three kinds that a family's CRDs define.
+    pub const fn of_family(family: Family) -> [Kind; 3] {
+        [Kind::Snapshot(family), Kind::Content(family), Kind::Class(family)]
+    }
+
     pub const fn name(self) -> &'static str {
         self.words().0
     }

@@ -10,10 +10,12 @@ pub const PROVISIONER_RESTORING: &str = "provisioner.storage.kubernetes.io/volum
 
 pub const MEMBER_OF: &str = "groupsnapshot.storage.k8s.io/volumeGroupSnapshotHandle";
 pub const MANAGED_BY: &str = "snapshot.storage.kubernetes.io/managed-by";
-/// Ours: it means nothing, but setting it wakes upstream's sidecar.
+/// Ours: it means nothing, but changing it gives the object a new resourceVersion.
 pub const NUDGED: &str = "snapshot-controller/nudged";
 /// Ours: the create call as it was first made.
 pub const CREATE_REQUEST: &str = "snapshot-controller/create-request";
+/// Ours: the handles of a driver that answered one create call in several ways.
+pub const ANSWERED_HANDLES: &str = "snapshot-controller/answered-handles";
 
 /// The names that differ between the families.
 pub struct Names {

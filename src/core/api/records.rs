@@ -142,6 +142,25 @@ impl Snapshot {
         matches!(self.source, SnapshotSource::Content(_))
     }
 
+    /// The finalizers that we, or upstream's controller, may have put on a snapshot.
+    pub fn finalizers(family: Family) -> [&'static str; 3] {
+        [family.names().snapshot_finalizer, names::SNAPSHOT_AS_SOURCE, names::SNAPSHOT_IN_GROUP]
+    }
+
+    pub fn is_protected(&self) -> bool {
+        Snapshot::finalizers(self.meta.family()).iter().any(|finalizer| self.meta.has(finalizer))
+    }
+
+    /// Whether we would make a content for this snapshot, were it missing. Not for one that was ever cut: cutting
+    /// again would pass off today's data as that day's.
+    pub fn is_untaken(&self) -> bool {
+        !self.is_import()
+            && !self.is_made_by_group()
+            && !self.is_ready()
+            && self.status.cut_at.is_none()
+            && self.content_id().name == self.derived_content_name()
+    }
+
     /// Whether a group made this snapshot. Such a member is never cut by itself.
     pub fn is_made_by_group(&self) -> bool {
         !self.is_import() && (self.group_owner().is_some() || self.status.group.is_some())
@@ -211,6 +230,8 @@ pub struct Content {
     pub being_deleted: bool,
     pub nudged: bool,
     pub request: Option<Arc<CreateRequest>>,
+    /// Every handle that the driver has answered with, if that is more than one. Each may be on the backend.
+    pub answered_handles: Box<[Text]>,
     pub status: ContentStatus,
 }
 
@@ -287,6 +308,28 @@ pub struct Member {
 }
 
 impl Content {
+    /// With no class, annotations or status.
+    pub fn new(meta: Meta, snapshot: Reference, driver: Text, policy: Policy, source: ContentSource) -> Content {
+        Content {
+            meta,
+            snapshot,
+            driver,
+            policy,
+            class: None,
+            source,
+            volume_mode: None,
+            node: None,
+            secret: None,
+            member_of: None,
+            being_created: false,
+            being_deleted: false,
+            nudged: false,
+            request: None,
+            answered_handles: Box::default(),
+            status: ContentStatus::default(),
+        }
+    }
+
     pub fn is_ready(&self) -> bool {
         self.status.ready == Some(true)
     }
@@ -331,6 +374,11 @@ impl Content {
         }
     }
 
+    /// Its handle last, after any that the driver answered with before.
+    pub fn handles(&self) -> impl Iterator<Item = &Text> {
+        self.answered_handles.iter().filter(|other| Some(*other) != self.handle()).chain(self.handle())
+    }
+
     /// The handle of the group that this content is part of. On an import the annotation may be a stale copy.
     pub fn group_handle(&self) -> Option<&Text> {
         self.status.group_handle.as_ref().or(self.member_of.as_ref().filter(|_| !self.is_import()))
@@ -344,6 +392,30 @@ impl Content {
     /// Whether the backend may hold a snapshot whose handle nobody knows.
     pub fn has_call_in_doubt(&self) -> bool {
         self.is_cut_by_call() && self.being_created && self.status.handle.is_none()
+    }
+
+    /// Whether it, or its snapshot, has been deleted.
+    pub fn is_leaving(&self) -> bool {
+        self.being_deleted || self.meta.is_terminating()
+    }
+
+    pub fn is_dynamic_group(&self) -> bool {
+        self.meta.family() == Family::Group && !self.is_import()
+    }
+
+    /// Whether this is a group that was stored as v1beta1, whose member list no later version shows.
+    pub fn lacks_member_list(&self) -> bool {
+        self.is_dynamic_group() && self.status.handle.is_some() && self.status.members.is_empty()
+    }
+
+    /// Whether `members` has exactly one entry for each volume of a dynamic group.
+    pub fn is_covered_by(&self, members: &[Member]) -> bool {
+        let mut listed: Vec<_> = members.iter().map(|member| &member.volume).collect();
+        let mut wanted: Vec<_> = self.volumes().iter().collect();
+        listed.sort();
+        wanted.sort();
+        wanted.dedup();
+        listed == wanted
     }
 }
 
@@ -361,8 +433,7 @@ pub struct Claim {
     pub meta: Meta,
     pub labels: Labels,
     pub phase: ClaimPhase,
-    /// The whole object: we may only `update` claims, which would erase any field that we left out.
-    pub json: Text,
+    pub nudged: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -373,6 +444,14 @@ pub enum ClaimPhase {
 }
 
 impl Claim {
+    /// The snapshot that a Pending claim names as its source.
+    pub fn restores(&self) -> Option<&Id> {
+        match &self.phase {
+            ClaimPhase::Pending { restores } => restores.as_ref(),
+            ClaimPhase::Bound { .. } | ClaimPhase::Lost => None,
+        }
+    }
+
     pub fn volume_id(&self) -> Option<Id> {
         match &self.phase {
             ClaimPhase::Bound { volume } => Some(Kind::Volume.named(volume.clone())),

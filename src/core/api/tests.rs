@@ -72,6 +72,16 @@ fn the_stored_create_request_keeps_its_format() {
 }
 
 #[test]
+fn the_stored_handles_keep_their_format() {
+    let mut json = content_json();
+    let (from, to) = edited(&json, |content| content.answered_handles = ["a".into(), "b".into()].into());
+    encode::merge(&mut json, encode::patch(&from, &to));
+    assert_eq!(json["metadata"]["annotations"]["snapshot-controller/answered-handles"], r#"["a","b"]"#);
+    json["status"]["snapshotHandle"] = "a".into();
+    edited(&json, |content| assert_eq!(Vec::from_iter(content.handles().map(|handle| &**handle)), ["b", "a"]));
+}
+
+#[test]
 fn an_object_that_makes_no_sense_is_present_but_unreadable() {
     let mut json = content_json();
     json["spec"]["deletionPolicy"] = "Shred".into();
@@ -85,9 +95,11 @@ fn an_object_that_makes_no_sense_is_present_but_unreadable() {
 #[test]
 fn a_claim_is_written_back_with_fields_that_we_do_not_know() {
     let json = json!({ "metadata": { "name": "a", "resourceVersion": "1" }, "spec": { "fromTheFuture": [1] } });
-    let mut claim = Claim::of(&decode::object(Kind::Claim, &json.to_string()).unwrap()).unwrap().clone();
+    let from = decode::object(Kind::Claim, &json.to_string()).unwrap();
+    let mut claim = Claim::of(&from).unwrap().clone();
     claim.meta.add("example.com/ours");
-    let written = encode::whole_claim(&claim).unwrap();
+    let mut written = json.clone();
+    encode::merge(&mut written, encode::patch(&from, &claim.into()));
     assert_eq!(written["spec"], json["spec"]);
     assert_eq!(written["metadata"], json!({ "name": "a", "resourceVersion": "1", "finalizers": ["example.com/ours"] }));
 }

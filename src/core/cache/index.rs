@@ -1,6 +1,6 @@
 //! The relations that the cache indexes, so that neither a plan nor a wake-up scans.
 
-use crate::api::{ClaimPhase, Family, Id, Kind, Object, SnapshotSource, Text};
+use crate::api::{Family, Id, Kind, Object, SnapshotSource, Text};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Index {
@@ -24,14 +24,14 @@ pub enum Index {
 
 pub fn of(object: &Object) -> Vec<Index> {
     let (id, family) = (&object.meta().id, object.meta().family());
-    let mut index = Vec::new();
+    let mut keys = Vec::new();
     match object {
         Object::Snapshot(snapshot) => {
-            index.extend(snapshot.group_id().map(Index::MemberOf));
+            keys.extend(snapshot.group_id().map(Index::MemberOf));
             if !snapshot.is_ready() {
-                index.push(Index::Needs(snapshot.content_id()));
-                index.push(snapshot.class_id().map_or(Index::NeedsDefaultClass(family), Index::Needs));
-                index.extend(match &snapshot.source {
+                keys.push(Index::Needs(snapshot.content_id()));
+                keys.push(snapshot.class_id().map_or(Index::NeedsDefaultClass(family), Index::Needs));
+                keys.extend(match &snapshot.source {
                     SnapshotSource::Claim(claim) => {
                         Some(Index::Needs(Kind::Claim.within(&id.namespace, claim.clone())))
                     }
@@ -42,22 +42,18 @@ pub fn of(object: &Object) -> Vec<Index> {
         }
         Object::Content(content) => {
             let driver = || content.driver.clone();
-            index.extend(content.handle().cloned().map(|handle| Index::Handle { family, driver: driver(), handle }));
-            index.extend(
+            keys.extend(content.handle().cloned().map(|handle| Index::Handle { family, driver: driver(), handle }));
+            keys.extend(
                 content.group_handle().cloned().map(|group_handle| Index::PartOf { driver: driver(), group_handle }),
             );
-            index.extend(content.class_id().filter(|_| !content.is_ready()).map(Index::Needs));
+            keys.extend(content.class_id().filter(|_| !content.is_ready()).map(Index::Needs));
         }
-        Object::Claim(claim) => {
-            if let ClaimPhase::Pending { restores: Some(snapshot) } = &claim.phase {
-                index.push(Index::Restores(snapshot.clone()));
-            }
-        }
+        Object::Claim(claim) => keys.extend(claim.restores().cloned().map(Index::Restores)),
         Object::Volume(volume) => {
-            index.extend(volume.csi.clone().map(|csi| Index::Volume { driver: csi.driver, handle: csi.handle }));
+            keys.extend(volume.csi.clone().map(|csi| Index::Volume { driver: csi.driver, handle: csi.handle }));
         }
-        Object::Unreadable(unreadable) => index.extend(unreadable.claim.clone().map(Index::Needs)),
+        Object::Unreadable(unreadable) => keys.extend(unreadable.claim.clone().map(Index::Needs)),
         Object::Class(_) | Object::Node(_) => {}
     }
-    index
+    keys
 }

@@ -1,6 +1,7 @@
 //! Our copy of the cluster, fed by watches and by the replies to our own requests.
 //!
-//! It only moves forward: whichever source brings the newer version wins, and nothing deleted comes back.
+//! Replies and watch events arrive in any order, so the newer version wins and nothing deleted comes back. But the API
+//! server itself goes back in time when etcd is restored, so a watch's list replaces whatever the cache held.
 
 mod index;
 #[cfg(test)]
@@ -19,7 +20,36 @@ pub struct Cache {
     /// How far each watch has come. An object no newer than this that we do not hold has been deleted.
     positions: BTreeMap<Kind, Version>,
     /// Deletions that a reply showed before the watch did. They keep the lagging watch from undoing them.
-    tombstones: BTreeMap<Id, Meta>,
+    tombstones: BTreeMap<Id, Tombstone>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+struct Tombstone {
+    last_seen: Meta,
+    /// The watch has been renewed since, and has not shown the deletion yet.
+    is_overdue: bool,
+}
+
+/// What the cache knew of an object when a request about it left. No true reply shows anything older.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Known {
+    Present(Object),
+    /// It did not exist at this version, or had this UID and was gone.
+    Absent {
+        at: Option<Version>,
+        deleted_uid: Option<Text>,
+    },
+}
+
+impl Known {
+    pub fn is_contradicted_by(&self, reply: &Object) -> bool {
+        let Meta { version, uid, .. } = reply.meta();
+        match self {
+            // After a restore of etcd, a version is given out a second time.
+            Known::Present(held) => *version <= held.meta().version && held != reply,
+            Known::Absent { at, deleted_uid } => Some(*version) <= *at || deleted_uid.as_ref() == Some(uid),
+        }
+    }
 }
 
 /// What the watch of one kind delivers.
@@ -29,6 +59,8 @@ pub enum WatchEvent {
     /// With the version of the deletion.
     Deleted(Meta),
     Bookmark(Version),
+    /// The watch ran for its full time, and the next goes on where it ended.
+    Renewed,
     /// Part of a list.
     Page(Vec<Object>),
     /// The end of a list: at this version, nothing but these existed.
@@ -78,26 +110,53 @@ impl Cache {
         self.indexed_ids(key).filter_map(|id| self.readable(id))
     }
 
+    pub fn known(&self, id: &Id) -> Known {
+        self.objects.get(id).cloned().map(Known::Present).unwrap_or_else(|| Known::Absent {
+            at: self.position(id.kind),
+            deleted_uid: self.tombstones.get(id).map(|tombstone| tombstone.last_seen.uid.clone()),
+        })
+    }
+
+    /// How far the kind's watch has come.
+    pub fn position(&self, kind: Kind) -> Option<Version> {
+        self.positions.get(&kind).copied()
+    }
+
+    /// Whether a reply showed an object gone, and a whole watch has come and gone since without saying so.
+    pub fn misses_a_deletion(&self, kind: Kind) -> bool {
+        self.tombstones.iter().any(|(id, tombstone)| id.kind == kind && tombstone.is_overdue)
+    }
+
+    /// No reply about `kind` may be merged between the first page of a list and its end.
     pub fn apply_event(&mut self, kind: Kind, event: WatchEvent) -> Vec<Change> {
         let (position, changes) = match event {
-            WatchEvent::Page(objects) => return objects.into_iter().filter_map(|object| self.put(object)).collect(),
             WatchEvent::Changed(object) => (object.meta().version, Vec::from_iter(self.put(object))),
             WatchEvent::Bookmark(version) => (version, Vec::new()),
             WatchEvent::Deleted(meta) => {
                 let is_covered = |held: &Meta| held.uid == meta.uid || held.version <= meta.version;
-                if self.tombstones.get(&meta.id).is_some_and(is_covered) {
+                if self.tombstones.get(&meta.id).is_some_and(|tombstone| is_covered(&tombstone.last_seen)) {
                     self.tombstones.remove(&meta.id);
                 }
                 let is_held = self.objects.get(&meta.id).is_some_and(|held| is_covered(held.meta()));
                 (meta.version, Vec::from_iter(is_held.then(|| self.replace(&meta.id, None))))
             }
-            WatchEvent::Listed(version, present) => {
-                let changes = self.keep_only(kind.everywhere(), version, &present);
-                let is_ahead = |id: &Id, dead: &Meta| {
-                    dead.version > version || (present.contains(id) && !self.objects.contains_key(id))
+            WatchEvent::Renewed => {
+                let of_kind = self.tombstones.iter_mut().filter(|(id, _)| id.kind == kind);
+                of_kind.for_each(|(_, tombstone)| tombstone.is_overdue = true);
+                return Vec::new();
+            }
+            WatchEvent::Page(objects) => {
+                let overwrite = |object: Object| {
+                    let id = object.meta().id.clone();
+                    (self.object(&id) != Some(&object)).then(|| self.replace(&id, Some(object)))
                 };
-                self.tombstones.retain(|id, dead| id.kind != kind || is_ahead(id, dead));
-                (version, changes)
+                return objects.into_iter().filter_map(overwrite).collect();
+            }
+            WatchEvent::Listed(version, present) => {
+                self.tombstones.retain(|id, _| id.kind != kind);
+                let held = self.objects_in(kind.everywhere()).map(|object| &object.meta().id);
+                let gone: Vec<_> = held.filter(|id| !present.contains(id)).cloned().collect();
+                (version, gone.iter().map(|id| self.replace(id, None)).collect())
             }
         };
         self.positions.insert(kind, position);
@@ -107,12 +166,10 @@ impl Cache {
     /// Takes the object unless we know of something later.
     pub fn put(&mut self, object: Object) -> Option<Change> {
         let meta = object.meta();
-        let known = match self.objects.get(&meta.id) {
-            Some(held) => Some(held.meta().version),
-            None => self.positions.get(&meta.id.kind).copied(),
-        };
-        let is_buried = |dead: &Meta| dead.uid == meta.uid || dead.version >= meta.version;
-        if known >= Some(meta.version) || self.tombstones.get(&meta.id).is_some_and(is_buried) {
+        let known = self.objects.get(&meta.id).map(|held| held.meta().version).or(self.position(meta.id.kind));
+        let is_deleted =
+            |Tombstone { last_seen, .. }: &Tombstone| last_seen.uid == meta.uid || last_seen.version >= meta.version;
+        if known >= Some(meta.version) || self.tombstones.get(&meta.id).is_some_and(is_deleted) {
             return None;
         }
         Some(self.replace(&meta.id.clone(), Some(object)))
@@ -120,17 +177,20 @@ impl Cache {
 
     /// A reply showed that the object with this UID is gone.
     pub fn mark_deleted(&mut self, id: &Id, uid: &str) -> Option<Change> {
-        let dead = self.objects.get(id).map(Object::meta).filter(|held| &*held.uid == uid)?;
-        self.tombstones.insert(id.clone(), dead.clone());
+        let last_seen = self.objects.get(id).map(Object::meta).filter(|held| &*held.uid == uid)?.clone();
+        self.tombstones.insert(id.clone(), Tombstone { last_seen, is_overdue: false });
         Some(self.replace(id, None))
     }
 
-    /// A list showed that, at `version`, nothing in `scope` existed but `present`.
-    pub fn keep_only(&mut self, scope: Scope, version: Version, present: &BTreeSet<Id>) -> Vec<Change> {
-        let held = self.objects_in(scope).map(Object::meta);
+    /// A reply showed all that `scope` held at `version`. The watch may know of later changes.
+    pub fn merge_list(&mut self, scope: &Scope, version: Version, objects: &[Object]) -> Vec<Change> {
+        let present: BTreeSet<_> = objects.iter().map(|object| &object.meta().id).collect();
+        let held = self.objects_in(scope.clone()).map(Object::meta);
         let gone: Vec<_> =
             held.filter(|meta| meta.version <= version && !present.contains(&meta.id)).cloned().collect();
-        gone.iter().filter_map(|meta| self.mark_deleted(&meta.id, &meta.uid)).collect()
+        let mut changes: Vec<_> = objects.iter().filter_map(|object| self.put(object.clone())).collect();
+        changes.extend(gone.iter().filter_map(|meta| self.mark_deleted(&meta.id, &meta.uid)));
+        changes
     }
 
     fn replace(&mut self, id: &Id, new: Option<Object>) -> Change {

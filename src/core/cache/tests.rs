@@ -19,7 +19,7 @@ fn a_lagging_watch_does_not_undo_a_reply() {
     cache.put(node("new", 9));
     cache.apply_event(Kind::Node, WatchEvent::Changed(node("old", 3)));
     cache.apply_event(Kind::Node, WatchEvent::Deleted(node("old", 4).meta().clone()));
-    cache.apply_event(Kind::Node, WatchEvent::Listed(5, BTreeSet::new()));
+    cache.merge_list(&Kind::Node.everywhere(), 5, &[]);
     cache.apply_event(Kind::Node, WatchEvent::Changed(node("new", 8)));
     assert_eq!(held(&cache), Some(("new", 9)));
 }
@@ -52,4 +52,30 @@ fn not_found_says_nothing_of_a_namesake_made_since() {
     cache.put(node("new", 9));
     assert_eq!(cache.mark_deleted(&id(), "old"), None);
     assert_eq!(held(&cache), Some(("new", 9)));
+}
+
+#[test]
+fn a_watchs_list_takes_the_cache_back_in_time() {
+    let mut cache = Cache::default();
+    cache.put(node("a", 9));
+    cache.mark_deleted(&id(), "a");
+    cache.apply_event(Kind::Node, WatchEvent::Page(vec![node("a", 3)]));
+    cache.apply_event(Kind::Node, WatchEvent::Listed(4, [id()].into()));
+    cache.apply_event(Kind::Node, WatchEvent::Changed(node("a", 5)));
+    assert_eq!(held(&cache), Some(("a", 5)));
+    cache.apply_event(Kind::Node, WatchEvent::Listed(2, BTreeSet::new()));
+    assert_eq!(held(&cache), None);
+}
+
+#[test]
+fn only_a_reply_from_the_past_contradicts_the_cache() {
+    let mut cache = Cache::default();
+    let contradicts =
+        |cache: &Cache, replies: [Object; 3]| replies.map(|reply| cache.known(&id()).is_contradicted_by(&reply));
+    cache.apply_event(Kind::Node, WatchEvent::Bookmark(5));
+    assert_eq!(contradicts(&cache, [node("a", 4), node("a", 5), node("a", 6)]), [true, true, false]);
+    cache.put(node("a", 7));
+    assert_eq!(contradicts(&cache, [node("a", 6), node("b", 7), node("a", 7)]), [true, true, false]);
+    cache.mark_deleted(&id(), "a");
+    assert_eq!(contradicts(&cache, [node("a", 7), node("a", 8), node("b", 8)]), [true, true, false]);
 }

@@ -1,8 +1,11 @@
 //! What users, administrators and neighbouring controllers do. A claim, its volume and that volume's handle share a name.
 
+use std::time::Duration;
+
 use super::backend::{Cut, DRIVER, member_handle};
 use super::world::World;
 use crate::api::*;
+use crate::plan::WRITE_TIMEOUT;
 
 pub const FOREIGN: &str = "example.com/foreign";
 
@@ -52,6 +55,17 @@ pub enum UserAction {
     EraseMemberList(Name),
     /// A pending claim, and what it restores.
     Restore(Name, Target),
+    /// The provisioner takes the claim up. As the real one does, it accepts a deleted snapshot only if its finalizer is
+    /// on that already.
+    StartCopy(Name),
+    /// It removes its finalizer, whatever other copies are running, and the claim is bound.
+    FinishCopy(Name),
+    /// The dynamic content of a live snapshot of this name in another cluster on the same backend.
+    ApplyForeignContent(Name),
+    RemoveOwners(Target),
+    SaveEtcd,
+    /// The processes are cut off, and notice that at any later moment.
+    RestoreEtcd,
     AddFinalizer(Target, Name),
     RemoveFinalizer(Target, Name),
     Delete(Target),
@@ -60,7 +74,9 @@ pub enum UserAction {
     /// And so removes the object, whatever it has been given since.
     EndDelete(Target),
     /// Deletes a ready snapshot over our finalizers' heads.
-    Force(Name),
+    Force(Target),
+    /// Takes the finalizers off a ready snapshot that is being deleted.
+    ForceOff(Target),
 }
 
 pub fn namespaced(kind: Kind, name: &str) -> Id {
@@ -84,27 +100,13 @@ fn offered_id(family: Family, name: &str) -> Id {
 }
 
 fn offer(snapshot: Id, policy: Policy, handle: Text, members: &[Text]) -> Content {
-    Content {
-        meta: Meta::new(offered_id(snapshot.kind.family(), &snapshot.name), &[]),
-        snapshot: Reference { id: snapshot, uid: None, version: None },
-        driver: DRIVER.into(),
-        policy,
-        class: None,
-        source: ContentSource::Handle { handle, members: members.into() },
-        volume_mode: None,
-        node: None,
-        secret: None,
-        member_of: None,
-        being_created: false,
-        being_deleted: false,
-        nudged: false,
-        request: None,
-        status: ContentStatus::default(),
-    }
+    let meta = Meta::new(offered_id(snapshot.kind.family(), &snapshot.name), &[]);
+    let source = ContentSource::Handle { handle, members: members.into() };
+    Content::new(meta, Reference { id: snapshot, uid: None, version: None }, DRIVER.into(), policy, source)
 }
 
 impl World {
-    /// None if the deed is not possible, or would change nothing.
+    /// None if the action is not possible, or would change nothing.
     pub fn perform(&mut self, action: UserAction) -> Option<()> {
         match action {
             UserAction::AddClass(family, policy) => self.add_class(family, policy, &[]),
@@ -148,38 +150,119 @@ impl World {
                 let handle = self.content_named_for(name)?.handle()?.clone();
                 self.add(offer(snapshot_id("copy"), Policy::Retain, handle, &[]))
             }
-            UserAction::MarkStale(name) => self.edit_content(name, |content| content.being_deleted = true),
+            UserAction::MarkStale(name) => {
+                let uid = self.content_named_for(name)?.meta.uid.clone();
+                self.notes.marked_by_hand.insert(uid);
+                self.edit_content(name, |content| content.being_deleted = true)
+            }
             UserAction::EraseMemberList(name) => self.edit_content(name, |content| content.status.members = [].into()),
             UserAction::SetPolicy(name, policy) => {
                 self.edit_content(name, |content| content.policy = policy)?;
                 self.pardon(name)
             }
             UserAction::Restore(name, from) => self.add_claim(name, Some(self.find(from)?)),
+            UserAction::StartCopy(name) => return self.start_copy(name),
+            UserAction::FinishCopy(name) => return self.finish_copy(name),
+            UserAction::ApplyForeignContent(name) => self.apply_foreign_content(name),
+            UserAction::RemoveOwners(target) => {
+                let id = self.find(target)?;
+                self.cluster
+                    .get::<Snapshot>(&id)
+                    .and_then(|member| self.cluster.owner_of(member))
+                    .filter(|group| group.is_ready())?;
+                self.cluster.edit(&id, |member: &mut Snapshot| member.owners = [].into());
+                Some(())
+            }
+            UserAction::SaveEtcd => {
+                return self.etcd_backup.replace((self.cluster.clone(), self.notes.clone())).is_none().then_some(());
+            }
+            UserAction::RestoreEtcd => return self.restore_etcd(),
             UserAction::AddFinalizer(target, finalizer) => self.edit_meta(target, |meta| meta.add(finalizer)),
             UserAction::RemoveFinalizer(target, finalizer) => self.edit_meta(target, |meta| meta.remove(finalizer)),
             UserAction::Delete(target) => {
                 let (id, now) = (self.find(target)?, self.now().wall);
+                // To delete a bound content says nothing about its data. An unbound one stands for the data itself.
+                if self.cluster.get::<Content>(&id).is_none_or(|content| content.snapshot.uid.is_none())
+                    && id.kind != Kind::Claim
+                {
+                    self.notes.unwanted.insert(self.cluster.object(&id)?.meta().uid.clone());
+                }
                 self.cluster.delete(&id, now);
                 Some(())
             }
             UserAction::BeginDelete(target) => {
                 let meta = self.cluster.object(&self.find(target)?)?.meta();
                 let uid = meta.finalizers.is_empty().then(|| meta.uid.clone())?;
+                self.notes.unwanted.insert(uid.clone());
                 return self.notes.condemned.insert(uid).then_some(());
             }
             UserAction::EndDelete(target) => {
                 self.edit_meta(target, |meta| (meta.finalizers, meta.deleted) = ([].into(), Some(meta.created)))
             }
-            UserAction::Force(name) => {
-                let snapshot =
-                    self.cluster.get::<Snapshot>(&snapshot_id(name)).filter(|snapshot| snapshot.is_ready())?;
-                let content = self.cluster.content_of(snapshot)?.meta.uid.clone();
-                self.notes.tampered.insert(content);
-                self.edit_meta(Target::Snapshot(name), |meta| meta.finalizers = [].into())?;
-                self.perform(UserAction::Delete(Target::Snapshot(name)))
+            UserAction::Force(target) => {
+                self.force_finalizers_off(target, false)?;
+                self.edit_meta(target, |meta| meta.deleted = Some(meta.created))
             }
+            UserAction::ForceOff(target) => self.force_finalizers_off(target, true),
         }
         .filter(|()| !self.cluster.changes.is_empty())
+    }
+
+    fn force_finalizers_off(&mut self, target: Target, is_terminating: bool) -> Option<()> {
+        let snapshot = self.cluster.get::<Snapshot>(&self.find(target)?)?;
+        let fits = snapshot.is_ready() && snapshot.meta.is_terminating() == is_terminating;
+        let content = self.cluster.content_of(snapshot).filter(|_| fits)?.meta.uid.clone();
+        self.notes.tampered.insert(content);
+        self.edit_meta(target, |meta| meta.finalizers = [].into())
+    }
+
+    fn start_copy(&mut self, name: Name) -> Option<()> {
+        let claim = self.find(Target::Claim(name)).filter(|claim| !self.copies.contains_key(claim))?;
+        let ClaimPhase::Pending { restores: Some(id) } = self.cluster.get::<Claim>(&claim)?.phase.clone() else {
+            return None;
+        };
+        let snapshot = self.cluster.get::<Snapshot>(&id).filter(|snapshot| snapshot.is_ready())?;
+        let is_accepted = !snapshot.meta.is_terminating() || snapshot.meta.has(names::PROVISIONER_RESTORING);
+        let handle = self.cluster.content_of(snapshot).filter(|_| is_accepted)?.status.handle.clone()?;
+        self.cluster.edit_meta(&id, |meta| meta.add(names::PROVISIONER_RESTORING));
+        self.copies.insert(claim, (id, handle));
+        Some(())
+    }
+
+    fn finish_copy(&mut self, name: Name) -> Option<()> {
+        let (snapshot, _) = self.copies.remove(&namespaced(Kind::Claim, name))?;
+        self.cluster.edit_meta(&snapshot, |meta| meta.remove(names::PROVISIONER_RESTORING));
+        // The claim may have been deleted meanwhile.
+        self.bind(name).or(Some(()))
+    }
+
+    fn apply_foreign_content(&mut self, name: Name) -> Option<()> {
+        let uid = Text::from(format!("elsewhere-{name}"));
+        let (id, handle) =
+            (Kind::Content(Family::Single).named(format!("snapcontent-{uid}")), format!("cut-snapshot-{uid}"));
+        let snapshot = Reference { id: snapshot_id(name), uid: Some(uid), version: Some(2) };
+        let meta = Meta::new(id.clone(), &[Family::Single.names().content_finalizer]);
+        let content =
+            Content::new(meta, snapshot, DRIVER.into(), Policy::Delete, ContentSource::Volumes(["far".into()].into()));
+        self.cluster.object(&class_id(Family::Single)).filter(|_| !self.backend.cuts.contains_key(&*handle))?;
+        self.add(Content { class: Some(class_id(Family::Single).name), ..content })?;
+        self.backend.cuts.insert(handle.as_str().into(), Cut { ready: true, is_foreign: true, ..Cut::default() });
+        self.notes.kept.insert(handle.into());
+        self.notes.tampered.insert(self.cluster.object(&id)?.meta().uid.clone());
+        Some(())
+    }
+
+    fn restore_etcd(&mut self) -> Option<()> {
+        let (cluster, notes) =
+            self.etcd_backup.clone().filter(|_| !self.etcd_was_restored() && self.can_wait_until(Duration::MAX))?;
+        // What users asked for since the backup is undone with it. So is the provisioner's work, which starts over.
+        (self.cluster, self.notes) = (cluster.restored().into(), notes);
+        let deleted = self.backend.cuts.iter().filter(|(_, cut)| cut.deleted).map(|(handle, _)| handle.clone());
+        self.notes.deleted_before_restore = Some(deleted.collect());
+        self.copies.clear();
+        self.processes.iter_mut().chain(&mut self.standby).for_each(|process| process.is_cut_off = true);
+        self.pass_time(self.tick + 2 * WRITE_TIMEOUT);
+        Some(())
     }
 
     fn find(&self, target: Target) -> Option<Id> {
@@ -187,7 +270,10 @@ impl World {
             Target::Snapshot(name) => snapshot_id(name),
             Target::Group(name) => group_id(name),
             Target::Member(claim) => {
-                let mut members = self.cluster.all::<Snapshot>().filter(|snapshot| !snapshot.owners.is_empty());
+                let mut members = self
+                    .cluster
+                    .all::<Snapshot>()
+                    .filter(|snapshot| snapshot.meta.id.name.starts_with(names::MEMBER_PREFIX));
                 members.find(|member| member.source == SnapshotSource::Claim(claim.into()))?.meta.id.clone()
             }
             Target::ContentOf(name) => self.content_named_for(name)?.meta.id.clone(),
@@ -243,7 +329,7 @@ impl World {
         }
         let labels = Labels::from_iter(restores.is_none().then(|| ("source".into(), "".into())));
         let meta = Meta::new(namespaced(Kind::Claim, name), &[]);
-        self.add(Claim { meta, labels, phase: ClaimPhase::Pending { restores }, json: "".into() })
+        self.add(Claim { meta, labels, phase: ClaimPhase::Pending { restores }, nudged: false })
     }
 
     fn bind(&mut self, name: Name) -> Option<()> {

@@ -25,6 +25,8 @@ pub struct Cut {
     pub volumes: Box<[Text]>,
     pub ready: bool,
     pub deleted: bool,
+    /// Another cluster on this backend made it, and has a snapshot for it.
+    pub is_foreign: bool,
 }
 
 pub fn handle_for(request: &CreateRequest) -> Text {
@@ -46,7 +48,7 @@ impl Backend {
             Rpc::Create { request, volumes } if !self.holds(&handle_for(request)) => {
                 let origin = Some((request.clone(), call.content.uid.clone()));
                 let volumes = if call.family() == Family::Group { volumes.clone() } else { Box::default() };
-                self.cuts.insert(handle_for(request), Cut { origin, volumes, ready: !uploads, deleted: false });
+                self.cuts.insert(handle_for(request), Cut { origin, volumes, ready: !uploads, ..Cut::default() });
                 self.describe(&handle_for(request))
             }
             Rpc::Create { request, .. } => self.poll(&handle_for(request)),

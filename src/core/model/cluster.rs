@@ -10,7 +10,7 @@ use crate::plan::{Outcome, Step, Write};
 #[derive(Clone, Default, Hash)]
 pub struct Cluster {
     objects: BTreeMap<Id, Object>,
-    /// A counter per kind, as nothing may compare versions across kinds.
+    /// A counter per kind, as nothing may compare versions across kinds. They rise by two: see `restored`.
     versions: BTreeMap<Kind, Version>,
     /// How each removed snapshot was last stored, by UID.
     history: BTreeMap<Text, Meta>,
@@ -48,12 +48,27 @@ impl Cluster {
     }
 
     pub fn members_of<'a>(&'a self, group: &'a Snapshot) -> impl Iterator<Item = &'a Snapshot> {
-        self.all::<Snapshot>().filter(|member| member.owners.iter().any(|owner| owner.uid == group.meta.uid))
+        self.all::<Snapshot>()
+            .filter(|member| self.owner_of(member).is_some_and(|owner| owner.meta.uid == group.meta.uid))
     }
 
+    /// By the owner reference or, if a user has removed that, by the name in the status.
     pub fn owner_of(&self, member: &Snapshot) -> Option<&Snapshot> {
-        let owner = member.owners.first()?;
-        self.all::<Snapshot>().find(|group| group.meta.uid == owner.uid)
+        match member.owners.first() {
+            Some(owner) => self.all::<Snapshot>().find(|group| group.meta.uid == owner.uid),
+            None => {
+                self.get(&Kind::Snapshot(Family::Group).within(&member.meta.id.namespace, member.status.group.clone()?))
+            }
+        }
+    }
+
+    /// This store as it comes back from a backup. Its versions are given out again, but as the odd numbers: with one
+    /// counter for a whole cluster, it is rare for one object to get the same version twice.
+    pub fn restored(&self) -> Cluster {
+        let mut restored = self.clone();
+        restored.versions.values_mut().for_each(|version| *version += 1);
+        restored.history.clear();
+        restored
     }
 
     pub fn read(&self, step: &Step) -> Outcome {
@@ -75,8 +90,8 @@ impl Cluster {
         match (write, self.object(&write.meta().id)) {
             (Write::Create(object), None) => self.create(object.clone(), now),
             (_, None) => Outcome::Gone,
-            (Write::Create(_), Some(_)) => Outcome::Conflict,
-            (_, Some(stored)) if stored.meta().version != write.meta().version => Outcome::Conflict,
+            (Write::Create(_), Some(_)) => Outcome::Conflict("conflict".into()),
+            (_, Some(stored)) if stored.meta().version != write.meta().version => Outcome::Conflict("conflict".into()),
             (Write::Update { to, .. }, Some(stored)) => self.store(with_status_of(stored, to)),
             (Write::Status { to, .. }, Some(stored)) => self.store(with_status_of(to, stored)),
             (Write::Delete(meta), Some(_)) => self.delete(&meta.id, now),
@@ -85,7 +100,7 @@ impl Cluster {
 
     pub fn create(&mut self, mut object: Object, now: Timestamp) -> Outcome {
         let meta = meta_mut(&mut object);
-        let version = self.versions.get(&meta.id.kind).copied().unwrap_or_default() + 1;
+        let version = self.versions.get(&meta.id.kind).copied().unwrap_or_default() + 2;
         (meta.uid, meta.created) = (format!("{}.{version}", meta.id.name).into(), whole_seconds(now));
         self.store(object)
     }
@@ -113,7 +128,7 @@ impl Cluster {
             return Outcome::Object(object);
         }
         let version = self.versions.entry(id.kind).or_default();
-        *version += 1;
+        *version += 2;
         let meta = meta_mut(&mut object);
         meta.version = *version;
         if meta.is_terminating() && meta.finalizers.is_empty() {

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::moves::Move;
-use super::promises::Broken;
+use super::verdict::Broken;
 use super::world::World;
 
 pub struct Counterexample {
@@ -18,7 +18,7 @@ impl Counterexample {
         let weight = |trace: &[Move]| (trace.iter().filter(|next| !next.is_fair()).count(), trace.len());
         loop {
             let before = weight(&self.trace);
-            // What follows the last deed or fault is mostly the world settling, and may be endless.
+            // What follows the last action or fault is mostly the world settling, and may be endless.
             let chosen = self.trace.iter().rposition(|next| !next.is_fair()).map_or(0, |last| last + 20);
             for index in (0..chosen.min(self.trace.len())).rev() {
                 let rest = self.trace.iter().enumerate().filter(|(other, _)| *other != index).map(|(_, next)| next);

@@ -1,11 +1,12 @@
 //! The promises about a world at rest: no step, watch event or timer is left, so nothing more will ever happen.
 
-use super::promises::Promise::*;
-use super::promises::{Verdict, is_ours};
+use super::promises::is_ours;
+use super::verdict::Promise::*;
+use super::verdict::Verdict;
 use super::world::World;
 use crate::api::*;
-use crate::plan::wake::own_keys;
-use crate::plan::{Plan, Reconciler};
+use crate::plan::{Key, Plan};
+use crate::state::State;
 
 impl World {
     pub fn check_end_state(&self) -> Verdict {
@@ -16,21 +17,31 @@ impl World {
                 let is_current =
                     self.cluster.object(id).is_some_and(|stored| stored.meta().version == object.meta().version);
                 Settles.demands(is_current, id, "the cache is wrong for good")?;
-                for key in own_keys(id) {
+                for key in Key::all_of(id) {
                     let is_due = matches!(state.plan(&key, self.now()), Plan::Do(_));
                     Settles.demands(
                         !is_due,
                         id,
-                        &format!("its {:?} job has a step to take, and nothing wakes it", key.reconciler),
+                        &format!("its {:?} reconciler has a step to take, and nothing wakes it", key.reconciler),
                     )?;
                 }
             }
             for key in state.key_states.keys() {
-                Settles.demands(state.cache.object(&key.id).is_some(), &key.id, "its memo outlives it")?;
+                Settles.demands(state.cache.object(&key.id).is_some(), &key.id, "its state outlives it")?;
             }
         }
-        self.cluster.all().try_for_each(|snapshot| self.check_snapshot(snapshot))?;
-        self.cluster.all().try_for_each(|content| self.check_content(content))?;
+        let is_served = |meta: &Meta| {
+            meta.family() == Family::Single || self.processes.iter().all(|process| process.state.groups.is_on())
+        };
+        let mut snapshots = self.cluster.all::<Snapshot>().filter(|snapshot| is_served(&snapshot.meta));
+        snapshots.try_for_each(|snapshot| self.check_snapshot(snapshot))?;
+        if self.etcd_was_restored() {
+            return Ok(());
+        }
+        self.cluster
+            .all::<Content>()
+            .filter(|content| is_served(&content.meta))
+            .try_for_each(|content| self.check_content(content))?;
         self.cluster.all().try_for_each(|claim| self.check_claim(claim))
     }
 
@@ -42,24 +53,8 @@ impl World {
                 return Ok(());
             }
             Settles.demands(self.is_held(snapshot), id, "nothing holds it, yet it stays")?;
-            let offered = content
-                .filter(|content| content.is_protected() && content.member_of.is_none())
-                .and_then(Content::handle);
-            let is_backed = offered.is_none_or(|handle| self.backend.holds(handle) || handle.contains('/'));
-            NoLoss.demands(is_backed, id, "held for a restore, with nothing behind it")?;
-            let state = &self.processes[0].state;
-            let key = Reconciler::Snapshot.of(id.clone());
-            let Plan::Wait(wait) = state.plan(&key, self.now()) else {
-                return SaysWhy.demands(false, id, "stays with no wait");
-            };
-            let notice = wait.reason.notice(&key, &state.cache);
-            SaysWhy.demands(notice.is_some_and(|notice| notice.event.about == *id), id, "stays with no event")
+            SaysWhy.demands(self.is_told(id, id), id, "stays with no event")
         } else if snapshot.is_ready() {
-            let handle = content.and_then(Content::handle);
-            // Nothing ties a member that was imported too late to the group that took its backend snapshot along.
-            let is_stray = |handle: &Text| snapshot.is_import() && handle.contains('/') && snapshot.owners.is_empty();
-            let is_backed = handle.is_some_and(|handle| self.backend.holds(handle) || is_stray(handle));
-            NoLoss.demands(is_backed, id, "ready with nothing behind it")?;
             SaysWhy.demands(snapshot.status.error.is_none(), id, "ready with an error")?;
             let volumes =
                 content.filter(|_| id.kind.family() == Family::Group).map_or(0, |content| content.volumes().len());
@@ -77,25 +72,56 @@ impl World {
         }
     }
 
+    /// Whether a wait of the object's has an event for those who look at `subject`.
+    fn is_told(&self, id: &Id, subject: &Id) -> bool {
+        let tells = |state: &State, key: Key| {
+            let Plan::Wait(wait) = state.plan(&key, self.now()) else { return false };
+            wait.reason
+                .notice(&key, &state.cache)
+                .is_some_and(|notice| notice.events.iter().any(|event| event.about == *subject))
+        };
+        self.processes.iter().any(|process| Key::all_of(id).any(|key| tells(&process.state, key)))
+    }
+
     /// Whether a group, a restore or another's finalizer on the content keeps a deleted snapshot.
     fn is_held(&self, snapshot: &Snapshot) -> bool {
-        let is_restored = |part: &Snapshot| {
-            let restores = ClaimPhase::Pending { restores: Some(part.meta.id.clone()) };
-            let is_earlier =
-                |claim: &Claim| claim.phase == restores && Some(claim.meta.created) <= snapshot.meta.deleted;
-            part.meta.has(names::PROVISIONER_RESTORING) || self.cluster.all().any(is_earlier)
-        };
         let is_anothers = |content: &Content| content.meta.is_terminating() && !content.is_protected();
+        let is_unseen_group = snapshot.status.group.is_some() && !self.processes[0].state.groups.is_on();
         self.cluster.owner_of(snapshot).is_some()
-            || self.cluster.members_of(snapshot).chain([snapshot]).any(is_restored)
-            || self.cluster.content_of(snapshot).is_some_and(is_anothers)
+            || is_unseen_group
+            || self.cluster.members_of(snapshot).chain([snapshot]).any(|part| self.is_wanted_by_a_claim(&part.meta.id))
+            || self
+                .cluster
+                .content_of(snapshot)
+                .is_some_and(|content| is_anothers(content) || self.has_wanted_member(content))
+    }
+
+    fn is_wanted_by_a_claim(&self, snapshot: &Id) -> bool {
+        let waits = |claim: &Claim| claim.phase == ClaimPhase::Pending { restores: Some(snapshot.clone()) };
+        self.cluster.all().any(waits) || self.copies.values().any(|(source, _)| source == snapshot)
+    }
+
+    fn has_wanted_member(&self, group: &Content) -> bool {
+        let mut members = self
+            .cluster
+            .all::<Content>()
+            .filter(|member| member.member_of.is_some() && member.member_of.as_ref() == group.handle());
+        members.any(|member| self.is_wanted_by_a_claim(&member.snapshot.id))
     }
 
     fn check_content(&self, content: &Content) -> Verdict {
         let id = &content.meta.id;
         let has_snapshot = self.cluster.snapshot_of(content).is_some();
         if content.meta.is_terminating() {
-            return Settles.demands(has_snapshot || !content.is_protected(), id, "nothing holds it, yet it stays");
+            if has_snapshot || !content.is_protected() {
+                return Ok(());
+            }
+            let may_be_needed = self.notes.tampered.contains(&content.meta.uid)
+                || content.member_of.is_some()
+                || self.is_wanted_by_a_claim(&content.snapshot.id)
+                || self.has_wanted_member(content);
+            Settles.demands(may_be_needed && content.policy == Policy::Delete, id, "nothing holds it, yet it stays")?;
+            return SaysWhy.demands(self.is_told(id, &content.snapshot.id), id, "stays with no event");
         }
         Settles.demands(!content.being_created, id, "still marked as being created")?;
         let is_backed = content.handle().is_none_or(|handle| self.backend.holds(handle) || handle.contains('/'));
@@ -119,7 +145,16 @@ impl World {
         // Not promised: a group that is torn away may leave the content object of a member, with nothing behind it.
         let is_husk = content.member_of.is_some() && !self.notes.condemned.is_empty();
         let may_stay = has_snapshot || is_retained || is_husk || self.notes.tampered.contains(&content.meta.uid);
-        NoLeak.demands(may_stay, id, "outlives its snapshot, and nobody retained it")
+        SaysWhy.demands(
+            has_snapshot || content.being_deleted || self.is_told(id, &content.snapshot.id),
+            id,
+            "is left behind in silence",
+        )?;
+        NoLeak.demands(
+            may_stay || self.is_wanted_by_a_claim(&content.snapshot.id) || self.has_wanted_member(content),
+            id,
+            "outlives its snapshot, and nobody retained it",
+        )
     }
 
     fn check_claim(&self, claim: &Claim) -> Verdict {

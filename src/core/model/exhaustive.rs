@@ -4,10 +4,10 @@ use super::actions::UserAction::{self, *};
 use super::actions::{FOREIGN, Target::*};
 use super::explorer::*;
 use super::is_deep;
-use super::world::{DIRECT, PAIR, Rules};
+use super::world::{DIRECT, GroupApi, PAIR, Rules};
 use crate::api::Family;
 use crate::api::Policy;
-use crate::api::names::{CLAIM_AS_SOURCE, PROVISIONER_RESTORING};
+use crate::api::names::CLAIM_AS_SOURCE;
 use crate::plan::Driver;
 
 const CLASS: UserAction = AddClass(Family::Single, Policy::Delete);
@@ -21,9 +21,15 @@ fn script(given: &[&[UserAction]], users: &[&[UserAction]]) -> Script {
         driver: Driver { lists: true, busy: false },
         uploads: false,
         tidy: true,
+        groups: GroupApi::Served,
         sabotage: None,
     };
-    Script { rules, given: given.concat(), users: users.iter().map(|actions| actions.to_vec()).collect() }
+    Script {
+        rules,
+        given: given.concat(),
+        users: users.iter().map(|actions| actions.to_vec()).collect(),
+        looking_for: None,
+    }
 }
 
 fn with_claim(users: &[&[UserAction]]) -> Script {
@@ -41,6 +47,11 @@ fn with_group_class(given: &[UserAction], users: &[&[UserAction]]) -> Script {
 impl Script {
     fn uploading(mut self) -> Script {
         self.rules.uploads = true;
+        self
+    }
+
+    fn with_groups(mut self, groups: GroupApi) -> Script {
+        self.rules.groups = groups;
         self
     }
 
@@ -90,11 +101,11 @@ fn check(name: &str, script: &Script, faults: Faults) {
 worlds! {
     take_and_delete: direct ONE_FAULT ONE_FAULT, pair NO_FAULT ONE_FAILURE,
         with_claim(&[&[TAKE, DELETE]]);
-    delete_passes_the_finalizer: direct NO_FAULT ONE_FAULT, pair NO_FAULT NO_FAULT,
+    delete_passes_the_finalizer: direct NO_FAULT ONE_FAULT, pair NO_FAULT ONE_CRASH,
         with_claim(&[&[TAKE, BeginDelete(Snapshot("s")), EndDelete(Snapshot("s"))]]);
-    slow_upload: direct NO_FAULT ONE_FAULT, pair - NO_FAULT,
+    slow_upload: direct NO_FAULT ONE_FAULT, pair - ONE_CRASH,
         with_claim(&[&[TAKE, DELETE]]).uploading();
-    retain_class: direct NO_FAULT ONE_FAILURE, pair - NO_FAULT,
+    retain_class: direct NO_FAULT ONE_FAILURE, pair - ONE_CRASH,
         script(&[&[AddClass(Family::Single, Policy::Retain)], &CLAIM], &[&[TAKE, DELETE, Delete(ContentOf("s"))]]);
     take_alone: direct ONE_FAULT TWO_FAILURES, pair ONE_FAILURE ONE_FAULT,
         with_claim(&[&[TAKE]]);
@@ -102,11 +113,11 @@ worlds! {
         take_alone();
     delete_alone: direct TWO_FAILURES TWO_FAULTS, pair ONE_FAULT TWO_FAULTS,
         with_snapshot(&[&[DELETE]]);
-    class_with_secret: direct NO_FAULT ONE_FAULT, pair NO_FAULT NO_FAULT,
+    class_with_secret: direct NO_FAULT ONE_FAULT, pair NO_FAULT ONE_CRASH,
         script(&[&[AddClassWithSecret], &CLAIM], &[&[TAKE, DELETE]]);
-    class_replaced: direct NO_FAULT ONE_FAILURE, pair - NO_FAULT,
+    class_replaced: direct NO_FAULT ONE_FAILURE, pair - ONE_CRASH,
         with_claim(&[&[TAKE, Delete(Class(Family::Single)), CLASS]]);
-    class_deleted_first: direct NO_FAULT ONE_FAILURE, pair - NO_FAULT,
+    class_deleted_first: direct NO_FAULT ONE_FAILURE, pair - ONE_CRASH,
         with_claim(&[&[TAKE, Delete(Class(Family::Single)), DELETE]]);
     class_comes_late: direct NO_FAULT ONE_FAULT, pair NO_FAULT ONE_FAILURE,
         script(&[&CLAIM], &[&[TakeWithDefaultClass("s", "a")], &[CLASS]]);
@@ -116,30 +127,52 @@ worlds! {
         with_claim(&[&[TAKE], &[Delete(Claim("a"))]]);
     claim_left_held: direct ONE_FAILURE ONE_FAULT, pair NO_FAULT ONE_FAILURE,
         with_claim(&[&[AddFinalizer(Claim("a"), CLAIM_AS_SOURCE), TAKE]]);
-    others_edit: direct NO_FAULT ONE_FAULT, pair NO_FAULT NO_FAULT,
+    others_edit: direct NO_FAULT ONE_FAULT, pair NO_FAULT ONE_CRASH,
         with_claim(&[&[TAKE, AddFinalizer(Snapshot("s"), FOREIGN)], &[AddFinalizer(Claim("a"), FOREIGN)]]);
     name_reused: direct ONE_FAULT ONE_FAULT, pair NO_FAULT ONE_FAULT,
         with_snapshot(&[&[DELETE, TAKE]]);
-    one_goes_as_one_comes: direct NO_FAULT NO_FAULT, pair - -,
+    one_goes_as_one_comes: direct NO_FAULT ONE_CRASH, pair - -,
         with_claim(&[&[TAKE, DELETE, Take("t", "a")]]);
-    two_of_one_claim: direct NO_FAULT ONE_FAILURE, pair - NO_FAULT,
+    two_of_one_claim: direct NO_FAULT ONE_FAILURE, pair - ONE_CRASH,
         with_claim(&[&[TAKE, Take("t", "a")]]);
     retain_at_the_last_moment: direct ONE_FAULT TWO_FAILURES, pair NO_FAULT ONE_FAULT,
         with_snapshot(&[&[SetPolicy("s", Policy::Retain)], &[Delete(ContentOf("s"))], &[DELETE]]);
-    restore: direct NO_FAULT ONE_FAULT, pair NO_FAULT ONE_FAULT,
-        with_snapshot(&[&[Restore("r", Snapshot("s")), Bind("r")], &[DELETE]]);
-    restore_of_an_upload: direct - NO_FAULT, pair - -,
-        with_claim(&[&[TAKE, Restore("r", Snapshot("s")), DELETE]]).uploading();
-    restore_with_finalizer: direct ONE_FAULT TWO_FAULTS, pair ONE_FAULT TWO_FAULTS,
+    restore: direct ONE_FAILURE ONE_FAULT, pair ONE_CRASH ONE_FAULT,
+        with_snapshot(&[&[Restore("r", Snapshot("s")), StartCopy("r"), FinishCopy("r")], &[DELETE]]);
+    second_restore: direct ONE_FAILURE ONE_FAULT, pair NO_FAULT ONE_FAILURE,
+        script(&[&[CLASS], &CLAIM, &[TAKE, Restore("r", Snapshot("s")), StartCopy("r")]], &[
+        &[DELETE, Restore("q", Snapshot("s")), StartCopy("q")],
+        &[FinishCopy("r")],
+    ]);
+    overlapping_restores: direct NO_FAULT ONE_FAILURE, pair - ONE_CRASH,
         with_snapshot(&[
-        &[AddFinalizer(Snapshot("s"), PROVISIONER_RESTORING), RemoveFinalizer(Snapshot("s"), PROVISIONER_RESTORING)],
+        &[Restore("r", Snapshot("s")), StartCopy("r"), Restore("q", Snapshot("s")), StartCopy("q"), FinishCopy("r")],
         &[DELETE],
     ]);
+    restore_given_up: direct ONE_CRASH ONE_FAULT, pair NO_FAULT ONE_FAILURE,
+        with_snapshot(&[&[DELETE], &[Restore("r", Snapshot("s")), Delete(Claim("r"))]]);
+    restore_as_a_delete_passes: direct - ONE_CRASH, pair - -,
+        with_claim(&[&[TAKE, BeginDelete(Snapshot("s")), Restore("r", Snapshot("s")), StartCopy("r"), EndDelete(Snapshot("s")), FinishCopy("r")]]);
+    restore_of_an_upload: direct - ONE_CRASH, pair - -,
+        with_claim(&[&[TAKE, Restore("r", Snapshot("s")), DELETE]]).uploading();
+    forced_off_during_a_restore: direct ONE_CRASH ONE_FAULT, pair NO_FAULT ONE_FAILURE,
+        script(&[&[CLASS], &CLAIM, &[TAKE, Restore("r", Snapshot("s")), StartCopy("r")]], &[
+        &[DELETE, ForceOff(Snapshot("s")), Delete(ContentOf("s"))],
+        &[FinishCopy("r")],
+    ]);
+    copied_content: direct ONE_FAILURE ONE_FAULT, pair NO_FAULT ONE_FAULT,
+        script(&[&[CLASS]], &[&[ApplyForeignContent("s"), Delete(ContentOf("s")), SetPolicy("s", Policy::Retain)]]);
+    orphan_condemned_by_hand: direct ONE_FAULT TWO_FAULTS, pair ONE_FAILURE ONE_FAULT,
+        with_snapshot(&[&[Force(Snapshot("s")), Delete(ContentOf("s")), MarkStale("s")]]);
+    etcd_restored: direct ONE_FAILURE STALE_STANDBY, pair NO_FAULT ONE_FAILURE,
+        script(&[&[CLASS], &CLAIM, &[TAKE, SaveEtcd]], &[&[DELETE, RestoreEtcd]]);
+    taken_after_etcd_is_restored: direct - ONE_CRASH, pair - -,
+        script(&[&[CLASS], &CLAIM, &[SaveEtcd, TAKE]], &[&[RestoreEtcd, TAKE, DELETE]]);
     orphaned_content: direct ONE_FAULT TWO_FAULTS, pair ONE_FAILURE TWO_FAULTS,
-        with_snapshot(&[&[Force("s"), Delete(ContentOf("s"))]]);
+        with_snapshot(&[&[Force(Snapshot("s")), Delete(ContentOf("s"))]]);
     orphan_shares_its_handle: direct ONE_FAULT TWO_FAILURES, pair NO_FAULT ONE_FAULT,
-        with_snapshot(&[&[Force("s"), CopyContent("s"), Delete(ContentOf("s"))]]);
-    import: direct NO_FAULT ONE_FAULT, pair NO_FAULT NO_FAULT,
+        with_snapshot(&[&[Force(Snapshot("s")), CopyContent("s"), Delete(ContentOf("s"))]]);
+    import: direct NO_FAULT ONE_FAULT, pair NO_FAULT ONE_CRASH,
         script(&[], &[&[Offer("s", Policy::Delete)], &[Import("s", "s"), DELETE]]);
     import_withdrawn: direct ONE_FAULT TWO_FAULTS, pair ONE_FAILURE TWO_FAILURES,
         script(&[&[Offer("s", Policy::Delete)]], &[&[Import("s", "s")], &[Delete(ContentOf("s"))]]).without_lists();
@@ -147,29 +180,43 @@ worlds! {
         script(&[&[Offer("s", Policy::Delete), MarkStale("s")]], &[&[Import("s", "s")]]);
     import_of_anothers: direct ONE_FAULT TWO_FAULTS, pair ONE_FAULT TWO_FAULTS,
         script(&[&[Offer("s", Policy::Retain), Import("s", "s")]], &[&[DELETE, Import("s", "s"), DELETE]]);
-    copied_import: direct NO_FAULT ONE_FAILURE, pair - NO_FAULT,
+    copied_import: direct NO_FAULT ONE_FAILURE, pair - ONE_CRASH,
         script(&[], &[&[Import("s", "s"), OfferBound("s")], &[DELETE]]);
-    group_of_one: direct NO_FAULT ONE_FAILURE, pair - NO_FAULT,
+    group_of_one: direct NO_FAULT ONE_FAILURE, pair - ONE_CRASH,
         with_group_class(&[], &[&[TakeGroup("g"), Delete(Group("g"))]]);
     group_delete_passes_the_finalizer: direct NO_FAULT ONE_FAILURE, pair - -,
         with_group_class(&[], &[&[TakeGroup("g"), BeginDelete(Group("g")), EndDelete(Group("g"))]]);
-    group_uploads: direct NO_FAULT ONE_FAULT, pair - NO_FAULT,
+    group_uploads: direct NO_FAULT ONE_FAULT, pair - ONE_CRASH,
         with_group_class(&[], &[&[TakeGroup("g")]]).uploading();
-    group_of_two: direct NO_FAULT NO_FAULT, pair - -,
+    group_of_two: direct NO_FAULT ONE_CRASH, pair - -,
         with_group_class(&[AddClaim("b"), Bind("b")], &[&[TakeGroup("g")]]);
-    group_loses_its_claim: direct NO_FAULT ONE_FAILURE, pair NO_FAULT NO_FAULT,
+    group_loses_its_claim: direct NO_FAULT ONE_FAILURE, pair NO_FAULT ONE_CRASH,
         with_group_class(&[], &[&[TakeGroup("g")], &[Delete(Claim("a"))]]);
     group_retained: direct NO_FAULT ONE_FAULT, pair NO_FAULT ONE_FAILURE,
         with_group_class(&[TakeGroup("g")], &[&[SetPolicy("g", Policy::Retain)], &[Delete(Group("g"))]]);
     group_from_v1beta1: direct NO_FAULT ONE_FAULT, pair NO_FAULT ONE_FAILURE,
         with_group_class(&[TakeGroup("g")], &[&[EraseMemberList("g"), Delete(Group("g"))]]);
-    group_imported: direct NO_FAULT ONE_FAILURE, pair NO_FAULT NO_FAULT,
+    group_imported: direct NO_FAULT ONE_FAILURE, pair NO_FAULT ONE_CRASH,
         script(&[&[OfferGroup("g", "m")]], &[&[ImportGroup("g"), Delete(Group("g"))], &[Import("m", "m")]]);
     member_deleted_first: direct ONE_FAILURE TWO_FAILURES, pair NO_FAULT ONE_FAULT,
         with_group_class(&[TakeGroup("g")], &[&[Delete(Member("a"))], &[Delete(Group("g"))]]);
-    member_restored: direct ONE_FAILURE TWO_FAILURES, pair NO_FAULT ONE_FAULT,
-        with_group_class(&[TakeGroup("g")], &[
-        &[AddFinalizer(Member("a"), PROVISIONER_RESTORING), RemoveFinalizer(Member("a"), PROVISIONER_RESTORING)],
-        &[Delete(Group("g"))],
+    member_restored: direct ONE_CRASH ONE_FAULT, pair NO_FAULT ONE_FAILURE,
+        with_group_class(&[TakeGroup("g")], &[&[Restore("r", Member("a")), StartCopy("r"), FinishCopy("r")], &[Delete(Group("g"))]]);
+    member_restored_twice: direct NO_FAULT ONE_FAILURE, pair - ONE_CRASH,
+        with_group_class(&[TakeGroup("g"), Restore("r", Member("a")), StartCopy("r")], &[
+        &[Delete(Member("a")), Delete(Group("g")), Restore("q", Member("a")), StartCopy("q")],
+        &[FinishCopy("r")],
     ]);
+    member_disowned: direct ONE_CRASH ONE_FAULT, pair NO_FAULT ONE_FAILURE,
+        with_group_class(&[TakeGroup("g")], &[&[RemoveOwners(Member("a"))], &[Delete(Group("g"))]]);
+    group_forced_away: direct ONE_CRASH ONE_FAULT, pair NO_FAULT ONE_FAILURE,
+        with_group_class(&[TakeGroup("g")], &[&[RemoveOwners(Member("a"))], &[Force(Group("g")), Delete(ContentOf("g"))]]);
+    group_etcd_restored: direct NO_FAULT ONE_FAILURE, pair - ONE_CRASH,
+        with_group_class(&[TakeGroup("g"), SaveEtcd], &[&[Delete(Group("g")), RestoreEtcd]]);
+    groups_not_known_yet: direct ONE_CRASH ONE_FAILURE, pair - ONE_CRASH,
+        with_group_class(&[], &[&[TakeGroup("g")]]).with_groups(GroupApi::Slow);
+    member_deleted_with_groups_unknown: direct ONE_CRASH ONE_FAULT, pair ONE_CRASH ONE_FAILURE,
+        with_group_class(&[TakeGroup("g")], &[&[Delete(Member("a"))]]).with_groups(GroupApi::Slow);
+    member_deleted_with_groups_off: direct ONE_CRASH ONE_FAULT, pair ONE_CRASH ONE_FAILURE,
+        with_group_class(&[TakeGroup("g")], &[&[Delete(Member("a")), Delete(Group("g"))]]).with_groups(GroupApi::Forbidden);
 }

@@ -5,8 +5,8 @@ use std::collections::HashMap;
 use super::actions::UserAction;
 use super::counterexample::Counterexample;
 use super::moves::{Move, StepFault};
-use super::promises::{Promise, Verdict};
 use super::shared::fingerprint;
+use super::verdict::{Promise, Verdict};
 use super::world::{LONGEST_HISTORY, Rules, World};
 
 /// A small world, and what may happen in it.
@@ -15,8 +15,10 @@ pub struct Script {
     pub rules: Rules,
     /// Done one by one before the search, each with the time to settle.
     pub given: Vec<UserAction>,
-    /// Each user does their deeds in order, at any moment, and may stop after any.
+    /// Each user does their actions in order, at any moment, and may stop after any.
     pub users: Vec<Vec<UserAction>>,
+    /// A history that breaks another promise first is given up, and the search goes on.
+    pub looking_for: Option<Promise>,
 }
 
 /// What may go wrong in one history. Watches can lag in any.
@@ -39,6 +41,7 @@ pub const NO_FAULT: Faults = Faults { most: 0, admits: |_| true };
 pub const ONE_FAILURE: Faults = Faults { most: 1, admits: is_failure };
 /// A standby whose watches fell behind at any moment takes over at any later one.
 pub const STALE_STANDBY: Faults = Faults { most: 2, admits: is_succession };
+pub const ONE_CRASH: Faults = Faults { most: 1, admits: |fault| matches!(fault, Move::Crash(_)) };
 pub const ONE_FAULT: Faults = Faults { most: 1, ..NO_FAULT };
 pub const TWO_FAILURES: Faults = Faults { most: 2, ..ONE_FAILURE };
 pub const TWO_FAULTS: Faults = Faults { most: 2, ..NO_FAULT };
@@ -46,7 +49,7 @@ pub const TWO_FAULTS: Faults = Faults { most: 2, ..NO_FAULT };
 #[derive(Clone, Hash)]
 struct Node {
     world: World,
-    /// How many deeds each user has done.
+    /// How many actions each user has done.
     done: Vec<usize>,
 }
 
@@ -115,11 +118,15 @@ impl Search<'_> {
     }
 
     fn follow(&mut self, mut node: Node, next: Move, faults: u8, calm_from: usize) -> Verdict {
-        let verdict = node.world.play(&next);
+        let (verdict, lengths) = (node.world.play(&next), (self.path.len(), self.trace.len()));
         self.trace.push(next);
-        verdict?;
-        self.visit(&node, faults, calm_from)?;
-        self.trace.pop();
+        if let Err(broken) = verdict.and_then(|()| self.visit(&node, faults, calm_from))
+            && self.script.looking_for.is_none_or(|promise| promise == broken.promise)
+        {
+            return Err(broken);
+        }
+        self.path.truncate(lengths.0);
+        self.trace.truncate(lengths.1);
         Ok(())
     }
 }

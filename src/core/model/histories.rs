@@ -11,10 +11,8 @@ use super::actions::{FOREIGN, Target};
 use super::counterexample::Counterexample;
 use super::is_deep;
 use super::moves::Move;
-use super::promises::Verdict;
-use super::sabotage::Sabotage;
-use super::world::{DIRECT, PAIR, Rules, SPLIT, World};
-use crate::api::names::PROVISIONER_RESTORING;
+use super::verdict::Verdict;
+use super::world::{DIRECT, GroupApi, PAIR, Rules, SPLIT, Sabotage, World};
 use crate::api::{Family, Policy};
 use crate::plan::Driver;
 
@@ -42,6 +40,7 @@ fn actions() -> impl Strategy<Value = UserAction> {
     let snapshot = || select(&["s", "t", "u"]);
     let group = || select(&["g", "h"]);
     let claim = || select(&["a", "b", "c"]);
+    let restore = || select(&["q", "r"]);
     let owner = || prop_oneof![snapshot(), group()];
     let policy = || select(&[Policy::Delete, Policy::Retain]);
     let family = || select(&Family::ALL);
@@ -55,37 +54,45 @@ fn actions() -> impl Strategy<Value = UserAction> {
         ]
     };
     prop_oneof![
-        8 => (snapshot(), claim()).prop_map(|(name, claim)| Take(name, claim)),
-        2 => (snapshot(), claim()).prop_map(|(name, claim)| TakeWithDefaultClass(name, claim)),
-        3 => group().prop_map(TakeGroup),
-        8 => snapshot().prop_map(|name| Delete(Target::Snapshot(name))),
-        3 => group().prop_map(|name| Delete(Target::Group(name))),
-        4 => target().prop_map(Delete),
-        2 => (snapshot(), policy()).prop_map(|(name, policy)| Offer(name, policy)),
-        2 => snapshot().prop_map(|name| Import(name, name)),
-        1 => (snapshot(), snapshot()).prop_map(|(name, offered)| Import(name, offered)),
-        3 => (owner(), policy()).prop_map(|(name, policy)| SetPolicy(name, policy)),
-        1 => family().prop_map(|family| Delete(Target::Class(family))),
-        2 => (family(), policy()).prop_map(|(family, policy)| AddClass(family, policy)),
-        1 => snapshot().prop_map(Force),
-        1 => Just(AddClassWithSecret),
-        1 => Just(AddClaim("c")),
-        2 => select(&["c", "r"]).prop_map(Bind),
-        2 => restorable().prop_map(|from| Restore("r", from)),
-        2 => restorable().prop_map(|target| AddFinalizer(target, PROVISIONER_RESTORING)),
-        2 => restorable().prop_map(|target| RemoveFinalizer(target, PROVISIONER_RESTORING)),
-        2 => target().prop_map(|target| AddFinalizer(target, FOREIGN)),
-        2 => target().prop_map(|target| RemoveFinalizer(target, FOREIGN)),
-    ]
+            8 => (snapshot(), claim()).prop_map(|(name, claim)| Take(name, claim)),
+            2 => (snapshot(), claim()).prop_map(|(name, claim)| TakeWithDefaultClass(name, claim)),
+            3 => group().prop_map(TakeGroup),
+            8 => snapshot().prop_map(|name| Delete(Target::Snapshot(name))),
+            3 => group().prop_map(|name| Delete(Target::Group(name))),
+            4 => target().prop_map(Delete),
+            2 => (snapshot(), policy()).prop_map(|(name, policy)| Offer(name, policy)),
+            2 => snapshot().prop_map(|name| Import(name, name)),
+            1 => (snapshot(), snapshot()).prop_map(|(name, offered)| Import(name, offered)),
+            3 => (owner(), policy()).prop_map(|(name, policy)| SetPolicy(name, policy)),
+            1 => family().prop_map(|family| Delete(Target::Class(family))),
+            2 => (family(), policy()).prop_map(|(family, policy)| AddClass(family, policy)),
+            1 => snapshot().prop_map(|name| Force(Target::Snapshot(name))),
+    1 => group().prop_map(|name| Force(Target::Group(name))),
+    1 => snapshot().prop_map(|name| ForceOff(Target::Snapshot(name))),
+    1 => claim().prop_map(|claim| RemoveOwners(Target::Member(claim))),
+    1 => Just(ApplyForeignContent("far")),
+    1 => Just(Delete(Target::ContentOf("far"))),
+    1 => select(&[SaveEtcd, SaveEtcd, RestoreEtcd]),
+            1 => Just(AddClassWithSecret),
+            1 => Just(AddClaim("c")),
+            2 => Just(Bind("c")),
+            4 => (restore(), restorable()).prop_map(|(name, from)| Restore(name, from)),
+            4 => restore().prop_map(StartCopy),
+            3 => restore().prop_map(FinishCopy),
+            1 => restore().prop_map(|name| Delete(Target::Claim(name))),
+            2 => target().prop_map(|target| AddFinalizer(target, FOREIGN)),
+            2 => target().prop_map(|target| RemoveFinalizer(target, FOREIGN)),
+        ]
 }
 
 fn histories(sabotage: Option<Sabotage>) -> impl Strategy<Value = (Rules, Vec<Choice>)> {
-    let rules = (select(&[DIRECT, PAIR, SPLIT]), any::<[bool; 3]>(), prop::bool::weighted(0.7)).prop_map(
-        move |(programs, [lists, busy, uploads], tidy)| Rules {
+    let rules = (select(&[DIRECT, PAIR, SPLIT]), any::<[bool; 4]>(), prop::bool::weighted(0.7)).prop_map(
+        move |(programs, [lists, busy, uploads, is_slow], tidy)| Rules {
             programs,
             driver: Driver { lists, busy },
             uploads,
             tidy,
+            groups: if is_slow { GroupApi::Slow } else { GroupApi::Served },
             sabotage,
         },
     );

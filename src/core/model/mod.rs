@@ -1,5 +1,5 @@
 //! The model check: the engine's real [`State`](crate::state::State) and plans, in a [`world`] with a model API server
-//! ([`cluster`]), a model driver ([`backend`]) and users ([`actions`]), watched by the [`promises`].
+//! ([`cluster`]), a model driver ([`backend`]) and users ([`actions`]), watched for [`losses`] and for the other [`promises`].
 //!
 //! [`exhaustive`] tries every order of moves in small worlds, [`histories`] random orders in larger ones, and
 //! [`sabotage`] shows that both would notice a broken guard. docs/reliability.md gives the bounds and assumptions.
@@ -12,11 +12,14 @@ mod end_state;
 mod exhaustive;
 mod explorer;
 mod histories;
+mod losses;
 mod moves;
+mod play;
 mod process;
 mod promises;
 mod sabotage;
 mod shared;
+mod verdict;
 mod world;
 
 /// Whether this is `make model`, which goes further than `make test` has time for.

@@ -6,14 +6,15 @@ use std::time::Duration;
 
 use super::actions::UserAction;
 use super::process::Program;
-use super::world::World;
+use super::world::{GroupApi, World};
 use crate::api::{Id, Kind, Snapshot, Timestamp, encode};
-use crate::plan::{Key, Plan, Step, WRITE_TIMEOUT, Write};
+use crate::plan::{Key, Plan, Step, Write};
+use crate::state::Trust;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Move {
     UserAction(UserAction),
-    /// A key takes the step that it planned. Without a mishap, that is request, effect and reply at once.
+    /// A key takes the step that it planned. Without a fault, that is request, effect and reply at once.
     Step(Program, Key, Rc<Step>, Option<StepFault>),
     /// A key that was woken finds nothing to do.
     Rest(Program, Key, Plan),
@@ -28,8 +29,12 @@ pub enum Move {
     Wait(Duration),
     /// Everything stands still for longer than any doubt lasts.
     Pause,
-    /// A watch expires, and its events are skipped.
-    Relist(Program, Kind),
+    /// Contact is lost, and what the watches had yet to deliver is skipped.
+    Relist(Program),
+    /// A process notices that it has lost contact, or that the API server contradicts it, and lists everything.
+    Reconnect(Program),
+    /// A process learns that the group API is served, and lists its kinds.
+    FindGroups(Program),
     /// The process dies. Its standby takes over or, with none, it starts afresh.
     Crash(Program),
     /// The same, but it first gives up its leases in good order.
@@ -54,10 +59,21 @@ pub enum StepFault {
 }
 
 impl Move {
-    /// Neither a user's deed nor a fault.
+    /// Neither a user's action nor a fault.
     pub fn is_fair(&self) -> bool {
         use Move::*;
-        matches!(self, Step(.., None) | Rest(..) | Advance(..) | Hear(..) | Land(_) | Collect(_) | Wait(_))
+        matches!(
+            self,
+            Step(.., None)
+                | Rest(..)
+                | Advance(..)
+                | Hear(..)
+                | Land(_)
+                | Collect(_)
+                | Wait(_)
+                | Reconnect(_)
+                | FindGroups(_)
+        )
     }
 }
 
@@ -75,6 +91,11 @@ impl World {
         for process in &self.processes {
             moves.extend(process.running_steps.keys().map(|key| Move::Advance(process.program, key.clone())));
             moves.extend(process.backlog.keys().map(|kind| Move::Hear(process.program, *kind)));
+            if process.is_cut_off || process.state.trust == Trust::Contradicted {
+                moves.push(Move::Reconnect(process.program));
+            } else if self.rules.groups == GroupApi::Slow && !process.state.groups.is_on() {
+                moves.push(Move::FindGroups(process.program));
+            }
         }
         moves.extend((0..self.late.len()).map(Move::Land));
         let members =
@@ -96,36 +117,25 @@ impl World {
         use StepFault::*;
         let mut faults = Vec::new();
         for next in fair {
-            match next {
-                Move::Step(program, key, step, _) => {
-                    let step_faults: &[StepFault] = match **step {
-                        Step::Write(_) => &[SlowRequest, SlowReply, Refused, LostReply, LostRequest, Crash],
-                        Step::Call(_) => &[SlowRequest, SlowReply, Refused, LostReply, LostRequest],
-                        _ => &[SlowReply, Refused],
-                    };
-                    faults.extend(
-                        step_faults.iter().map(|fault| Move::Step(*program, key.clone(), step.clone(), Some(*fault))),
-                    );
-                }
-                Move::Hear(program, kind) => faults.push(Move::Relist(*program, *kind)),
-                _ => {}
+            if let Move::Step(program, key, step, _) = next {
+                let step_faults: &[StepFault] = match **step {
+                    Step::Write(_) => &[SlowRequest, SlowReply, Refused, LostReply, LostRequest, Crash],
+                    Step::Call(_) => &[SlowRequest, SlowReply, Refused, LostReply, LostRequest],
+                    _ => &[SlowReply, Refused],
+                };
+                faults.extend(
+                    step_faults.iter().map(|fault| Move::Step(*program, key.clone(), step.clone(), Some(*fault))),
+                );
             }
         }
         for process in &self.processes {
+            faults.extend((!process.backlog.is_empty()).then_some(Move::Relist(process.program)));
             faults.push(Move::Crash(process.program));
             faults.extend(process.running_steps.is_empty().then_some(Move::HandOver(process.program)));
             faults.extend(self.standby.is_none().then_some(Move::Standby(process.program)));
         }
         faults.extend(self.can_wait_until(Duration::MAX).then_some(Move::Pause));
         faults
-    }
-
-    /// An API request is answered, or given up on, within its timeout.
-    fn can_wait_until(&self, tick: Duration) -> bool {
-        let mut running_steps = self.processes.iter().flat_map(|process| process.running_steps.values());
-        running_steps.all(|(running_step, _)| {
-            matches!(running_step.step, Step::Call(_)) || tick < running_step.began + WRITE_TIMEOUT
-        })
     }
 }
 
@@ -134,18 +144,18 @@ impl fmt::Display for Move {
         match self {
             Move::UserAction(action) => write!(f, "USER {action:?}"),
             Move::Step(program, key, step, fault) => {
-                write!(f, "{program:?}, {:?} job of {}: {step}{}", key.reconciler, key.id.name, body(step))?;
+                write!(f, "{program:?}, {:?} reconciler of {}: {step}{}", key.reconciler, key.id.name, body(step))?;
                 fault.iter().try_for_each(|fault| write!(f, " FAULT {fault:?}"))
             }
             Move::Rest(program, key, _) => {
-                write!(f, "{program:?} {:?} job: nothing to do for {}", key.reconciler, key.id)
+                write!(f, "{program:?} {:?} reconciler: nothing to do for {}", key.reconciler, key.id)
             }
             Move::Advance(program, key) => {
-                write!(f, "{program:?} {:?} job: the slow step for {} goes on", key.reconciler, key.id)
+                write!(f, "{program:?} {:?} reconciler: the slow step for {} goes on", key.reconciler, key.id)
             }
             Move::Hear(program, kind) => write!(f, "{program:?} hears of {}", kind.resource()),
             Move::Collect(id) => write!(f, "the garbage collector deletes {id}"),
-            Move::Land(_) | Move::Wait(_) => write!(f, "{self:?}"),
+            Move::Land(_) | Move::Wait(_) | Move::Reconnect(_) | Move::FindGroups(_) => write!(f, "{self:?}"),
             _ => write!(f, "FAULT {self:?}"),
         }
     }

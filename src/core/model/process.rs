@@ -8,12 +8,12 @@ use super::cluster::Cluster;
 use super::shared::Shared;
 use crate::api::{Family, GroupApiVersion, Id, Kind};
 use crate::cache::WatchEvent;
-use crate::plan::{Driver, Key, Now, Outcome, Plan};
+use crate::plan::{Driver, Groups, Key, Now, Outcome, Plan};
 use crate::state::{Role, RunningStep, State};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Program {
-    /// Both halves.
+    /// Both roles.
     Direct,
     Controller,
     Sidecar,
@@ -34,17 +34,12 @@ pub struct Process {
     /// The contents that the API server has shown to this process since its last call or pause, each with whether
     /// it has at any instant since been deleted with policy Delete.
     pub looked_at: BTreeMap<Id, bool>,
+    /// Its watches get nothing new, and it has yet to notice.
+    pub is_cut_off: bool,
 }
 
 impl Program {
-    fn kinds(self) -> impl Iterator<Item = Kind> {
-        let kinds = Family::ALL
-            .into_iter()
-            .flat_map(|family| [Kind::Snapshot(family), Kind::Content(family), Kind::Class(family)]);
-        kinds.chain([Kind::Claim, Kind::Volume]).filter(move |kind| self.watches(*kind))
-    }
-
-    pub fn watches(self, kind: Kind) -> bool {
+    fn may_read(self, kind: Kind) -> bool {
         self != Program::Sidecar || matches!(kind, Kind::Content(_) | Kind::Class(_))
     }
 
@@ -55,20 +50,15 @@ impl Program {
 }
 
 impl Process {
-    /// A standby that has just filled its cache.
-    pub fn start(program: Program, cluster: &Cluster, now: Now) -> Process {
-        let mut process = Process {
-            program,
-            state: Shared::default(),
-            queue: BTreeSet::new(),
-            timers: BTreeMap::new(),
-            running_steps: BTreeMap::new(),
-            backlog: BTreeMap::new(),
-            looked_at: BTreeMap::new(),
-        };
-        program.kinds().for_each(|kind| process.relist(kind, cluster));
-        process.state.start_groups(GroupApiVersion::V1, now);
-        process
+    pub fn new(program: Program) -> Process {
+        let (state, queue, timers, running_steps, backlog, looked_at, is_cut_off) = Default::default();
+        Process { program, state, queue, timers, running_steps, backlog, looked_at, is_cut_off }
+    }
+
+    pub fn watches(&self, kind: Kind) -> bool {
+        !self.is_cut_off
+            && self.program.may_read(kind)
+            && (kind.family() == Family::Single || self.state.groups.is_on())
     }
 
     pub fn take_over(&mut self, role: Role, driver: Driver, doubt: Duration, now: Now) {
@@ -78,18 +68,34 @@ impl Process {
         });
     }
 
-    /// Skips whatever the watch has not delivered.
-    pub fn relist(&mut self, kind: Kind, cluster: &Cluster) {
+    /// Skips whatever the watches have not delivered.
+    pub fn list_singles(&mut self, cluster: &Cluster, now: Now) {
+        self.state.begin_listing();
+        (self.backlog, self.is_cut_off) = Default::default();
+        for kind in Kind::of_family(Family::Single).into_iter().chain([Kind::Claim, Kind::Volume]) {
+            self.list(kind, cluster);
+        }
+        self.queue.extend(self.state.end_listing(now));
+    }
+
+    pub fn list_groups(&mut self, cluster: &Cluster, now: Now) {
+        Kind::of_family(Family::Group).into_iter().for_each(|kind| self.list(kind, cluster));
+        self.queue.extend(self.state.set_groups(Groups::On(GroupApiVersion::V1), now));
+    }
+
+    fn list(&mut self, kind: Kind, cluster: &Cluster) {
         let (version, objects) = cluster.list(&kind.everywhere());
         let present = objects.iter().map(|object| object.meta().id.clone()).collect();
-        self.backlog.remove(&kind);
-        for event in [WatchEvent::Page(objects), WatchEvent::Listed(version, present)] {
+        for event in [WatchEvent::Page(objects), WatchEvent::Listed(version, present)]
+            .into_iter()
+            .filter(|_| self.program.may_read(kind))
+        {
             self.queue.extend(self.state.apply_event(kind, event));
         }
     }
 
     pub fn apply_event(&mut self, kind: Kind) {
-        let event = self.backlog.get_mut(&kind).and_then(VecDeque::pop_front).expect("a watch with news");
+        let event = self.backlog.get_mut(&kind).and_then(VecDeque::pop_front).expect("a watch with an event");
         self.backlog.retain(|_, backlog| !backlog.is_empty());
         self.queue.extend(self.state.apply_event(kind, event));
     }

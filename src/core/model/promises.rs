@@ -1,62 +1,17 @@
 //! The promises that hold at every instant, judged by what the cluster and the backend really hold.
 //!
 //! Nothing here asks a plan for its opinion: a check that shared the plan's reasoning would share its mistakes.
-
-use std::collections::BTreeSet;
+//! After a restore of etcd only `losses.rs` holds: what was cut since the backup is leaked, and finalizers are undone.
 
 use super::actions::{class_id, namespaced};
 use super::backend::{DRIVER_ERROR, handle_for, member_handle};
-use super::process::Program;
+use super::losses::is_doomed;
+use super::verdict::Promise::*;
+use super::verdict::Verdict;
 use super::world::World;
 use crate::api::*;
 use crate::cache::Change;
-use crate::plan::wake::own_keys;
-use crate::plan::{Call, Plan, Rpc, Step, Write};
-use Promise::*;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Promise {
-    NoLoss,
-    NoLeak,
-    NoTheft,
-    SourceHeld,
-    OneActor,
-    Settles,
-    SaysWhy,
-    GoodGuest,
-    Swappable,
-}
-
-#[derive(Debug)]
-pub struct Broken {
-    pub promise: Promise,
-    pub how: String,
-}
-
-pub type Verdict<T = ()> = Result<T, Broken>;
-
-impl Promise {
-    pub fn broken<T>(self, how: &str) -> Verdict<T> {
-        Err(Broken { promise: self, how: how.into() })
-    }
-
-    pub fn demands(self, holds: bool, about: &Id, otherwise: &str) -> Verdict {
-        if holds { Ok(()) } else { self.broken(&format!("{about}: {otherwise}")) }
-    }
-}
-
-/// What the checks must remember, since the objects no longer show it.
-#[derive(Clone, Default, Hash)]
-pub struct Notes {
-    /// The UIDs of snapshots that something has really stood in the way of.
-    pub obstructed: BTreeSet<Text>,
-    /// The UIDs of contents whose policy a user changed, or whose snapshot a user tore away.
-    pub tampered: BTreeSet<Text>,
-    /// The UIDs of snapshots that a delete request takes away in spite of our finalizer.
-    pub condemned: BTreeSet<Text>,
-    /// The handles of backend snapshots that were meant to outlive a content.
-    pub kept: BTreeSet<Text>,
-}
+use crate::plan::{Call, Rpc};
 
 impl World {
     pub fn note(&mut self, change: &Change) {
@@ -118,51 +73,18 @@ impl World {
         }
     }
 
-    /// As a step leaves a process, for what that process must know by then.
-    pub fn check_departure(&self, program: Program, step: &Step) -> Verdict {
-        let process = self.process(program);
-        let cache = &process.state.cache;
-        match step {
-            Step::Call(Call { content, rpc: Rpc::Delete { .. }, .. }) => NoLoss.demands(
-                process.looked_at.get(&content.id) == Some(&true) && cache.readable(&content.id).is_some_and(is_doomed),
-                &content.id,
-                "the delete call does not directly follow a live look at a deleted content with policy Delete",
-            ),
-            Step::Write(Write::Delete(meta)) if matches!(meta.id.kind, Kind::Content(_)) => {
-                let content = cache.readable::<Content>(&meta.id);
-                let snapshot = content.and_then(|content| cache.readable::<Snapshot>(&content.snapshot.id));
-                let is_asked_for = snapshot.is_some() || content.is_some_and(|content| self.is_condemned(content));
-                NoLoss.demands(is_asked_for, &meta.id, "deleted because its snapshot is missing")
-            }
-            Step::Write(Write::Update { from: Object::Content(from), to: Object::Content(to) })
-                if to.being_deleted && !from.being_deleted =>
-            {
-                let Some(snapshot) = self.cluster.snapshot_of(to) else { return Ok(()) };
-                let is_restored = |source: &Snapshot| {
-                    cache.all::<Claim>(Kind::Claim.everywhere()).any(|claim| {
-                        claim.phase == ClaimPhase::Pending { restores: Some(source.meta.id.clone()) }
-                            && Some(claim.meta.created) <= snapshot.meta.deleted
-                    })
-                };
-                let mut sources = self.cluster.members_of(snapshot).chain([snapshot]);
-                NoLoss.demands(
-                    !sources.any(is_restored),
-                    &to.meta.id,
-                    "given up although the watch has delivered a restore",
-                )
-            }
-            _ => Ok(()),
-        }
-    }
-
     /// As a call reaches the driver.
     pub fn check_call(&self, call: &Call) -> Verdict {
+        if self.etcd_was_restored() {
+            return Ok(());
+        }
         let id = &call.content.id;
         let content = self.cluster.get::<Content>(id);
         // With its snapshot torn away, nothing is left to wait on. Whatever is cut must still be deleted in the end.
         let is_unwanted = content.is_some_and(|content| self.is_condemned(content));
         match &call.rpc {
             Rpc::Create { request, volumes } => match self.backend.cuts.get(&handle_for(request)) {
+                Some(cut) if cut.is_foreign => Ok(()),
                 Some(cut) => {
                     NoLeak.demands(!cut.deleted || is_unwanted, id, "cut anew after its delete call")?;
                     NoLeak.demands(
@@ -183,12 +105,6 @@ impl World {
                 }
             },
             Rpc::Delete { handle, members } => {
-                NoLoss.demands(!handle.contains('/'), id, "a member is deleted by a call of its own")?;
-                NoLoss.demands(
-                    !content.is_some_and(|content| self.is_needed(content)),
-                    id,
-                    "its snapshot still needs it",
-                )?;
                 let volumes = self.backend.cuts.get(handle).into_iter().flat_map(|cut| &cut.volumes);
                 let mut handles = volumes.map(|volume| member_handle(handle, volume));
                 NoLeak.demands(handles.all(|member| members.contains(&member)), id, "the delete call lacks a member")
@@ -199,6 +115,9 @@ impl World {
 
     /// As a write of ours has taken effect.
     pub fn check_write(&self, change: &Change) -> Verdict {
+        if self.etcd_was_restored() {
+            return Ok(());
+        }
         let [Some(old), new] = change else { return Ok(()) };
         let id = &old.meta().id;
         let foreign = |object: &Object| {
@@ -239,9 +158,9 @@ impl World {
             let content =
                 self.cluster.content_of(new).filter(|content| status.content.as_ref() == Some(&content.meta.id.name));
             NoTheft.demands(content.is_some(), id, "bound to a content that does not name it")?;
-            Swappable.demands(status.ready.is_some(), id, "bound with no word on readiness")?;
+            SaysWhy.demands(status.ready.is_some(), id, "bound with no word on readiness")?;
             let is_complete = status.cut_at.is_some() && content.is_some_and(|content| content.status.handle.is_some());
-            Swappable.demands(!new.is_ready() || is_complete, id, "ready with no time or no handle")?;
+            SaysWhy.demands(!new.is_ready() || is_complete, id, "ready with no time or no handle")?;
         }
         NoLoss.demands(new.is_ready() || !old.is_ready(), id, "no longer ready")?;
         let blames_driver = |error: &Text| error.contains(DRIVER_ERROR);
@@ -252,6 +171,10 @@ impl World {
 
     /// After any change to the cluster or the backend.
     pub fn check_standing(&self) -> Verdict {
+        self.check_data()?;
+        if self.etcd_was_restored() {
+            return Ok(());
+        }
         for (handle, cut) in
             self.backend.cuts.iter().filter(|(handle, cut)| !cut.deleted && !self.notes.kept.contains(*handle))
         {
@@ -277,15 +200,6 @@ impl World {
         Ok(())
     }
 
-    /// The lease itself is outside the model. This is the state's part: with its leases given up, it plans nothing.
-    pub fn check_resigned(&self, program: Program) -> Verdict {
-        let state = &self.process(program).state;
-        let mut keys = state.cache.objects().flat_map(|object| own_keys(&object.meta().id));
-        keys.try_for_each(|key| {
-            OneActor.demands(state.plan(&key, self.now()) == Plan::Settled, &key.id, "planned for with no lease")
-        })
-    }
-
     /// Whether the content's snapshot is alive, in a live group, or held by the provisioner.
     fn is_needed(&self, content: &Content) -> bool {
         self.cluster.snapshot_of(content).is_some_and(|snapshot| {
@@ -305,10 +219,6 @@ impl World {
         let claim = |volume: &Text| self.cluster.object(&namespaced(Kind::Claim, volume));
         volumes.iter().all(|volume| claim(volume).is_some_and(|claim| claim.meta().has(names::CLAIM_AS_SOURCE)))
     }
-}
-
-pub fn is_doomed(content: &Content) -> bool {
-    content.meta.is_terminating() && content.policy == Policy::Delete
 }
 
 pub fn is_ours(finalizer: &str) -> bool {

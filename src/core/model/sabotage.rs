@@ -7,49 +7,17 @@ use std::time::Duration;
 use super::backend::failure;
 use super::cluster::meta_mut;
 use super::exhaustive::*;
-use super::explorer::{Faults, NO_FAULT, Script};
+use super::explorer::{Faults, NO_FAULT, ONE_CRASH, Script};
 use super::moves::{Move, StepFault};
 use super::process::Program;
-use super::promises::Promise::{self, *};
+use super::verdict::Promise::{self, *};
+use super::world::Sabotage::{self, *};
 use super::world::{PAIR, World};
-use crate::api::{Kind, Object, names};
+use crate::api::{ClaimPhase, Content, Kind, Object, names};
 use crate::cache::WatchEvent;
 use crate::plan::{Answer, Failure, Outcome, Step, Write};
-use Sabotage::*;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Sabotage {
-    /// Writes carry no resourceVersion.
-    NoPreconditions,
-    /// A live read is answered from the cache.
-    ForgedReads,
-    /// A write that timed out counts as one that failed, and a new leader assumes none.
-    NoDoubts,
-    /// A call that timed out counts as refused by the driver.
-    TimeoutsAreFinal,
-    /// The being-created mark never reaches the API server.
-    NoMark,
-    /// Nor does the claim's finalizer, though the reply says so.
-    NoClaimFinalizer,
-    /// We do not see the provisioner's finalizer.
-    BlindToRestores,
-    /// A snapshot takes a content that names it, whatever the UID.
-    BlindToUids,
-    /// A new class wakes no snapshot.
-    ClassesWakeNothing,
-    /// The API server drops a snapshot's status, so that each write calls for the next.
-    StatusNeverSticks,
-    /// The first status names the content and says nothing of readiness, which VolSync takes for ready.
-    BoundWithoutReadiness,
-    /// Giving up a lease does not reach the state.
-    NeverResigns,
-}
 
 impl World {
-    pub fn is_sabotaged(&self, sabotage: Sabotage) -> bool {
-        self.rules.sabotage == Some(sabotage)
-    }
-
     pub fn sabotage_write(&self, write: &Write) -> Write {
         let mut write = write.clone();
         let Some(sabotage) = self.rules.sabotage else { return write };
@@ -82,6 +50,18 @@ impl World {
                     state.cache.object(id).cloned().map_or(Outcome::Gone, Outcome::Object)
                 }
             }
+            (Some(ForgedLists), Step::List(scope), Outcome::Listed(version, _)) => {
+                Outcome::Listed(version, self.process(program).state.cache.objects_in(scope.clone()).cloned().collect())
+            }
+            (Some(CacheOnlyMovesForward), Step::Read(id), Outcome::Object(reply)) => {
+                let held = self
+                    .process(program)
+                    .state
+                    .cache
+                    .object(id)
+                    .filter(|held| held.meta().version > reply.meta().version);
+                Outcome::Object(held.cloned().unwrap_or(reply))
+            }
             (Some(NoDoubts), _, Outcome::InDoubt(why)) => Outcome::Refused(why),
             (Some(TimeoutsAreFinal), _, Outcome::Answer(Answer::Failed(..))) => {
                 Outcome::Answer(failure(Failure::Final))
@@ -97,6 +77,9 @@ impl World {
                 Outcome::Object(claimed)
             }
             (.., Outcome::Object(object)) => Outcome::Object(self.blind(object)),
+            (.., Outcome::Listed(version, objects)) => {
+                Outcome::Listed(version, objects.into_iter().map(|object| self.blind(object)).collect())
+            }
             (.., outcome) => outcome,
         }
     }
@@ -115,9 +98,25 @@ impl World {
         if self.is_sabotaged(NoDoubts) { Duration::ZERO } else { doubt }
     }
 
+    pub fn sabotage_orphans(&mut self) {
+        let is_ours = |content: &&Content| {
+            content.meta.is_terminating() && !content.is_import() && self.cluster.snapshot_of(content).is_none()
+        };
+        let orphan = self.cluster.all().find(is_ours).map(|content| content.meta.id.clone());
+        if let Some(id) = orphan.filter(|_| self.is_sabotaged(OrphansAreOurs)) {
+            self.cluster.edit(&id, |content: &mut Content| content.being_deleted = true);
+        }
+    }
+
     fn blind(&self, mut object: Object) -> Object {
         match (self.rules.sabotage, &mut object) {
             (Some(BlindToRestores), object) => meta_mut(object).remove(names::PROVISIONER_RESTORING),
+            (Some(LateClaimsNeverBind), Object::Claim(claim)) => {
+                let deleted = claim.restores().and_then(|snapshot| self.cluster.object(snapshot)?.meta().deleted);
+                if deleted.is_some_and(|deleted| claim.meta.created > deleted) {
+                    Arc::make_mut(claim).phase = ClaimPhase::Pending { restores: None };
+                }
+            }
             (Some(BlindToUids), Object::Content(content)) => Arc::make_mut(content).snapshot.uid = None,
             _ => {}
         }
@@ -142,7 +141,7 @@ fn deleting_by_a_cached_policy_is_a_loss() {
 
 #[test]
 fn ignoring_a_restore_is_a_loss() {
-    is_caught(BlindToRestores, restore_with_finalizer(), NO_FAULT, NoLoss);
+    is_caught(BlindToRestores, restore(), NO_FAULT, NoLoss);
 }
 
 #[test]
@@ -194,11 +193,38 @@ fn writing_without_a_precondition_harms_others() {
 
 #[test]
 fn a_status_that_neighbours_misread_is_caught() {
-    is_caught(BoundWithoutReadiness, slow_upload(), NO_FAULT, Swappable);
+    is_caught(BoundWithoutReadiness, slow_upload(), NO_FAULT, SaysWhy);
+}
+
+/// The search must find the loss itself, in these words, and not merely something else that is amiss.
+fn loses_data(sabotage: Sabotage, mut script: Script, faults: Faults, how: &str) {
+    (script.rules.sabotage, script.looking_for) = (Some(sabotage), Some(NoLoss));
+    let Err(counterexample) = script.explore(faults) else { panic!("{sabotage:?} lost nothing") };
+    assert!(counterexample.broken.how.contains(how), "{counterexample}");
 }
 
 #[test]
-fn planning_without_a_lease_is_caught() {
-    let faults = Faults { most: 1, admits: |fault| matches!(fault, Move::HandOver(_)) };
-    is_caught(NeverResigns, take_alone(), faults, OneActor);
+fn ignoring_a_late_claim_deletes_the_source_of_a_second_restore() {
+    let faults = Faults { most: 1, admits: |fault| *fault == Move::Pause };
+    loses_data(LateClaimsNeverBind, second_restore(), faults, "a copy was running and its source was deleted");
+}
+
+#[test]
+fn trusting_the_watch_of_claims_deletes_the_source_of_a_second_restore() {
+    loses_data(ForgedLists, overlapping_restores(), NO_FAULT, "a copy was running and its source was deleted");
+}
+
+#[test]
+fn taking_a_missing_snapshot_for_consent_deletes_another_clusters() {
+    loses_data(OrphansAreOurs, copied_content(), NO_FAULT, "another cluster's snapshot is gone");
+}
+
+#[test]
+fn a_cache_that_only_moves_forward_carries_out_an_undone_deletion() {
+    loses_data(CacheOnlyMovesForward, etcd_restored(), NO_FAULT, "ever since the caller last asked");
+}
+
+#[test]
+fn taking_unknown_groups_for_none_releases_their_sources() {
+    is_caught(UnknownMeansOff, groups_not_known_yet(), ONE_CRASH, SourceHeld);
 }

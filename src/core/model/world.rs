@@ -1,19 +1,14 @@
-//! A cluster, a backend and our processes, and what each move does to them.
+//! A cluster, a backend and our processes.
 
-use std::mem;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use super::actions::UserAction;
-use super::backend::{self, Backend};
+use super::backend::Backend;
 use super::cluster::Cluster;
-use super::moves::{Move, StepFault};
 use super::process::{Process, Program};
-use super::promises::{Notes, Promise, Verdict, is_doomed};
-use super::sabotage::Sabotage;
 use super::shared::Shared;
-use crate::api::{Meta, Object, Timestamp};
-use crate::plan::{Driver, Failure, Key, Now, Outcome, Plan, Step, WRITE_TIMEOUT, Write};
-use crate::state::RunningStep;
+use crate::api::{Id, Text, Timestamp};
+use crate::plan::{Driver, Now, Step, WRITE_TIMEOUT, Write};
 
 /// Versions and the clock only rise, so a cycle of writes or retries shows as a history that grows past this.
 pub const LONGEST_HISTORY: usize = 500;
@@ -28,7 +23,17 @@ pub struct Rules {
     /// Moves that only tidy up happen at once: a watch event that a reply has already shown, and a pass that finds
     /// nothing to do. Trying every order of those would multiply the states many times over.
     pub tidy: bool,
+    pub groups: GroupApi,
     pub sabotage: Option<Sabotage>,
+}
+
+/// What a process finds that starts after the given actions.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum GroupApi {
+    Served,
+    /// It is served, but the answer that says so may take any time.
+    Slow,
+    Forbidden,
 }
 
 pub const DIRECT: &[Program] = &[Program::Direct];
@@ -45,35 +50,69 @@ pub struct World {
     pub standby: Option<Shared<Process>>,
     /// Writes that nobody waits for any more, each with the tick before which it may land.
     pub late: Vec<(Write, Duration)>,
+    /// The provisioner's running copies: by claim, the snapshot and the handle that each reads.
+    pub copies: BTreeMap<Id, (Id, Text)>,
+    pub etcd_backup: Option<(Shared<Cluster>, Shared<Notes>)>,
     pub notes: Shared<Notes>,
 }
 
-impl World {
-    /// A world in which these deeds were done long ago, one by one, with nothing going wrong.
-    pub fn given(rules: Rules, actions: &[UserAction]) -> World {
-        let mut world = World {
-            rules: Rules { sabotage: None, ..rules },
-            tick: Duration::ZERO,
-            cluster: Shared::default(),
-            backend: Shared::default(),
-            processes: Vec::new(),
-            standby: None,
-            late: Vec::new(),
-            notes: Shared::default(),
-        };
-        for &program in rules.programs {
-            let mut process = Process::start(program, &world.cluster, world.now());
-            program.roles().for_each(|role| process.take_over(role, rules.driver, Duration::ZERO, world.now()));
-            world.processes.push(process.into());
-        }
-        for action in actions {
-            let settled = world.play(&Move::UserAction(*action)).and_then(|()| world.settle(&mut Vec::new()));
-            settled.unwrap_or_else(|broken| panic!("after the given {action:?}: {broken:?}"));
-        }
-        world.pass_time(world.tick + 2 * WRITE_TIMEOUT);
-        World { rules, ..world }
-    }
+/// What the checks must remember, since the objects no longer show it.
+#[derive(Clone, Default, Hash)]
+pub struct Notes {
+    /// The UIDs of snapshots that something has really stood in the way of.
+    pub obstructed: BTreeSet<Text>,
+    /// The UIDs of contents whose policy a user changed, or whose snapshot a user tore away.
+    pub tampered: BTreeSet<Text>,
+    /// The UIDs of snapshots that a delete request takes away in spite of our finalizer.
+    pub condemned: BTreeSet<Text>,
+    /// The handles of backend snapshots that were meant to outlive a content.
+    pub kept: BTreeSet<Text>,
+    /// The UIDs of snapshots that a user has deleted, and of contents that one has condemned by hand.
+    pub unwanted: BTreeSet<Text>,
+    /// The UIDs of contents that a user, or a tool of theirs, gave the being-deleted mark.
+    pub marked_by_hand: BTreeSet<Text>,
+    /// Once etcd has been restored: the handles that had been deleted by then, which nothing brings back.
+    pub deleted_before_restore: Option<BTreeSet<Text>>,
+}
 
+/// A guard that is broken on purpose: see `sabotage.rs`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Sabotage {
+    /// Writes carry no resourceVersion.
+    NoPreconditions,
+    /// A live read is answered from the cache.
+    ForgedReads,
+    /// A write that timed out counts as one that failed, and a new leader assumes none.
+    NoDoubts,
+    /// A call that timed out counts as refused by the driver.
+    TimeoutsAreFinal,
+    /// The being-created mark never reaches the API server.
+    NoMark,
+    /// Nor does the claim's finalizer, though the reply says so.
+    NoClaimFinalizer,
+    /// We do not see the provisioner's finalizer.
+    BlindToRestores,
+    /// A snapshot takes a content that names it, whatever the UID.
+    BlindToUids,
+    /// A new class wakes no snapshot.
+    ClassesWakeNothing,
+    /// The API server drops a snapshot's status, so that each write calls for the next.
+    StatusNeverSticks,
+    /// The first status names the content and says nothing of readiness, which VolSync takes for ready.
+    BoundWithoutReadiness,
+    /// A claim that was made after its snapshot was deleted holds nothing.
+    LateClaimsNeverBind,
+    /// A live list of claims is answered from the cache.
+    ForgedLists,
+    /// A deleted dynamic content whose snapshot is missing gets the being-deleted mark.
+    OrphansAreOurs,
+    /// Nothing that is older than the cache replaces it, be it a list or a read.
+    CacheOnlyMovesForward,
+    /// Groups count as off until the API server has said that they are on.
+    UnknownMeansOff,
+}
+
+impl World {
     pub fn now(&self) -> Now {
         Now { tick: self.tick, wall: Timestamp::from_second(1_800_000_000).unwrap() + self.tick }
     }
@@ -82,205 +121,28 @@ impl World {
         self.processes.iter().find(|process| process.program == program).unwrap()
     }
 
-    fn process_mut(&mut self, program: Program) -> &mut Process {
+    pub fn process_mut(&mut self, program: Program) -> &mut Process {
         self.processes.iter_mut().find(|process| process.program == program).unwrap()
     }
 
-    pub fn allows(&self, action: UserAction) -> bool {
-        self.clone().perform(action).is_some()
+    pub fn is_sabotaged(&self, sabotage: Sabotage) -> bool {
+        self.rules.sabotage == Some(sabotage)
     }
 
-    /// Plays fair moves until none is left, and checks the end state.
-    pub fn settle(&mut self, trace: &mut Vec<Move>) -> Verdict {
-        self.rules.tidy = true;
-        for _ in 0..LONGEST_HISTORY {
-            let Some(next) = self.fair_moves().into_iter().next() else { return self.check_end_state() };
-            self.record(&next, trace)?;
-        }
-        Promise::Settles.broken("the steps never end")
+    pub fn etcd_was_restored(&self) -> bool {
+        self.notes.deleted_before_restore.is_some()
     }
 
-    pub fn record(&mut self, next: &Move, trace: &mut Vec<Move>) -> Verdict {
-        trace.push(next.clone());
-        self.play(next)
+    /// An API request is answered, or given up on, within its timeout.
+    pub fn can_wait_until(&self, tick: Duration) -> bool {
+        let mut steps = self.processes.iter().flat_map(|process| process.running_steps.values());
+        steps.all(|(running, _)| matches!(running.step, Step::Call(_)) || tick < running.began + WRITE_TIMEOUT)
     }
 
-    pub fn play(&mut self, next: &Move) -> Verdict {
-        let now = self.now();
-        match next {
-            Move::UserAction(action) => self.perform(*action).expect("a deed that is allowed"),
-            Move::Step(program, key, step, fault) => self.step(*program, key, step, *fault)?,
-            Move::Rest(program, key, plan) => self.process_mut(*program).rest(key, plan, now),
-            Move::Advance(program, key) => match self.process_mut(*program).running_steps.remove(key).unwrap() {
-                (running_step, Some(outcome)) => self.process_mut(*program).finish(running_step, outcome, now),
-                (running_step, None) => self.serve_slowly(*program, running_step)?,
-            },
-            Move::Hear(program, kind) => {
-                self.process_mut(*program).apply_event(*kind);
-                self.sabotage_wakes(*kind);
-            }
-            Move::Land(index) => {
-                let (write, _) = self.late.remove(*index);
-                self.write(&write)?;
-            }
-            Move::Collect(id) => drop(self.cluster.delete(id, now.wall)),
-            Move::Wait(tick) => self.pass_time(*tick),
-            Move::Pause => self.pass_time(self.tick + 2 * WRITE_TIMEOUT),
-            Move::Relist(program, kind) => {
-                let cluster = self.cluster.clone();
-                self.process_mut(*program).relist(*kind, &cluster);
-            }
-            Move::Crash(program) => self.crash(*program)?,
-            Move::HandOver(program) => self.hand_over(*program)?,
-            Move::Standby(program) => self.standby = Some(Process::start(*program, &self.cluster, now).into()),
-        }
-        self.publish()?;
-        let is_current =
-            |meta: &Meta| self.cluster.object(&meta.id).is_some_and(|stored| stored.meta().version == meta.version);
-        self.late.retain(|(write, _)| matches!(write, Write::Create(_)) || is_current(write.meta()));
-        if self.rules.tidy {
-            self.tidy();
-        }
-        Ok(())
-    }
-
-    fn step(&mut self, program: Program, key: &Key, step: &Step, fault: Option<StepFault>) -> Verdict {
-        self.check_departure(program, step)?;
-        let now = self.now();
-        let process = self.process_mut(program);
-        process.dequeue(key);
-        if let Step::Call(call) = step {
-            process.looked_at.remove(&call.content.id);
-        }
-        let running_step = process.state.begin(key.clone(), step.clone(), now);
-        let timeout = || match step {
-            Step::Call(_) => Outcome::Answer(backend::failure(Failure::TimedOut)),
-            _ => Outcome::InDoubt("timed out".into()),
-        };
-        let outcome = match (fault, step) {
-            (None, _) => self.serve(program, step)?,
-            (Some(StepFault::SlowReply), _) => return self.serve_slowly(program, running_step),
-            (Some(StepFault::SlowRequest | StepFault::Crash), _) => {
-                process.running_steps.insert(key.clone(), (running_step, None));
-                return if fault == Some(StepFault::Crash) { self.crash(program) } else { Ok(()) };
-            }
-            (Some(StepFault::Refused), Step::Call(call)) => Outcome::Answer(self.backend.refuse(call)),
-            (Some(StepFault::Refused), Step::ReadSecret(_)) => Outcome::Answer(backend::failure(Failure::Open)),
-            (Some(StepFault::Refused), _) => Outcome::Refused("refused".into()),
-            (Some(StepFault::LostReply), _) => self.serve(program, step).map(|_| timeout())?,
-            (Some(StepFault::LostRequest), _) => {
-                self.abandon(&running_step);
-                timeout()
-            }
-        };
-        let outcome = self.sabotage_outcome(program, step, outcome);
-        self.process_mut(program).finish(running_step, outcome, now);
-        Ok(())
-    }
-
-    fn serve_slowly(&mut self, program: Program, running_step: RunningStep) -> Verdict {
-        let outcome = self.serve(program, &running_step.step)?;
-        self.process_mut(program).running_steps.insert(running_step.key.clone(), (running_step, Some(outcome)));
-        Ok(())
-    }
-
-    fn serve(&mut self, program: Program, step: &Step) -> Verdict<Outcome> {
-        let outcome = match step {
-            Step::Call(call) => {
-                self.check_call(call)?;
-                let answer = self.backend.serve(call, self.rules.uploads);
-                self.check_standing()?;
-                Outcome::Answer(answer)
-            }
-            Step::Write(write) => self.write(write)?,
-            _ => self.cluster.read(step),
-        };
-        if let Outcome::Object(Object::Content(content)) = &outcome {
-            *self.process_mut(program).looked_at.entry(content.meta.id.clone()).or_default() |= is_doomed(content);
-        }
-        Ok(outcome)
-    }
-
-    fn write(&mut self, write: &Write) -> Verdict<Outcome> {
-        let (write, now) = (self.sabotage_write(write), self.now().wall);
-        let outcome = self.cluster.write(&write, now);
-        self.cluster.changes.iter().try_for_each(|(change, _)| self.check_write(change))?;
-        Ok(outcome)
-    }
-
-    /// A call that nobody waits for has had its effect or never will: a driver finishes one call for a snapshot
-    /// before it takes on the next. A write can land until its timeout.
-    fn abandon(&mut self, running_step: &RunningStep) {
-        if let Step::Write(write) = &running_step.step {
-            self.late.push((write.clone(), running_step.began + WRITE_TIMEOUT));
-        }
-    }
-
-    fn crash(&mut self, program: Program) -> Verdict {
-        for (running_step, outcome) in mem::take(&mut self.process_mut(program).running_steps).into_values() {
-            if outcome.is_none() {
-                self.abandon(&running_step);
-            }
-        }
-        self.succeed(program, |_| WRITE_TIMEOUT);
-        Ok(())
-    }
-
-    fn hand_over(&mut self, program: Program) -> Verdict {
-        let now = self.now();
-        let roles = program.roles().filter(|_| !self.is_sabotaged(Sabotage::NeverResigns)).collect::<Vec<_>>();
-        let doubts: Vec<_> = roles.iter().map(|role| self.process_mut(program).state.resign(role, now)).collect();
-        self.check_resigned(program)?;
-        self.succeed(program, |role| doubts.get(role).copied().unwrap_or_default());
-        Ok(())
-    }
-
-    fn succeed(&mut self, program: Program, doubt: impl Fn(usize) -> Duration) {
-        let standby = self.standby.take_if(|standby| standby.program == program);
-        let mut next =
-            standby.map_or_else(|| Process::start(program, &self.cluster, self.now()), |standby| (*standby).clone());
-        for (index, role) in program.roles().enumerate() {
-            next.take_over(role, self.rules.driver, self.sabotage_doubt(doubt(index)), self.now());
-        }
-        *self.process_mut(program) = next;
-    }
-
-    fn pass_time(&mut self, tick: Duration) {
+    pub fn pass_time(&mut self, tick: Duration) {
         self.tick = tick;
         self.late.retain(|(_, deadline)| *deadline > tick);
         let now = self.now();
         self.processes.iter_mut().for_each(|process| process.ring_timers(now));
-    }
-
-    /// Hands the cluster's changes to the watches.
-    fn publish(&mut self) -> Verdict {
-        if self.cluster.changes.is_empty() {
-            return Ok(());
-        }
-        for (change, event) in mem::take(&mut self.cluster.changes) {
-            self.note(&change);
-            let (kind, event) = (change.iter().flatten().next().unwrap().meta().id.kind, self.sabotage_event(event));
-            for process in
-                self.processes.iter_mut().chain(&mut self.standby).filter(|process| process.program.watches(kind))
-            {
-                process.backlog.entry(kind).or_default().push_back(event.clone());
-            }
-        }
-        self.check_standing()
-    }
-
-    fn tidy(&mut self) {
-        let now = self.now();
-        for process in self.processes.iter_mut().filter(|process| process.has_changed()) {
-            while let Some(kind) = process.echo() {
-                process.apply_event(kind);
-            }
-            for key in process.runnable().cloned().collect::<Vec<_>>() {
-                match process.state.plan(&key, now) {
-                    Plan::Do(_) => {}
-                    plan => process.rest(&key, &plan, now),
-                }
-            }
-        }
     }
 }

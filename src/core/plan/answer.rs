@@ -1,9 +1,12 @@
 //! What a driver said, and what that makes of a content's status.
 
 use super::fault::ERROR_LIMIT;
-use super::{Verb, members};
+use super::step::Verb;
 use crate::api::text::{fit, some_of};
 use crate::api::{Content, ContentStatus, Family, Member, Text, Timestamp, time};
+
+/// A driver that answers with more handles than this for one snapshot is broken.
+const MOST_HANDLES: usize = 16;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Answer {
@@ -29,8 +32,20 @@ pub enum Failure {
     Final,
     /// The operation may be going on, or may have succeeded.
     Open,
-    /// The same, and it took up a place at the driver for the whole timeout.
+    /// The same, and the driver said that it is working on it.
+    Aborted,
+    /// The same, and it took up a slot at the driver for the whole timeout.
     TimedOut,
+}
+
+impl Found {
+    /// Whether this answer's handle can be the content's. Some drivers name a snapshot one way while they are cutting
+    /// it, and another once it is ready. A group's handle, and an import's, cannot be changed.
+    pub fn fits(&self, content: &Content) -> bool {
+        let can_change = content.meta.family() == Family::Single && content.is_cut_by_call() && !content.is_ready();
+        let has_room = content.answered_handles.len() < MOST_HANDLES || content.answered_handles.contains(&self.handle);
+        content.handle().is_none_or(|known| *known == self.handle || (can_change && has_room))
+    }
 }
 
 impl Answer {
@@ -41,11 +56,11 @@ impl Answer {
             Answer::Deleted => return None,
             Answer::Failed(_, cause) => return Some(cause.clone()),
         };
-        if let Some(known) = content.handle().filter(|known| **known != found.handle) {
+        if let Some(known) = content.handle().filter(|_| !found.fits(content)) {
             let other = &found.handle;
             return Some(format!("the driver answered with snapshot {other} for {known}; take a new snapshot, and remove {other} from the backend").into());
         }
-        if content.meta.family() == Family::Single || content.is_import() || members::covers(content, &found.members) {
+        if content.meta.family() == Family::Single || content.is_import() || content.is_covered_by(&found.members) {
             return None;
         }
         let listed: Vec<_> = found.members.iter().map(|member| member.volume.clone()).collect();
@@ -61,7 +76,7 @@ impl Answer {
         let mut status = content.status.clone();
         let problem = self.problem(content);
         if let Answer::Found(found) = self
-            && content.handle().is_none_or(|known| *known == found.handle)
+            && found.fits(content)
         {
             // Even a flawed answer gives its handles: they are what the clean-up needs.
             status.handle = Some(found.handle.clone());

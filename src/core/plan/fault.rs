@@ -2,7 +2,6 @@
 
 use std::fmt;
 
-use super::{Flow, View};
 use crate::api::text::{fit, some_of};
 use crate::api::{Family, Id, Kind, Text, Unreadable};
 
@@ -105,35 +104,6 @@ impl Fault {
             (Stage::Bind, _) => ("SnapshotBindFailed", "GroupSnapshotBindFailed"),
         };
         self.family.pick(single, group)
-    }
-
-    /// Reads what the fault rests on. A user who has just made an object must not be told that it is missing.
-    pub(super) fn confirm(&self, view: &View) -> Flow {
-        match &self.cause {
-            Cause::Unreadable { id, .. }
-            | Cause::ClassMissing(id)
-            | Cause::BadParameter { class: id, .. }
-            | Cause::ClaimMissing(id)
-            | Cause::ClaimTerminating(id)
-            | Cause::ContentMissing(id)
-            | Cause::ContentMismatch(id)
-            | Cause::ContentMisbound { content: id, .. }
-            | Cause::ContentTerminating(id) => view.confirm(id),
-            Cause::NoDefaultClass { .. } | Cause::DefaultClasses { .. } => {
-                view.confirm_all(Kind::Class(self.family).everywhere())
-            }
-            Cause::ClaimsUnbound(claims) => claims.iter().try_for_each(|claim| view.confirm(claim)),
-            Cause::VolumeMisbound { claim, volume } | Cause::NotCsi { claim, volume } => {
-                view.confirm(claim).and(view.confirm(volume))
-            }
-            Cause::WrongDriver { class, claims, .. } => {
-                view.confirm(class).and(claims.iter().try_for_each(|(claim, _)| view.confirm(claim)))
-            }
-            Cause::MixedDrivers(_) | Cause::NothingSelected { .. } => {
-                view.confirm_all(view.key.id.neighbours(Kind::Claim))
-            }
-            Cause::BadSelector { .. } => Ok(()),
-        }
     }
 }
 

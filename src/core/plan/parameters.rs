@@ -1,6 +1,6 @@
 //! What a class's parameters mean: which go to the driver, and which name secrets.
 
-use super::Settings;
+use super::settings::Settings;
 use crate::api::text::{is_dns_label, is_dns_subdomain};
 use crate::api::{Class, CreateRequest, Family, Id, Parameters, SecretName, Text};
 

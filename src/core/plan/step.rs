@@ -3,14 +3,13 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::{Flow, Plan, run};
-use crate::api::{CreateRequest, Family, Id, Meta, Object, Record, Reference, Scope, SecretName, Text};
+use crate::api::{CreateRequest, Family, Id, Meta, Object, Reference, Scope, SecretName, Text};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Action {
     pub step: Step,
     pub priority: Priority,
-    /// The place at the driver that must be ours first. It is kept for as long as the next step names it too.
+    /// The slot at the driver to get first. The key keeps it for as long as its next step asks for the same.
     pub slot: Option<CallSlot>,
     /// Sent once the step has succeeded.
     pub events: Vec<Event>,
@@ -18,6 +17,7 @@ pub struct Action {
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Step {
+    /// A live read, which no cache answers.
     Read(Id),
     List(Scope),
     /// Asks the API server's recent history how a snapshot looked when it was removed.
@@ -83,6 +83,7 @@ pub enum Priority {
     InProgress,
     /// Someone waits for this, and more steps follow from it.
     New,
+    /// Nobody waits for it.
     Background,
 }
 
@@ -129,7 +130,7 @@ impl Event {
 }
 
 impl Step {
-    /// What this step keeps other keys from while it runs: they would conflict with it, or list the same again.
+    /// What other keys must leave alone while this step runs: they would conflict with it, or list the same again.
     pub fn occupies(&self) -> Option<Id> {
         match self {
             Step::Write(write) => Some(write.meta().id.clone()),
@@ -205,47 +206,5 @@ impl From<Step> for Action {
 impl From<Write> for Action {
     fn from(write: Write) -> Action {
         Step::Write(write).into()
-    }
-}
-
-/// Writes metadata and spec, if `edit` changes them.
-pub(super) fn update<T: Record>(record: &T, edit: impl FnOnce(&mut T)) -> Flow {
-    edited(record, edit).map_or(Ok(()), |(from, to)| run(Write::Update { from, to }))
-}
-
-/// Writes status, if `edit` changes it.
-pub(super) fn update_status<T: Record>(record: &T, edit: impl FnOnce(&mut T)) -> Flow {
-    edited(record, edit).map_or(Ok(()), |(from, to)| run(Write::Status { from, to }))
-}
-
-fn edited<T: Record>(record: &T, edit: impl FnOnce(&mut T)) -> Option<(Object, Object)> {
-    let mut to = record.clone();
-    edit(&mut to);
-    (to != *record).then(|| (record.clone().into(), to.into()))
-}
-
-/// Says more about the step that a flow stopped with, if it did.
-pub(super) trait Amend: Sized {
-    fn amend(self, change: impl FnOnce(&mut Action)) -> Self;
-
-    fn new_work(self) -> Self {
-        self.amend(|action| action.priority = Priority::New)
-    }
-
-    fn in_background(self) -> Self {
-        self.amend(|action| action.priority = Priority::Background)
-    }
-
-    fn announcing<I: IntoIterator<Item = Event>>(self, events: impl FnOnce() -> I) -> Self {
-        self.amend(|action| action.events.extend(events()))
-    }
-}
-
-impl<T> Amend for Flow<T> {
-    fn amend(mut self, change: impl FnOnce(&mut Action)) -> Self {
-        if let Err(Plan::Do(action)) = &mut self {
-            change(action);
-        }
-        self
     }
 }

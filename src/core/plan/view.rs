@@ -1,13 +1,17 @@
-//! What a plan sees, and how it makes sure of it.
+//! What a plan sees, and how it makes sure that the cache is not behind where that would do harm.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::ControlFlow::Continue;
 use std::time::Duration;
 
-use backon::{BackoffBuilder, ExponentialBuilder};
-
-use super::key_state::{NO_STATE, Observation};
-use super::{Flow, Key, KeyState, Reconciler, Step, Takeover, run};
-use crate::api::{Content, GroupApiVersion, Id, Scope, Text, Timestamp};
+use super::flow::{DONE, Flow, run, wait, wait_until};
+use super::key::{Key, Reconciler};
+use super::key_state::{KeyState, NO_STATE, Observation};
+use super::pending_write::{PendingWrite, Takeover};
+use super::settings::{Driver, Groups, Now, Settings};
+use super::step::Step;
+use super::wait::Reason;
+use crate::api::{Content, Family, Id, Record, Scope, Text};
 use crate::cache::Cache;
 
 /// How long a reply counts as what a call "directly follows".
@@ -18,82 +22,34 @@ pub struct View<'a> {
     pub key: &'a Key,
     pub now: Now,
     pub cache: &'a Cache,
-    /// None for a reader that has just fetched everything in the cache, and so has nothing to confirm.
-    pub key_states: Option<&'a BTreeMap<Key, KeyState>>,
-    /// Of the key's half. None for such a reader too.
-    pub takeover: Option<&'a Takeover>,
     pub settings: &'a Settings,
     /// The drivers that this process is connected to and may call.
     pub drivers: &'a BTreeMap<Text, Driver>,
-    /// None unless the cache holds the group kinds.
-    pub groups: Option<GroupApiVersion>,
+    pub groups: Groups,
+    /// None in a dry run, such as `explain`'s. That has just fetched all that is in its cache, and takes no step.
+    pub leader: Option<Leader<'a>>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Now {
-    /// Since the process started. Timers use this, so that a clock jump moves none.
-    pub tick: Duration,
-    pub wall: Timestamp,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Driver {
-    /// It has ListSnapshots.
-    pub lists: bool,
-    /// Another call would have to queue.
-    pub busy: bool,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Settings {
-    pub distributed: bool,
-    pub record_volume_mode: bool,
-    pub retry_start: Duration,
-    pub retry_max: Duration,
-    pub ready_poll_max: Duration,
-    pub extra_create_metadata: bool,
-    pub snapshot_name: NameFormat,
-    pub group_name: NameFormat,
-}
-
-/// How the name in a create call is derived from an object's UID.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct NameFormat {
-    pub prefix: String,
-    /// From 1 to 32 digits of the UID without its dashes; `None` keeps the UID as it is.
-    pub uuid_length: Option<usize>,
-}
-
-impl Default for Settings {
-    /// The controller's, with no flags given.
-    fn default() -> Settings {
-        let name = |prefix: &str| NameFormat { prefix: prefix.into(), uuid_length: None };
-        Settings {
-            distributed: false,
-            record_volume_mode: true,
-            retry_start: Duration::from_secs(1),
-            retry_max: Duration::from_secs(300),
-            ready_poll_max: Duration::from_secs(60),
-            extra_create_metadata: false,
-            snapshot_name: name("snapshot"),
-            group_name: name("groupsnapshot"),
-        }
-    }
-}
-
-impl Settings {
-    /// The pause after so many failures in a row.
-    pub fn backoff(&self, failures: u32) -> Duration {
-        let delays = ExponentialBuilder::new().with_min_delay(self.retry_start).with_max_delay(self.retry_max);
-        let nth = failures.saturating_sub(1).min(64) as usize;
-        delays.without_max_times().build().nth(nth).unwrap_or(self.retry_max).min(self.retry_max)
-    }
+/// What the process that acts for the key remembers, besides its cache.
+#[derive(Clone, Copy)]
+pub struct Leader<'a> {
+    pub key_states: &'a BTreeMap<Key, KeyState>,
+    pub takeover: &'a Takeover,
+    /// The snapshots from which a restore has begun, or may have without our seeing it.
+    pub restored: &'a BTreeSet<Id>,
 }
 
 impl<'a> View<'a> {
-    /// Whether the plan is for a reader that only explains it, and takes no step.
+    /// Waits if the object cannot be decoded, so that no rule takes it for deleted.
+    pub(super) fn get<T: Record>(&self, id: &Id) -> Flow<Option<&'a T>> {
+        match self.cache.get(id) {
+            Ok(found) => Continue(found),
+            Err(unreadable) => wait(Reason::Unreadable { id: id.clone(), why: unreadable.why.clone() }),
+        }
+    }
+
     pub(super) fn is_dry_run(&self) -> bool {
-        self.key_states.is_none()
+        self.leader.is_none()
     }
 
     pub(super) fn key_state(&self) -> &'a KeyState {
@@ -101,18 +57,31 @@ impl<'a> View<'a> {
     }
 
     pub(super) fn key_state_of(&self, key: &Key) -> &'a KeyState {
-        self.key_states.and_then(|key_states| key_states.get(key)).unwrap_or(&NO_STATE)
+        self.leader.and_then(|leader| leader.key_states.get(key)).unwrap_or(&NO_STATE)
+    }
+
+    pub(super) fn was_restored_from(&self, snapshot: &Id) -> bool {
+        self.leader.is_some_and(|leader| leader.restored.contains(snapshot))
     }
 
     /// Whether this process holds a driver's answer that it is about to write into the content.
     pub(super) fn is_recording(&self, content: &Content) -> bool {
-        let key_state = self.key_state_of(&Reconciler::Backend.of(content.meta.id.clone()));
-        key_state.backoff.is_none() && key_state.call.as_ref().is_some_and(|call| !call.recorded)
+        let state = self.key_state_of(&Reconciler::Backend.of(content.meta.id.clone()));
+        state.backoff.is_none()
+            && state.call.as_ref().is_some_and(|call| !call.recorded && call.aborted_since.is_none())
+    }
+}
+
+/// Live reads.
+impl View<'_> {
+    /// Reads the object, unless the key has since it last waited. For what we tell users and what cannot be undone.
+    pub(super) fn confirm(&self, id: &Id) -> Flow {
+        self.read_unless(id, |seen| seen.reply.is_some())
     }
 
-    /// Reads the object, unless this pass has. For what we tell users and for what cannot be undone.
-    pub(super) fn confirm(&self, id: &Id) -> Flow {
-        self.read_unless(id, |seen| seen.in_this_pass)
+    /// The same, and the reply must be no older than `age`: a process can stand still between two steps.
+    pub(super) fn confirm_within(&self, id: &Id, age: Duration) -> Flow {
+        self.read_unless(id, |seen| seen.reply.is_some() && self.now.tick <= seen.answered + age)
     }
 
     /// Reads the object, unless any reply has shown it to this key. For what the watch may not have brought yet.
@@ -120,19 +89,83 @@ impl<'a> View<'a> {
         self.read_unless(id, |_| true)
     }
 
+    /// Lists the scope, unless the key has since it last waited.
     pub(super) fn confirm_all(&self, scope: Scope) -> Flow {
-        if self.is_dry_run() || self.key_state().listed.contains(&scope) { Ok(()) } else { run(Step::List(scope)) }
+        if self.is_dry_run() || self.key_state().listed.contains(&scope) { DONE } else { run(Step::List(scope)) }
     }
 
-    /// Reads the object, unless a reply has only just shown it. For what a driver call rests on.
-    pub(super) fn confirm_directly(&self, id: &Id) -> Flow {
-        self.read_unless(id, |seen| seen.in_this_pass && self.now.tick <= seen.answered + DIRECTLY)
+    /// Reads the content, unless a reply has only just shown exactly this. The reply is compared as it arrived: the
+    /// cache drops one that is older than what it holds, and after a restore of etcd the older one is the truth.
+    pub(super) fn confirm_directly(&self, content: &Content) -> Flow {
+        self.read_unless(&content.meta.id, |seen| {
+            let reply = seen.reply.as_ref().and_then(Option::as_ref).and_then(Content::of);
+            reply == Some(content) && self.now.tick <= seen.answered + DIRECTLY
+        })
     }
 
-    pub(super) fn read_unless(&self, id: &Id, is_enough: impl Fn(&Observation) -> bool) -> Flow {
+    fn read_unless(&self, id: &Id, is_enough: impl Fn(&Observation) -> bool) -> Flow {
         if self.is_dry_run() || self.key_state().seen.get(id).is_some_and(is_enough) {
-            return Ok(());
+            return DONE;
         }
         run(Step::Read(id.clone()))
+    }
+}
+
+/// Writes that may still land: our own that got no answer, and those of the leader before us.
+impl View<'_> {
+    /// Waits until no write of `writer` can still land, and then reads the object once. From then on the cache shows
+    /// all that we, or a leader before us, did to it.
+    pub(super) fn catch_up(&self, writer: &Key, id: &Id) -> Flow {
+        if self.has_caught_up(writer, id) {
+            return DONE;
+        }
+        self.wait_for_pending_writes(writer)?;
+        self.read_unless(id, |seen| seen.asked >= self.pending_until(writer))
+    }
+
+    /// Lists the snapshots in `scope` once after a takeover. Our watches may have lagged while we stood by, and so
+    /// lack one that the last leader was working on.
+    pub(super) fn catch_up_with_all(&self, scope: Scope) -> Flow {
+        let is_needed = !self.key_state().fenced && (scope.kind.family() == Family::Single || self.groups.is_on());
+        match self.leader {
+            Some(leader) if is_needed && !leader.takeover.listed.contains(&scope) => run(Step::List(scope)),
+            _ => DONE,
+        }
+    }
+
+    pub(super) fn has_caught_up(&self, writer: &Key, id: &Id) -> bool {
+        self.is_dry_run()
+            || self.key_state_of(writer).seen.get(id).is_some_and(|seen| seen.asked >= self.pending_until(writer))
+    }
+
+    pub(super) fn has_pending_write(&self) -> bool {
+        self.pending_until(self.key) > self.now.tick
+    }
+
+    pub(super) fn wait_for_pending_writes(&self, writer: &Key) -> Flow {
+        self.wait_out(self.pending_until(writer))
+    }
+
+    /// A key that settles loses its state. It must not while that holds a write that can still land, or the proof
+    /// that the last leader left none for it: a deletion in the next seconds would need either.
+    pub(super) fn keep_state_while_writes_are_pending(&self) -> Flow {
+        let holds_proof = self.key_state().fenced && self.key.reconciler == Reconciler::Snapshot;
+        let inherited = self.leader.filter(|_| holds_proof).map(|leader| leader.takeover.pending_until);
+        self.wait_out(self.key_state().pending_until(self.cache).max(inherited).unwrap_or_default())
+    }
+
+    fn wait_out(&self, until: Duration) -> Flow {
+        match until {
+            PendingWrite::IN_FLIGHT => wait(Reason::WriteInDoubt),
+            _ if until > self.now.tick => wait_until(until, Reason::WriteInDoubt),
+            _ => DONE,
+        }
+    }
+
+    fn pending_until(&self, writer: &Key) -> Duration {
+        let state = self.key_state_of(writer);
+        let takeover = self.leader.filter(|_| !state.fenced).map(|leader| leader.takeover);
+        let inherited = takeover.and_then(|takeover| takeover.pending_for(writer, self.cache, self.now));
+        state.pending_until(self.cache).max(inherited).unwrap_or_default()
     }
 }

@@ -3,8 +3,11 @@
 use std::fmt;
 use std::time::Duration;
 
-use super::{Event, Fault, Key, Severity};
-use crate::api::{Content, Family, Id, Text, names};
+use super::fault::Fault;
+use super::key::Key;
+use super::pending_write::WRITE_TIMEOUT;
+use super::step::{Event, Severity};
+use crate::api::{Content, Family, Id, Policy, Text, names};
 use crate::cache::Cache;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -28,6 +31,8 @@ pub enum Reason {
         why: Text,
     },
     Contended,
+    /// The cache cannot be trusted until everything has been listed again.
+    Relisting,
     WriteInDoubt,
     HoldingSource(Id),
     ReleasingSource(Id),
@@ -48,6 +53,11 @@ pub enum Reason {
         driver: Text,
         error: Text,
     },
+    /// The driver answered `Aborted`, and has not done so for long.
+    DriverBusy {
+        driver: Text,
+        error: Text,
+    },
     /// A content's own wait, for its next poll or retry, or for what its status says is missing.
     NextCall,
     /// For the group to make this member, or to be ready.
@@ -65,6 +75,10 @@ pub enum Reason {
     GroupLeaving(Id),
     /// A member cannot go while we cannot see its group.
     GroupsOff(Id),
+    /// A group may hold this, and it is not known yet whether there are groups.
+    GroupsUnknown,
+    /// This snapshot lives on the backend group of a content whose own group is gone.
+    MemberAlive(Id),
     /// The driver must say whether it cut a snapshot.
     CallInDoubt {
         content: Id,
@@ -76,17 +90,59 @@ pub enum Reason {
     },
     /// A deleted content stays for as long as this snapshot needs it.
     ContentHeld(Id),
-    /// This new content's snapshot went without us, and nothing shows that the content should go too.
-    Orphaned(Id),
+    /// A content's snapshot is gone, and nothing shows that the content should go too.
+    Orphaned(Box<Orphan>),
+    /// Such a content was deleted with policy `Delete`. That alone is no consent to delete its backend snapshot.
+    NoConsent(Box<Orphan>),
 }
 
-/// The event for a wait, due once the wait has lasted `after`.
+/// A content whose snapshot is gone.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Orphan {
+    pub content: Id,
+    pub driver: Text,
+    pub handle: Option<Text>,
+    pub policy: Policy,
+}
+
+impl Orphan {
+    pub fn of(content: &Content) -> Box<Orphan> {
+        let (driver, handle) = (content.driver.clone(), content.handle().cloned());
+        Box::new(Orphan { content: content.meta.id.clone(), driver, handle, policy: content.policy })
+    }
+
+    /// As kubectl takes it.
+    fn resource(&self) -> String {
+        format!("{}/{}", self.content.kind.name().to_lowercase(), self.content.name)
+    }
+
+    fn consent_command(&self) -> String {
+        format!("kubectl annotate {} {}=yes", self.resource(), self.content.kind.family().names().being_deleted)
+    }
+
+    fn backend_snapshot(&self) -> String {
+        format!("{} of driver {}", self.handle.as_deref().unwrap_or("any snapshot"), self.driver)
+    }
+}
+
+/// The events for a wait, due once the wait has lasted `after`.
+#[derive(Clone)]
 pub struct Notice {
     pub after: Duration,
-    pub event: Event,
+    pub events: Vec<Event>,
+    /// Whether they are sent again, before they expire, for as long as the wait lasts.
+    pub is_renewed: bool,
 }
 
 impl Reason {
+    /// The object whose change may end this wait. A content whose snapshot is gone is not linked to it otherwise.
+    pub fn blocker(&self) -> Option<&Id> {
+        match self {
+            Reason::Restoring { claim: id, .. } | Reason::Provisioning(id) | Reason::MemberAlive(id) => Some(id),
+            _ => None,
+        }
+    }
+
     /// One of a fixed set of words, for metrics.
     pub fn label(&self) -> &'static str {
         match self {
@@ -94,6 +150,7 @@ impl Reason {
             Reason::Unreadable { .. } => "unreadable",
             Reason::ApiFailed { .. } => "api_failed",
             Reason::Contended => "contended",
+            Reason::Relisting => "relisting",
             Reason::WriteInDoubt => "write_in_doubt",
             Reason::HoldingSource(_) => "holding_source",
             Reason::ReleasingSource(_) => "releasing_source",
@@ -102,16 +159,19 @@ impl Reason {
             Reason::Cutting { .. } => "cutting",
             Reason::Uploading { .. } => "uploading",
             Reason::DriverFailed { .. } => "driver_failed",
+            Reason::DriverBusy { .. } => "driver_busy",
             Reason::NextCall => "next_call",
             Reason::Group(_) | Reason::GroupLeaving(_) => "group",
-            Reason::Member(_) => "member",
+            Reason::Member(_) | Reason::MemberAlive(_) => "member",
             Reason::Restoring { .. } | Reason::Provisioning(_) => "restoring",
             Reason::InGroup(_) => "in_group",
             Reason::GroupsOff(_) => "groups_off",
             Reason::CallInDoubt { .. } => "call_in_doubt",
             Reason::Deleting { .. } => "deleting",
             Reason::ContentHeld(_) => "content_held",
+            Reason::GroupsUnknown => "groups_unknown",
             Reason::Orphaned(_) => "orphaned",
+            Reason::NoConsent(_) => "no_consent",
         }
     }
 
@@ -121,16 +181,24 @@ impl Reason {
         let family = key.id.kind.family();
         let waiting = family.pick("SnapshotPending", "GroupSnapshotPending");
         let (seconds, severity, reason) = match self {
-            Reason::Failed(_) | Reason::Contended | Reason::SourceInUse | Reason::NextCall => return None,
-            Reason::WriteInDoubt if cache.object(&key.id)?.meta().deleted.is_none() => return None,
-            Reason::Restoring { .. } | Reason::Provisioning(_) | Reason::InGroup(_) | Reason::GroupsOff(_) => {
-                (0, Warning, "SnapshotDeletePending")
+            Reason::Failed(_) | Reason::Contended | Reason::Relisting | Reason::SourceInUse | Reason::NextCall => {
+                return None;
             }
-            Reason::Orphaned(_) => (0, Warning, "BackendSnapshotKept"),
+            Reason::WriteInDoubt if cache.object(&key.id)?.meta().deleted.is_none() => return None,
+            Reason::Restoring { .. }
+            | Reason::Provisioning(_)
+            | Reason::InGroup(_)
+            | Reason::GroupsOff(_)
+            | Reason::MemberAlive(_)
+            | Reason::NoConsent(_) => (0, Warning, "SnapshotDeletePending"),
+            Reason::Orphaned(orphan) => {
+                (0, if orphan.policy == Policy::Delete { Warning } else { Normal }, "BackendSnapshotKept")
+            }
+            Reason::DriverBusy { .. } => (0, Normal, waiting),
             Reason::Unreadable { id, .. } => (0, Warning, validation_event(id)),
             Reason::ApiFailed { event, .. } => (2, Warning, *event),
             Reason::CallInDoubt { .. } => (2, Warning, "SnapshotDeletePending"),
-            Reason::DriverFailed { .. } => (10, Warning, waiting),
+            Reason::DriverFailed { .. } | Reason::GroupsUnknown => (10, Warning, waiting),
             Reason::Untouched { .. } => (60, Warning, waiting),
             Reason::Deleting { .. } => (60, Warning, "SnapshotDeletePending"),
             _ => (10, Normal, waiting),
@@ -140,9 +208,18 @@ impl Reason {
             .readable::<Content>(&key.id)
             .and_then(|content| Some((&content.snapshot.id, content.snapshot.uid.as_ref()?)));
         let own = cache.object(&key.id)?.meta();
-        let (about, uid) = owner.unwrap_or((&own.id, &own.uid));
-        let event = Event { about: about.clone(), uid: uid.clone(), severity, reason, message: self.to_string() };
-        Some(Notice { after: Duration::from_secs(seconds), event })
+        // An orphan's namespace may be gone too, or be another cluster's.
+        let is_orphan = matches!(self, Reason::Orphaned(_) | Reason::NoConsent(_));
+        let subjects = owner.into_iter().chain((owner.is_none() || is_orphan).then_some((&own.id, &own.uid)));
+        let event = |(about, uid): (&Id, &Text)| Event {
+            about: about.clone(),
+            uid: uid.clone(),
+            severity,
+            reason,
+            message: self.to_string(),
+        };
+        let is_renewed = !matches!(self, Reason::Orphaned(_));
+        Some(Notice { after: Duration::from_secs(seconds), events: subjects.map(event).collect(), is_renewed })
     }
 }
 
@@ -164,9 +241,14 @@ impl fmt::Display for Reason {
                 write!(f, "A request to the API server failed and will be repeated: {why}")
             }
             Reason::Contended => f.write_str("Waiting for a gap between other clients' writes"),
-            Reason::WriteInDoubt => {
-                f.write_str("Waiting up to 10 s, until an API request that got no answer can no longer take effect")
+            Reason::Relisting => {
+                f.write_str("Waiting for everything to be listed again, after contact with the API server was lost")
             }
+            Reason::WriteInDoubt => write!(
+                f,
+                "Waiting up to {} s, until an API request that got no answer can no longer take effect",
+                WRITE_TIMEOUT.as_secs()
+            ),
             Reason::HoldingSource(claim) => {
                 write!(f, "Waiting for the finalizer that protects {claim}; see that PVC's events")
             }
@@ -185,12 +267,16 @@ impl fmt::Display for Reason {
             Reason::DriverFailed { driver, error } => {
                 write!(f, "Driver {driver} will be asked again after this error: {error}")
             }
+            Reason::DriverBusy { driver, error } => {
+                write!(f, "Driver {driver} is still at work, and will be asked again: {error}")
+            }
             Reason::NextCall => f.write_str("Waiting to call the driver again"),
             Reason::Group(group) => write!(f, "Waiting for {group}, of which this is a member"),
             Reason::Member(member) => write!(f, "Waiting for the member {member} to be ready"),
             Reason::Restoring { snapshot, claim } => write!(
                 f,
-                "{snapshot} is being used to restore a PVC, {}/{}; deletion goes on once that PVC is bound or deleted",
+                "{snapshot} is being used to restore a PVC, {0}/{1}; deletion goes on once that PVC is bound or deleted. A restore \
+                 that had not begun by the deletion may never bind. To give it up: kubectl delete pvc/{1} -n {0}",
                 claim.namespace, claim.name
             ),
             Reason::Provisioning(snapshot) => write!(
@@ -208,6 +294,13 @@ impl fmt::Display for Reason {
                  if the group is gone, remove the finalizer {}",
                 names::SNAPSHOT_IN_GROUP
             ),
+            Reason::GroupsUnknown => f.write_str(
+                "A group snapshot may need this, and the API server has not yet said whether it serves those; see the \
+                 snapshot controller's log",
+            ),
+            Reason::MemberAlive(member) => {
+                write!(f, "{member} still uses this group on the backend; deletion goes on once that is deleted too")
+            }
             Reason::CallInDoubt { content, driver } => write!(
                 f,
                 "Driver {driver} may have cut a snapshot for {content}, so deletion waits for its definite answer. To give up, \
@@ -220,9 +313,31 @@ impl fmt::Display for Reason {
                  are running, or set the content's deletionPolicy to Retain to leave it on the backend",
                 content.kind.family().pick(Family::Single.noun(), "snapshots")
             ),
-            Reason::Orphaned(content) => write!(
+            Reason::Orphaned(orphan) => {
+                write!(
+                    f,
+                    "The snapshot of {} is gone. The content is kept, and the backend keeps {}",
+                    orphan.content,
+                    orphan.backend_snapshot()
+                )?;
+                match orphan.policy {
+                    Policy::Retain => Ok(()),
+                    Policy::Delete => write!(
+                        f,
+                        ". If no cluster needs that, delete both: {} && kubectl delete {}",
+                        orphan.consent_command(),
+                        orphan.resource()
+                    ),
+                }
+            }
+            Reason::NoConsent(orphan) => write!(
                 f,
-                "This snapshot is gone, but {content} and its backend snapshot are kept; delete the content if it is not wanted"
+                "{} was deleted, but its snapshot was not deleted in this cluster, so another may need {}. To keep that: kubectl \
+                 patch {} --type=merge -p '{{\"spec\":{{\"deletionPolicy\":\"Retain\"}}}}'. To delete it: {}",
+                orphan.content,
+                orphan.backend_snapshot(),
+                orphan.resource(),
+                orphan.consent_command()
             ),
             Reason::ContentHeld(snapshot) => {
                 write!(f, "The content of {snapshot} was deleted, and stays until that is deleted too")

@@ -5,16 +5,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::survey::Survey;
-use snapshot_core::api::{
-    Content, GroupApiVersion, Id, Kind, Meta, Object, Policy, Record, Snapshot, Text, Timestamp, names,
-};
+use snapshot_core::api::{Content, Id, Kind, Meta, Object, Policy, Record, Snapshot, Text, Timestamp, names};
 use snapshot_core::cache::Cache;
-use snapshot_core::plan::{self, Driver, Key, Now, Plan, Reason, Reconciler, Rpc, Settings, Step, View, Write};
+use snapshot_core::plan::{self, Driver, Groups, Key, Now, Plan, Reason, Reconciler, Rpc, Settings, Step, View, Write};
 
 pub struct Forecast {
     pub cache: Cache,
     now: Timestamp,
-    groups: Option<GroupApiVersion>,
+    groups: Groups,
     settings: Settings,
     drivers: BTreeMap<Text, Driver>,
 }
@@ -24,8 +22,10 @@ pub struct Forecast {
 pub struct Deletions {
     /// The objects that would go.
     pub gone: Vec<Id>,
-    /// By content, the backend snapshots that would go. None for one that the driver would have to name first.
-    pub backend: BTreeMap<Id, Option<Text>>,
+    /// By content, the backend snapshots that would go. Empty for one that the driver would have to name first.
+    pub backend: BTreeMap<Id, Vec<Text>>,
+    /// The young contents that would go, on the backend too, if history shows that their snapshot was deleted.
+    pub if_raced: Vec<Id>,
 }
 
 impl Forecast {
@@ -34,7 +34,13 @@ impl Forecast {
 
     pub fn new(survey: &Survey, now: Timestamp) -> Forecast {
         let cache = survey.cache.clone();
-        Forecast { cache, now, groups: survey.groups, settings: Settings::default(), drivers: BTreeMap::new() }
+        Forecast {
+            cache,
+            now,
+            groups: survey.groups.map_or(Groups::Off, Groups::On),
+            settings: Settings::default(),
+            drivers: BTreeMap::new(),
+        }
     }
 
     pub fn plan(&self, key: &Key) -> Plan {
@@ -42,13 +48,22 @@ impl Forecast {
     }
 
     pub fn restore_hold(&self, snapshot: &Snapshot) -> Option<Reason> {
-        plan::restore_hold(&self.view(&Reconciler::Snapshot.of(snapshot.meta.id.clone())), snapshot)
+        plan::restore_hold(&self.cache, &snapshot.meta.id)
+    }
+
+    /// What a content waits for by itself, apart from its snapshot.
+    pub fn wait_of(&self, content: &Content) -> Option<Reason> {
+        let drivers = BTreeMap::from([(content.driver.clone(), Driver { lists: true, busy: false })]);
+        Key::all_of(&content.meta.id).find_map(|key| match plan::plan(&View { drivers: &drivers, ..self.view(&key) }) {
+            Plan::Wait(wait) if wait.reason != Reason::NextCall => Some(wait.reason),
+            _ => None,
+        })
     }
 
     fn view<'a>(&'a self, key: &'a Key) -> View<'a> {
         let Forecast { cache, settings, drivers, .. } = self;
         let now = Now { tick: Duration::ZERO, wall: self.now };
-        View { key, now, cache, key_states: None, takeover: None, settings, drivers, groups: self.groups }
+        View { key, now, cache, leader: None, settings, drivers, groups: self.groups }
     }
 
     /// As the API server would.
@@ -91,18 +106,25 @@ impl Forecast {
         forecast.drivers =
             contents.map(|content| (content.driver.clone(), Driver { lists: true, busy: false })).collect();
         let mut backend = BTreeMap::new();
-        for _ in 0..Self::MOST_STEPS {
+        // A group deletes one member in each round.
+        for _ in 0..Self::MOST_STEPS + survey.cache.objects().count() {
             let keys: Vec<_> = forecast.cache.objects().map(Object::meta).flat_map(deletion_keys).collect();
             if keys.iter().filter(|key| forecast.advance(key, &mut backend)).count() == 0 {
                 break;
             }
         }
         let ids = survey.cache.objects().map(|object| &object.meta().id);
-        Deletions { gone: ids.filter(|id| forecast.cache.object(id).is_none()).cloned().collect(), backend }
+        let may_have_raced = |content: &&Content| {
+            let is_orphan = matches!(forecast.wait_of(content), Some(Reason::Orphaned(_) | Reason::NoConsent(_)));
+            is_orphan && content.policy == Policy::Delete && plan::history_may_tell(content, now)
+        };
+        let if_raced = forecast.cache.objects().filter_map(Content::of).filter(may_have_raced);
+        let if_raced = if_raced.map(|content| content.meta.id.clone()).collect();
+        Deletions { gone: ids.filter(|id| forecast.cache.object(id).is_none()).cloned().collect(), backend, if_raced }
     }
 
     /// Takes one step, if there is one.
-    fn advance(&mut self, key: &Key, backend: &mut BTreeMap<Id, Option<Text>>) -> bool {
+    fn advance(&mut self, key: &Key, backend: &mut BTreeMap<Id, Vec<Text>>) -> bool {
         let Plan::Do(action) = self.plan(key) else { return false };
         let call = match action.step {
             Step::Write(write) => {
@@ -112,14 +134,19 @@ impl Forecast {
             Step::Call(call) | Step::ReadSecret(call) => call,
             Step::Read(_) | Step::List(_) | Step::ReadHistory(_) => return false,
         };
-        let Some(content) = self.cache.readable::<Content>(&key.id) else { return false };
-        let handle = match call.rpc {
-            Rpc::Delete { handle, .. } => Some(handle),
-            Rpc::Create { .. } if content.being_deleted && content.policy == Policy::Delete => None,
+        let Some(content) = self.cache.readable::<Content>(&key.id).cloned() else { return false };
+        match call.rpc {
+            Rpc::Delete { .. } => {}
+            Rpc::Create { .. } if content.has_call_in_doubt() && content.policy == Policy::Retain => {
+                // The answer is all that the content still waits for.
+                self.store(Content { being_created: false, ..content }.into(), |_| {});
+                return true;
+            }
+            Rpc::Create { .. } if content.being_deleted && content.policy == Policy::Delete => {}
             Rpc::Create { .. } | Rpc::Get { .. } => return false,
-        };
-        self.edit(&key.id, |meta| meta.remove(meta.family().names().content_finalizer));
-        backend.insert(key.id.clone(), handle).is_none()
+        }
+        self.edit(&key.id, |meta| meta.remove(content.finalizer()));
+        backend.insert(key.id.clone(), content.handles().cloned().collect()).is_none()
     }
 }
 

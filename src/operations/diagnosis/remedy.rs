@@ -9,7 +9,7 @@ use crate::name::near;
 use crate::shell::{kubectl, patch, quoted, within};
 use crate::survey::Survey;
 use snapshot_core::api::text::{is_dns_label, is_dns_subdomain, some_of};
-use snapshot_core::api::{Claim, Class, Family, Id, Kind, Snapshot, Text, Volume, names};
+use snapshot_core::api::{Claim, Class, Family, Id, Kind, Policy, Snapshot, Text, Volume, names};
 use snapshot_core::cache::Cache;
 use snapshot_core::plan::{Cause, Reason};
 
@@ -42,6 +42,13 @@ impl Remedy {
 
     pub fn retain(advice: &str, content: &Id) -> Remedy {
         Remedy::new(advice, patch(content, json!({"spec": {"deletionPolicy": "Retain"}})))
+    }
+
+    pub fn consent(advice: &str, content: &Id) -> Remedy {
+        Remedy::new(
+            advice,
+            format!("{} {}=yes", kubectl("annotate", content), content.kind.family().names().being_deleted),
+        )
     }
 
     pub fn bring_back(advice: &str, snapshot: &Id, content: &Id) -> Remedy {
@@ -125,7 +132,7 @@ fn for_reason(reason: &Reason, id: &Id, cache: &Cache) -> Vec<Remedy> {
     match reason {
         Reason::Failed(fault) => for_cause(&fault.cause, id, cache),
         Reason::Unreadable { id, .. } => vec![Remedy::new("Correct it", kubectl("edit", id))],
-        Reason::ApiFailed { .. } | Reason::Contended | Reason::WriteInDoubt => {
+        Reason::ApiFailed { .. } | Reason::Contended | Reason::Relisting | Reason::WriteInDoubt => {
             vec![Remedy::new(
                 "The controller tries again by itself; follow its events",
                 kubectl("events --watch --for", id),
@@ -137,7 +144,11 @@ fn for_reason(reason: &Reason, id: &Id, cache: &Cache) -> Vec<Remedy> {
                 Remedy::check_controller(),
             ]
         }
-        Reason::SourceInUse | Reason::Cutting { .. } | Reason::Uploading { .. } | Reason::NextCall => {
+        Reason::SourceInUse
+        | Reason::Cutting { .. }
+        | Reason::Uploading { .. }
+        | Reason::DriverBusy { .. }
+        | Reason::NextCall => {
             let command = kubectl("wait", id) + " --for=jsonpath='{.status.readyToUse}'=true --timeout=1h";
             vec![Remedy::new("Nothing is wrong so far; wait for it", command)]
         }
@@ -184,7 +195,23 @@ fn for_reason(reason: &Reason, id: &Id, cache: &Cache) -> Vec<Remedy> {
         Reason::Deleting { content, driver } => {
             vec![Remedy::check_sidecar(driver), Remedy::retain("Or leave the snapshot on the backend", content)]
         }
-        Reason::Orphaned(content) => vec![Remedy::new("If the snapshot is not wanted", kubectl("delete", content))],
+        Reason::GroupsUnknown => {
+            vec![Remedy::new("See what the API server says", "kubectl get volumegroupsnapshots -A")]
+        }
+        Reason::MemberAlive(member) => {
+            vec![Remedy::new("If the member is not wanted either", kubectl("delete", member))]
+        }
+        Reason::Orphaned(orphan) if orphan.policy == Policy::Retain => {
+            vec![Remedy::new("To forget it, and leave the backend as it is", kubectl("delete", &orphan.content))]
+        }
+        Reason::Orphaned(orphan) => vec![
+            Remedy::consent("If no cluster needs the backend snapshot, first allow its deletion", &orphan.content),
+            Remedy::new("Then delete the content", kubectl("delete", &orphan.content)),
+        ],
+        Reason::NoConsent(orphan) => vec![
+            Remedy::retain("To let the content go, and keep the backend snapshot", &orphan.content),
+            Remedy::consent("Or, if no cluster needs that, to delete it too", &orphan.content),
+        ],
         Reason::ContentHeld(snapshot) => {
             let content = cache.readable::<Snapshot>(snapshot).map(Snapshot::content_id);
             let keep = content.map(|content| Remedy::retain("To be sure that the backend keeps the data", &content));

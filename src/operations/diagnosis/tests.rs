@@ -316,7 +316,9 @@ fn reasons_that_only_a_running_controller_has_still_get_a_command() {
         (Reason::WriteInDoubt, follow),
         (Reason::SourceInUse, wait),
         (Reason::NextCall, wait),
-        (Reason::Orphaned(CONTENT.named("c")), "kubectl delete volumesnapshotcontent/c"),
+        (Reason::Relisting, follow),
+        (Reason::DriverBusy { driver: "d".into(), error: "aborted".into() }, wait),
+        (Reason::GroupsUnknown, "kubectl get volumegroupsnapshots"),
     ] {
         let remedies = Verdict::Waiting(reason).remedies(&new().subject, &Default::default());
         assert!(remedies[0].command.starts_with(command), "{remedies:?}");
@@ -349,12 +351,16 @@ fn the_forecast_deletes_on_the_backend_only_what_the_controller_would() {
         (gone.join(" "), deletions.backend.into_values().collect::<Vec<_>>())
     };
     let deleted = || ready().deleted(SNAPSHOT, "s");
-    assert_eq!(outcome(deleted()), ("s snapcontent-s".into(), vec![Some("h".into())]));
-    assert_eq!(outcome(pinned(cutting()).deleted(SNAPSHOT, "s")), ("s snapcontent-s".into(), vec![None]));
+    assert_eq!(outcome(deleted()), ("s snapcontent-s".into(), vec![vec!["h".into()]]));
+    assert_eq!(outcome(pinned(cutting()).deleted(SNAPSHOT, "s")), ("s snapcontent-s".into(), vec![vec![]]));
     assert_eq!(outcome(deleted().content(json!({"spec": {"deletionPolicy": "Retain"}}))), ("s".into(), vec![]));
     assert_eq!(outcome(deleted().restoring()), (String::new(), vec![]));
     assert_eq!(outcome(ready().deleted(CONTENT, "snapcontent-s")), (String::new(), vec![]));
     assert_eq!(outcome(ready().without(SNAPSHOT)), (String::new(), vec![]));
+    assert_eq!(outcome(ready().without(SNAPSHOT).deleted(CONTENT, "snapcontent-s")), (String::new(), vec![]));
+    assert_eq!(outcome(given_up(ready()).without(SNAPSHOT)), ("snapcontent-s".into(), vec![vec!["h".into()]]));
+    let expired = offered().without(SNAPSHOT).deleted(CONTENT, "snapcontent-s");
+    assert_eq!(outcome(expired), ("snapcontent-s".into(), vec![vec!["h".into()]]));
 }
 
 #[test]

@@ -97,7 +97,7 @@ fn planned(id: &Id, forecast: &mut Forecast) -> Verdict {
             return Verdict::Due(step);
         }
         is_unnoticed |= matches!(&write, Write::Update { from: Object::Snapshot(from), .. }
-            if !snapshot_core::plan::is_protected(from) && from.status.content.is_none());
+            if !from.is_protected() && from.status.content.is_none());
         forecast.apply(write);
     }
     Verdict::Due("take it up".into())

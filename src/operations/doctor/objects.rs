@@ -142,8 +142,19 @@ impl ObjectChecks<'_> {
     }
 
     fn orphans(&self) -> Vec<Finding> {
+        let forecast = Forecast::new(self.survey, self.now);
         let finding = |content: &Content| {
             let (id, snapshot) = (&content.meta.id, &content.snapshot.id);
+            // These do not pass by themselves.
+            if let Some(reason) = forecast.wait_of(content).filter(|_| content.meta.is_terminating()) {
+                let waiting = Verdict::Waiting(reason);
+                let remedy = waiting.remedies(id, &self.survey.cache).into_iter().next()?;
+                return Some(
+                    Check::Orphans
+                        .finds(Level::Fault, format!("{id} is terminating: {}", waiting.message()), remedy)
+                        .about(id),
+                );
+            }
             let (level, what, remedy) = match (content.meta.deleted, content.policy) {
                 (Some(deleted), _) if self.is_overdue(deleted) => {
                     let error = content.status.error.as_ref().map(|error| format!(": {error}")).unwrap_or_default();
@@ -242,10 +253,9 @@ impl ObjectChecks<'_> {
 
     fn pending_deletions(&self) -> Vec<Finding> {
         let deletions = Forecast::deletions(self.survey, self.now);
-        let on_backend = deletions.backend.iter().map(|(id, handle)| {
-            let what = handle
-                .as_ref()
-                .map_or_else(|| "whatever the driver has cut for it".into(), |handle| handle.to_string());
+        let on_backend = deletions.backend.iter().map(|(id, handles)| {
+            let what =
+                if handles.is_empty() { "whatever the driver has cut for it".into() } else { handles.join(", ") };
             let owner =
                 self.survey.cache.readable::<Content>(id).map(|content| format!(" (of {})", content.snapshot.id));
             let message = format!(
@@ -262,6 +272,13 @@ impl ObjectChecks<'_> {
                 .says(Level::Note, format!("This project's controller would finish deleting {id}"))
                 .about(id)
         });
-        on_backend.chain(in_api).collect()
+        let if_raced = deletions.if_raced.iter().map(|id| {
+            let message = format!(
+                "This project's controller would delete {id}, on the backend too, if the API server's history shows that its \
+                 snapshot was deleted here just as it was being protected"
+            );
+            Check::PendingDeletions.finds(Level::Warning, message, Remedy::retain("To keep the data, first run", id)).about(id)
+        });
+        on_backend.chain(if_raced).chain(in_api).collect()
     }
 }

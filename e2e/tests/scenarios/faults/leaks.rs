@@ -116,7 +116,7 @@ async fn a_retained_failure_is_not_tried_for_ever(t: Test) -> Result<()> {
     let system = t.deploy().flags(&["--retry-interval-max=250ms"]).start().await?;
     let retain = t.class_with("retain", json!({"deletionPolicy": "Retain"})).await;
     let volume = t.volume("data").await;
-    let open = t.driver.on(Rpc::Create, ANY, Act::fail(Code::Aborted, "perhaps"));
+    let open = t.driver.on(Rpc::Create, ANY, Act::fail(Code::Unavailable, "perhaps"));
     let definite = t.driver.on(Rpc::Create, ANY, Act::fail(Code::InvalidArgument, "never"));
     let snapshot = t.snapshot_in("first", &volume, &retain).await;
     snapshot.failed("perhaps").await;

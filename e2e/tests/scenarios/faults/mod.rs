@@ -1,8 +1,11 @@
 //! The promises under faults: of users, of the driver, of the API server, and of the machine.
 
+mod admission;
 mod api;
 mod connection;
 mod driver;
+mod etcd;
+mod fairness;
 mod leaks;
 mod machine;
 mod orphans;
@@ -22,7 +25,8 @@ pub fn scenarios() -> Vec<Scenario> {
     // Those that wait longest come first, so that they overlap with the rest.
     let modules = [waits::scenarios, soak::scenarios, machine::scenarios, api::scenarios, leaks::scenarios];
     let modules = modules.into_iter().chain([driver::scenarios, orphans::scenarios, stale::scenarios]);
-    connection::scenarios().into_iter().chain(modules.flat_map(|scenarios| scenarios())).collect()
+    let first = [connection::scenarios, etcd::scenarios, admission::scenarios, fairness::scenarios];
+    first.into_iter().chain(modules).flat_map(|scenarios| scenarios()).collect()
 }
 
 /// Starts the mode's processes behind a fault proxy.

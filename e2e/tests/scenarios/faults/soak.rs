@@ -5,7 +5,7 @@ use e2e::soak::{Options, Soak};
 use crate::runner::*;
 
 pub fn scenarios() -> Vec<Scenario> {
-    vec![exclusive(ends_clean_and_its_check_can_fail).only(&[Mode::Direct, Mode::Pair])]
+    vec![exclusive(ends_clean_and_its_check_can_fail).fresh(Crds::Ours, true).only(&[Mode::Direct, Mode::Pair])]
 }
 
 async fn ends_clean_and_its_check_can_fail(t: Test) -> Result<()> {

@@ -13,7 +13,7 @@ pub fn scenarios() -> Vec<Scenario> {
     vec![
         // The controller's half is the same in every mode, and this takes a minute.
         shared(a_driver_with_no_sidecar_is_named_after_a_minute).only(&[Mode::Direct]),
-        shared(only_an_earlier_restore_holds_a_deletion).needs(Need::OurController),
+        shared(any_pending_restore_holds_a_deletion).needs(Need::OurController),
         exclusive(a_watch_ends_each_wait).needs(Need::OurController),
         exclusive(an_upload_is_polled_apart_from_the_back_off).needs(Need::OurSidecar),
         shared(a_class_of_another_driver_is_refused).needs(Need::OurController),
@@ -46,22 +46,23 @@ async fn a_driver_with_no_sidecar_is_named_after_a_minute(t: Test) -> Result<()>
     Ok(())
 }
 
-async fn only_an_earlier_restore_holds_a_deletion(t: Test) -> Result<()> {
+async fn any_pending_restore_holds_a_deletion(t: Test) -> Result<()> {
     let (volume, snapshot, _) = taken(&t, "data").await;
     let early = t.restore_with("early-bird", &snapshot, never_provisioned()).await;
     t.claims_are_known().await;
     snapshot.delete().await;
     snapshot.event_saying("early-bird").await;
 
-    // Both times are in whole seconds.
+    // Timestamps are in whole seconds.
     sleep(Duration::from_millis(1100)).await;
-    let late = t.restore_with("latecomer", &snapshot, never_provisioned()).await;
+    t.restore_with("latecomer", &snapshot, never_provisioned()).await;
     t.claims_are_known().await;
-    assert_kept(&t, &volume);
     early.remove().await;
+    let event = snapshot.event_saying("latecomer").await;
+    assert_kept(&t, &volume);
 
+    t.paste(&event, "To give it up: ")?;
     t.nothing_left(&[&volume]).await;
-    assert_eq!(late.get().await["status"]["phase"], "Pending");
     Ok(())
 }
 

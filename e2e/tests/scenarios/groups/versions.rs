@@ -13,6 +13,8 @@ pub fn scenarios() -> Vec<Scenario> {
         // A new control plane is dear, so these run both of our modes on one.
         exclusive(absent_then_too_old_then_v1beta2).fresh(Crds::Ours, false).only(&[Mode::Direct]),
         exclusive(upstreams_v8_2_crds_are_too_old).fresh(Crds::Upstream("v8.2.0"), true).only(&[Mode::Direct]),
+        exclusive(the_crds_go_and_come_back).fresh(Crds::Ours, true).only(&[Mode::Direct]),
+        exclusive(while_it_is_not_known_a_groups_sources_stay_held).only(&[Mode::Direct]),
         exclusive(a_forbidden_api_is_named_once).expects_denials().only(BOTH),
         exclusive(the_gate_turns_groups_off).only(BOTH),
         exclusive(groups_are_on_by_default).only(BOTH),
@@ -149,5 +151,43 @@ async fn the_gate_turns_groups_off(t: Test) -> Result<()> {
     let mut requests = t.requests();
     requests.retain(|request| request.uri.contains("groupsnapshot."));
     assert!(requests.is_empty(), "{requests:#?}");
+    Ok(())
+}
+
+async fn the_crds_go_and_come_back(t: Test) -> Result<()> {
+    let system = t.deploy().groups(true).start().await?;
+    system.controller().logged("group snapshots are on").await;
+    for crd in t.api.list(kind::CRD, "").await.iter().filter(|crd| crd.name().starts_with("volumegroup")) {
+        t.api.handle(crd).remove().await;
+    }
+    assert_singles_only(&t, &system, "crd").await;
+    t.nothing_left(&[]).await;
+
+    t.cluster.install_crds(Crds::Ours, true).await?;
+    t.volumes("db", 2).await;
+    t.ready_members(&t.group("db").await, 2).await;
+    Ok(())
+}
+
+async fn while_it_is_not_known_a_groups_sources_stay_held(t: Test) -> Result<()> {
+    let (proxy, system) = crate::faults::proxied(&t, t.deploy().groups(true)).await?;
+    let volumes = t.volumes("db", 2).await;
+    let cutting = t.driver.on(Rpc::CreateGroup, ANY, Act::Hang);
+    let group = t.group("db").await;
+    cutting.hit(1).await;
+
+    system.kill();
+    let outage = proxy.rule(|request| request.resource.starts_with("volumegroup").then_some(Fault::Refuse(503)));
+    system.restart().await?;
+    t.claims_are_known().await;
+    // For longer than the former leader's writes can land, which would keep the finalizer on by itself.
+    for _ in 0..40 {
+        stays("the sources are held", async || volumes[0].get().await.has_finalizer(PVC_FINALIZER)).await;
+    }
+
+    outage.end();
+    cutting.end();
+    t.ready_members(&group, 2).await;
+    volumes[0].loses_finalizer(PVC_FINALIZER).await;
     Ok(())
 }

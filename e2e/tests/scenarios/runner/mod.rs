@@ -154,11 +154,14 @@ impl Run {
         }
 
         let _place = stage::EXCLUSIVE_PLACES.acquire().await?;
-        let stage = match &self.scenario.isolation {
+        let mut stage = match &self.scenario.isolation {
             Isolation::Fresh(options) => Stage::fresh(options.clone()).await?,
             _ => Stage::standard().await?,
         };
         let logs = paths::fresh_logs(&self.name)?;
+        if self.scenario.has_real_provisioner() {
+            stage.provisioner = Provisioner::real(&stage.cluster, &stage.driver, &logs)?;
+        }
         self.play(&stage, None, &logs).await?;
         let denials = if self.scenario.expects_denials { String::new() } else { stage.denials() };
         let complaints = denials + &panics_in(&logs);

@@ -1,10 +1,11 @@
 //! What a scenario needs, and what it is given.
 
 use std::ops::Deref;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
 use e2e::cluster::{Options, Request};
 use e2e::deployment::Builder;
 use e2e::paths;
@@ -14,7 +15,7 @@ use futures::future::LocalBoxFuture;
 type Body = Box<dyn Fn(Test) -> LocalBoxFuture<'static, Result<()>> + Send + Sync>;
 
 pub struct Scenario {
-    pub(super) name: &'static str,
+    pub(super) name: String,
     pub(super) body: Body,
     pub(super) isolation: Isolation,
     pub(super) expects_denials: bool,
@@ -28,7 +29,7 @@ pub(super) enum Isolation {
     Fresh(Options),
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub enum Need {
     OurController,
     /// The half that calls the driver, which in direct mode is the controller.
@@ -42,11 +43,13 @@ pub enum Need {
     /// Upstream's manifests.
     Upstream,
     Faketime,
+    /// external-provisioner, which then serves the first driver in place of its imitation.
+    RealProvisioner,
 }
 
 /// A scenario that runs beside others, against its mode's running [`Test::system`].
 pub fn shared<F: Future<Output = Result<()>> + 'static>(body: impl Fn(Test) -> F + Send + Sync + 'static) -> Scenario {
-    let name = std::any::type_name_of_val(&body).trim_start_matches("scenarios::");
+    let name = std::any::type_name_of_val(&body).trim_start_matches("scenarios::").to_owned();
     let body: Body = Box::new(move |test| Box::pin(body(test)));
     Scenario { name, body, isolation: Isolation::Shared, expects_denials: false, modes: None, needs: Vec::new() }
 }
@@ -79,6 +82,15 @@ impl Scenario {
         self
     }
 
+    /// The same scenario, under another name, with the real provisioner.
+    pub fn with_real_provisioner(self) -> Self {
+        Self { name: format!("{}_with_the_real_one", self.name), ..self }.needs(Need::RealProvisioner)
+    }
+
+    pub(super) fn has_real_provisioner(&self) -> bool {
+        self.needs.contains(&Need::RealProvisioner)
+    }
+
     /// Both halves must be ours.
     pub fn ours(self) -> Self {
         self.needs(Need::OurController).needs(Need::OurSidecar)
@@ -109,6 +121,7 @@ impl Scenario {
             Need::OldPeer if paths::peer().is_none() || Mode::Upstream.has_groups() => {
                 Some("PEER names no folder with upstream's v8.2.0 binaries")
             }
+            Need::RealProvisioner if paths::real_provisioner().is_none() => Some("PEER has no csi-provisioner"),
             Need::Faketime if e2e::tools::libfaketime().is_none() => Some("libfaketime is not installed"),
             _ => None,
         })
@@ -147,6 +160,18 @@ impl Test {
         self.settled(&probe).await;
         probe.remove().await;
         volume.remove().await;
+    }
+
+    /// Runs in a shell, as the administrator, the command that follows `lead` in an event, up to the sentence's end.
+    pub fn paste(&self, event: &Value, lead: &str) -> Result<()> {
+        let (_, rest) = event.text("/message").split_once(lead).with_context(|| format!("no {lead:?} in {event}"))?;
+        let command = rest.split(". ").next().unwrap_or_default();
+        let kubectl = self.cluster.kubectl()?;
+        let mut shell = Command::new("/bin/sh");
+        shell.args(["-c", command]).env_clear().env("PATH", Path::new(kubectl.get_program()).with_file_name(""));
+        let output = shell.envs(kubectl.get_envs().filter_map(|(name, value)| Some((name, value?)))).output()?;
+        ensure!(output.status.success(), "{command}: {}", String::from_utf8_lossy(&output.stderr));
+        Ok(())
     }
 
     /// What service accounts have asked of the API server since the scenario began.

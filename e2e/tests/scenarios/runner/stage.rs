@@ -10,12 +10,12 @@ use e2e::prelude::*;
 use tokio::sync::Semaphore;
 
 /// Bounds the control planes that exclusive scenarios run at once.
-pub static EXCLUSIVE_PLACES: Semaphore = Semaphore::const_new(4);
+pub static EXCLUSIVE_PLACES: Semaphore = Semaphore::const_new(6);
 static SPARE: Mutex<Vec<Arc<Cluster>>> = Mutex::new(Vec::new());
 
 /// A control plane with its two drivers and their provisioner.
 pub struct Stage {
-    _provisioner: Provisioner,
+    pub provisioner: Provisioner,
     pub driver: Driver,
     pub longhorn: Driver,
     pub cluster: Arc<Cluster>,
@@ -42,7 +42,7 @@ impl Stage {
         let driver = Driver::start(&cluster, Driver::NAME, Profile::Full)?;
         let longhorn = Driver::start(&cluster, Driver::LONGHORN, Profile::Longhorn)?;
         let provisioner = Provisioner::start(&cluster.api, &[&driver, &longhorn]).await?;
-        Ok(Self { _provisioner: provisioner, driver, longhorn, audit_mark: cluster.audit.mark(), cluster })
+        Ok(Self { provisioner, driver, longhorn, audit_mark: cluster.audit.mark(), cluster })
     }
 
     /// The requests that RBAC refused, one a line.

@@ -1,15 +1,16 @@
 //! All that groups add to the rules of single snapshots: their members.
 
-use super::snapshot::make_sure_it_lives;
-use super::step::{update, update_status};
-use super::{Flow, Reason, View, Write, run, wait};
+use std::ops::ControlFlow::Continue;
+
 use crate::api::text::sha256_hex;
 use crate::api::*;
 use crate::cache::{Cache, Index};
+use crate::plan::flow::{DONE, Flow, run, update, update_status, wait};
+use crate::plan::{Groups, Reason, View, Write};
 
-/// The member snapshots of a group. None for a single snapshot.
-pub fn of<'a>(view: &View<'a>, group: &'a Snapshot) -> impl Iterator<Item = &'a Snapshot> + use<'a> {
-    view.cache.indexed::<Snapshot>(Index::MemberOf(group.meta.id.clone())).filter(|member| member.belongs_to(group))
+/// The snapshots that name a group of this name as theirs. None for a single snapshot.
+pub fn of<'a>(cache: &'a Cache, group: &Id) -> impl Iterator<Item = &'a Snapshot> + use<'a> {
+    cache.indexed(Index::MemberOf(group.clone()))
 }
 
 /// The member contents of a group's content.
@@ -26,29 +27,10 @@ pub fn group_contents<'a>(cache: &'a Cache, member: &Content) -> impl Iterator<I
     member.group_handle().map(link).into_iter().flat_map(|link| cache.indexed(link))
 }
 
-/// Whether `members` has exactly one entry for each volume of a dynamic group.
-pub fn covers(content: &Content, members: &[Member]) -> bool {
-    let mut listed: Vec<_> = members.iter().map(|member| &member.volume).collect();
-    let mut wanted: Vec<_> = content.volumes().iter().collect();
-    listed.sort();
-    wanted.sort();
-    wanted.dedup();
-    listed == wanted
-}
-
-fn is_dynamic_group(content: &Content) -> bool {
-    content.meta.family() == Family::Group && !content.is_import()
-}
-
-/// Whether this is a group that was stored as v1beta1, whose member list no later version shows.
-pub fn lacks_list(content: &Content) -> bool {
-    is_dynamic_group(content) && content.status.handle.is_some() && content.status.members.is_empty()
-}
-
-/// Writes such a group's list anew from its member contents. Deleting the group takes every member's handle.
+/// Writes a group's lost member list anew from its member contents. Deleting the group takes every member's handle.
 pub fn restore_list(view: &View, content: &Content) -> Flow {
-    if !lacks_list(content) {
-        return Ok(());
+    if !content.lacks_member_list() {
+        return DONE;
     }
     let entry = |member: &Content| {
         let (volume, handle) = (member.volumes().first()?.clone(), member.status.handle.clone()?);
@@ -62,7 +44,7 @@ pub fn restore_list(view: &View, content: &Content) -> Flow {
     };
     let mut list: Box<[Member]> = contents(view.cache, content).filter_map(entry).collect();
     list.sort();
-    if covers(content, &list) { update_status(content, |content| content.status.members = list) } else { Ok(()) }
+    if content.is_covered_by(&list) { update_status(content, |content| content.status.members = list) } else { DONE }
 }
 
 /// The snapshot and the content for one of a group's volumes.
@@ -78,19 +60,25 @@ fn member_ids(view: &View, group: &Snapshot, content: &Content, volume: &str) ->
     if view.cache.object(&older.0).or(view.cache.object(&older.1)).is_some() { older } else { ids(&group.meta.uid) }
 }
 
+/// Call it before making anything for a snapshot. Our cache may still show one that an earlier leader has let go, and
+/// nobody would ever delete what we made for it.
+pub fn make_sure_it_lives(view: &View, snapshot: &Snapshot) -> Flow {
+    view.confirm_once(&snapshot.meta.id)
+}
+
 /// Gives an unready group one snapshot and one content per volume, as soon as the driver has listed them.
 pub fn make(view: &View, group: &Snapshot, content: &Content) -> Flow {
-    if !is_dynamic_group(content) || group.is_ready() || !covers(content, &content.status.members) {
-        return Ok(());
+    if !content.is_dynamic_group() || group.is_ready() || !content.is_covered_by(&content.status.members) {
+        return DONE;
     }
     for member in &content.status.members {
         let (snapshot_id, content_id) = member_ids(view, group, content, &member.volume);
         // The snapshot comes first, so that its content is bound and protected from the start.
-        let Some(snapshot) = view.cache.get::<Snapshot>(&snapshot_id)? else {
+        let Some(snapshot) = view.get::<Snapshot>(&snapshot_id)? else {
             make_sure_it_lives(view, group)?;
             return run(Write::Create(new_snapshot(view, group, content, member, snapshot_id).into()));
         };
-        let Some(made) = view.cache.get::<Content>(&content_id)? else {
+        let Some(made) = view.get::<Content>(&content_id)? else {
             make_sure_it_lives(view, group)?;
             return run(Write::Create(new_content(view, snapshot, content, member, content_id).into()));
         };
@@ -112,7 +100,7 @@ pub fn make(view: &View, group: &Snapshot, content: &Content) -> Flow {
             status.error.take_if(|_| ready);
         })?;
     }
-    Ok(())
+    DONE
 }
 
 fn volume_of<'a>(view: &View<'a>, group: &Content, member: &Member) -> Option<&'a Volume> {
@@ -122,7 +110,7 @@ fn volume_of<'a>(view: &View<'a>, group: &Content, member: &Member) -> Option<&'
 
 fn owner(view: &View, group: &Snapshot) -> Owner {
     let Meta { id, uid, .. } = &group.meta;
-    let api_version = id.kind.api_version(view.groups.unwrap_or_default()).into();
+    let api_version = id.kind.api_version(view.groups.version()).into();
     Owner {
         api_version,
         kind: id.kind.name().into(),
@@ -145,28 +133,19 @@ fn new_snapshot(view: &View, group: &Snapshot, content: &Content, member: &Membe
 }
 
 fn new_content(view: &View, snapshot: &Snapshot, group: &Content, member: &Member, id: Id) -> Content {
+    let meta = Meta::new(id, &[Family::Single.names().content_finalizer]);
+    let source = ContentSource::Volumes([member.volume.clone()].into());
     Content {
-        meta: Meta::new(id, &[Family::Single.names().content_finalizer]),
-        snapshot: Reference::to(&snapshot.meta),
-        driver: group.driver.clone(),
-        policy: group.policy,
-        class: None,
-        source: ContentSource::Volumes([member.volume.clone()].into()),
         volume_mode: volume_of(view, group, member).and_then(|volume| volume.mode.clone()),
-        node: None,
         secret: group.secret.clone(),
         member_of: group.status.handle.clone(),
-        being_created: false,
-        being_deleted: false,
-        nudged: false,
-        request: None,
-        status: ContentStatus::default(),
+        ..Content::new(meta, Reference::to(&snapshot.meta), group.driver.clone(), group.policy, source)
     }
 }
 
 /// A member that keeps a group from being ready although its content is. Whoever sees a ready group lists its members next.
 pub fn laggard(view: &View, group: &Snapshot, content: &Content) -> Option<Id> {
-    if !is_dynamic_group(content) || !content.is_ready() {
+    if !content.is_dynamic_group() || !content.is_ready() {
         return None;
     }
     let is_done = |id: &Id| {
@@ -176,19 +155,20 @@ pub fn laggard(view: &View, group: &Snapshot, content: &Content) -> Option<Id> {
 }
 
 /// The group that a snapshot names as its own, if that exists.
-fn group_of<'a>(view: &View<'a>, member: &Snapshot) -> Flow<Option<&'a Snapshot>> {
-    let Some(id) = member.group_id() else { return Ok(None) };
-    Ok(view.cache.get::<Snapshot>(&id)?.filter(|group| member.belongs_to(group)))
+pub fn group_of<'a>(view: &View<'a>, member: &Snapshot) -> Flow<Option<&'a Snapshot>> {
+    let Some(id) = member.group_id() else { return Continue(None) };
+    Continue(view.get::<Snapshot>(&id)?.filter(|group| member.belongs_to(group)))
 }
 
-/// A member's content is its group's to make and bind, so it is not amiss until the group is done.
+/// A member's content is made and bound by its group, so its absence is no error until the group is ready.
 pub fn wait_for_group(view: &View, member: &Snapshot) -> Flow {
-    let Some(id) = member.group_id().filter(|_| member.is_made_by_group()) else { return Ok(()) };
+    let Some(id) = member.group_id().filter(|_| member.is_made_by_group()) else { return DONE };
     match group_of(view, member)? {
+        _ if view.groups == Groups::Unknown => wait(Reason::GroupsUnknown),
         Some(group) if !group.is_ready() => wait(Reason::Group(id)),
         // An earlier leader made the member, and our watch may not have brought its group yet.
-        None if view.groups.is_some() => view.confirm_once(&id),
-        _ => Ok(()),
+        None if view.groups.is_on() => view.confirm_once(&id),
+        _ => DONE,
     }
 }
 
@@ -208,24 +188,11 @@ pub fn group_name(view: &View, snapshot: &Snapshot, content: &Content) -> Option
 
 /// Gives a ready, imported member the owner reference that made ones are born with.
 pub fn join_group(view: &View, member: &Snapshot) -> Flow {
-    if !member.is_import() || !member.is_ready() || member.group_owner().is_some() {
-        return Ok(());
+    if !view.groups.is_on() || !member.is_import() || !member.is_ready() || member.group_owner().is_some() {
+        return DONE;
     }
-    let Some(group) = group_of(view, member)?.filter(|group| !group.meta.is_terminating()) else { return Ok(()) };
+    let Some(group) = group_of(view, member)?.filter(|group| !group.meta.is_terminating()) else { return DONE };
     // The garbage collector deletes a snapshot whose only owner is gone.
     view.confirm(&group.meta.id)?;
     update(member, |member| member.owners = member.owners.iter().cloned().chain([owner(view, group)]).collect())
-}
-
-/// A deleted member stays for as long as its group does.
-pub fn group_hold(view: &View, member: &Snapshot) -> Flow<Option<Reason>> {
-    let Some(id) = member.group_id() else { return Ok(None) };
-    if view.groups.is_none() {
-        return Ok(member.meta.has(names::SNAPSHOT_IN_GROUP).then_some(Reason::GroupsOff(id)));
-    }
-    match group_of(view, member)? {
-        Some(group) if group.meta.is_terminating() => Ok(Some(Reason::GroupLeaving(id))),
-        Some(_) => Ok(Some(Reason::InGroup(id))),
-        None => view.confirm_once(&id).map(|()| None),
-    }
 }

@@ -2,23 +2,29 @@
 
 use std::time::Duration;
 
-use super::snapshot::is_protected;
-use super::step::{Amend, update};
-use super::template::{is_untaken, template};
-use super::{Flow, Reason, Reconciler, View, wait, wait_until};
+use super::template::template;
 use crate::api::names::CLAIM_AS_SOURCE;
 use crate::api::{Claim, Content, Family, Id, Kind, Snapshot, SnapshotSource, Volume};
 use crate::cache::{Cache, Index};
+use crate::plan::flow::{Amend, DONE, Flow, update, wait, wait_until};
+use crate::plan::{Groups, Reason, Reconciler, View};
 
-pub fn plan(view: &View, id: &Id) -> Flow {
-    let Some(claim) = view.cache.get::<Claim>(id)? else { return Ok(()) };
+pub fn plan(view: &View, claim: &Claim) -> Flow {
+    let id = &claim.meta.id;
     if is_wanted(view, claim) {
         update(claim, |claim| claim.meta.add(CLAIM_AS_SOURCE)).new_work()?;
+        if view.has_pending_write() {
+            // A removal of the finalizer may still be on its way. Any change makes it fail, which beats waiting it out.
+            update(claim, |claim| claim.nudged = !claim.nudged).new_work()?;
+        }
         view.catch_up(view.key, id)?;
         return wait(Reason::SourceInUse);
     }
     if !claim.meta.has(CLAIM_AS_SOURCE) {
-        return Ok(());
+        return DONE;
+    }
+    if may_be_a_groups(view, claim) {
+        return wait(Reason::GroupsUnknown);
     }
     for family in Family::ALL {
         view.catch_up_with_all(id.neighbours(Kind::Snapshot(family)))?;
@@ -26,32 +32,54 @@ pub fn plan(view: &View, id: &Id) -> Flow {
     let mut holds_up_deletion = false;
     for taker in takers(view.cache, id) {
         // A snapshot that seems to hold nothing may have a content that we do not see yet.
-        if let Some(snapshot) = view.cache.get::<Snapshot>(taker)?.filter(|snapshot| is_protected(snapshot)) {
+        if let Some(snapshot) = view.get::<Snapshot>(taker)?.filter(|snapshot| snapshot.is_protected()) {
             view.catch_up(&Reconciler::Snapshot.of(taker.clone()), &snapshot.content_id())?;
             holds_up_deletion |= snapshot.meta.is_terminating();
         }
     }
-    let release = update(claim, |claim| claim.meta.remove(CLAIM_AS_SOURCE));
+    let release = update(claim, |claim| {
+        claim.meta.remove(CLAIM_AS_SOURCE);
+        claim.nudged = false;
+    });
     if holds_up_deletion { release } else { release.in_background() }
 }
 
-/// Whether a content may be made on the strength of the claim's finalizer: it is there, and no removal is under way.
-pub fn is_held(view: &View, claim: &Claim) -> bool {
-    claim.meta.has(CLAIM_AS_SOURCE) && view.knows(&Reconciler::Claim.of(claim.meta.id.clone()), &claim.meta.id)
+/// Whether a group that we cannot see yet may rely on the finalizer.
+fn may_be_a_groups(view: &View, claim: &Claim) -> bool {
+    view.groups == Groups::Unknown && !view.key_state_of(&Reconciler::Claim.of(claim.meta.id.clone())).protects_claim
+}
+
+/// Waits until the claim has our finalizer and no removal of it can still land. Only then may a content be made.
+pub fn wait_until_held(view: &View, claim: &Claim) -> Flow {
+    let key = Reconciler::Claim.of(claim.meta.id.clone());
+    if claim.meta.has(CLAIM_AS_SOURCE) && view.has_caught_up(&key, &key.id) {
+        return DONE;
+    }
+    wait(failure_of(view, claim).unwrap_or(Reason::HoldingSource(key.id)))
+}
+
+/// Why the claim could not be written. The snapshot's owner looks at the snapshot, so it is told there too.
+fn failure_of(view: &View, claim: &Claim) -> Option<Reason> {
+    Some(view.key_state_of(&Reconciler::Claim.of(claim.meta.id.clone())).backoff.as_ref()?.reason.clone())
 }
 
 /// Keeps a deleted snapshot until its claims are released. Upstream, should it take over, releases a claim only on
 /// behalf of a snapshot that still exists.
 pub fn wait_for_release(view: &View, snapshot: &Snapshot) -> Flow {
     // In a busy namespace some other snapshot's claim is nearly always due, and a group must not wait for those.
-    let is_due =
-        |claim: &&Claim| claim.meta.has(CLAIM_AS_SOURCE) && may_select(snapshot, claim) && !is_wanted(view, claim);
+    let is_due = |claim: &&Claim| {
+        claim.meta.has(CLAIM_AS_SOURCE)
+            && may_select(snapshot, claim)
+            && !is_wanted(view, claim)
+            && !may_be_a_groups(view, claim)
+    };
     match concerned(view.cache, snapshot).into_iter().find(is_due) {
         // Another snapshot coming to want the claim ends this wait too, and changes nothing that we watch.
-        Some(claim) => {
-            wait_until(view.now.tick + Duration::from_secs(1), Reason::ReleasingSource(claim.meta.id.clone()))
-        }
-        None => Ok(()),
+        Some(claim) => wait_until(
+            view.now.tick + Duration::from_secs(1),
+            failure_of(view, claim).unwrap_or_else(|| Reason::ReleasingSource(claim.meta.id.clone())),
+        ),
+        None => DONE,
     }
 }
 
@@ -82,7 +110,7 @@ fn is_wanted(view: &View, claim: &Claim) -> bool {
 fn wants(view: &View, snapshot: &Snapshot, claim: &Claim) -> bool {
     match view.cache.get::<Content>(&snapshot.content_id()) {
         Ok(Some(content)) => {
-            // The driver's half starts no new create for a content that is marked as being deleted.
+            // The sidecar starts no new create for a content that is marked as being deleted.
             let is_given_up = snapshot.meta.is_terminating()
                 && (content.is_ready() || content.being_deleted)
                 && !content.has_call_in_doubt();
@@ -94,7 +122,7 @@ fn wants(view: &View, snapshot: &Snapshot, claim: &Claim) -> bool {
         Ok(None) => {
             may_select(snapshot, claim)
                 && !snapshot.meta.is_terminating()
-                && is_untaken(snapshot)
+                && snapshot.is_untaken()
                 && template(view, snapshot).is_ok()
         }
         Err(_) => claim.meta.has(CLAIM_AS_SOURCE),

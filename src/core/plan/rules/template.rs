@@ -1,7 +1,7 @@
 //! Whether a dynamic snapshot can start, and from what.
 
-use super::{Cause, Fault, Stage, View, parameters};
 use crate::api::{Claim, Class, CsiVolume, Id, Kind, Object, SecretName, Snapshot, SnapshotSource, Volume, names};
+use crate::plan::{Cause, Fault, Stage, View, parameters};
 
 pub struct ContentTemplate<'a> {
     pub class: &'a Class,
@@ -14,16 +14,6 @@ pub struct Source<'a> {
     pub claim: &'a Claim,
     pub volume: &'a Volume,
     pub csi: &'a CsiVolume,
-}
-
-/// Whether the snapshot is one that we would make a content for, were it missing. One that was ever cut is not:
-/// cutting again would pass off today's data as that day's.
-pub fn is_untaken(snapshot: &Snapshot) -> bool {
-    !snapshot.is_import()
-        && !snapshot.is_made_by_group()
-        && !snapshot.is_ready()
-        && snapshot.status.cut_at.is_none()
-        && snapshot.content_id().name == snapshot.derived_content_name()
 }
 
 pub fn template<'a>(view: &View<'a>, snapshot: &Snapshot) -> Result<ContentTemplate<'a>, Box<Fault>> {
@@ -117,7 +107,7 @@ fn source<'a>(view: &View<'a>, claim: &'a Claim, volume_id: Id) -> Result<Source
     Ok(Source { claim, volume, csi })
 }
 
-/// Refuses what the driver's half would refuse, while nothing is held yet.
+/// Refuses what the sidecar would refuse later, so that a snapshot that cannot start never holds its claim.
 fn check(snapshot: &Snapshot, class: &Class, sources: &[Source]) -> Result<Option<SecretName>, Cause> {
     let strangers = sources.iter().filter(|source| source.csi.driver != class.driver);
     let claims: Vec<_> = strangers.map(|source| (source.claim.meta.id.clone(), source.csi.driver.clone())).collect();

@@ -2,28 +2,18 @@
 
 use std::collections::BTreeSet;
 
-use super::{Key, Reconciler, claim, members};
-use crate::api::{ClaimPhase, Content, Id, Kind, Object, Snapshot};
+use super::{claim, members};
+use crate::api::{Content, Id, Kind, Object, Snapshot};
 use crate::cache::{Cache, Index};
+use crate::plan::Key;
 
 pub type Wakes = BTreeSet<Key>;
-
-/// The keys of the object itself.
-pub fn own_keys(id: &Id) -> impl Iterator<Item = Key> {
-    let reconcilers: &[Reconciler] = match id.kind {
-        Kind::Snapshot(_) => &[Reconciler::Snapshot],
-        Kind::Content(_) => &[Reconciler::Content, Reconciler::Backend],
-        Kind::Claim => &[Reconciler::Claim],
-        Kind::Class(_) | Kind::Volume | Kind::Node => &[],
-    };
-    reconcilers.iter().map(|reconciler| reconciler.of(id.clone()))
-}
 
 /// Call it for the object as it was and as it is.
 pub fn readers(cache: &Cache, object: &Object, wakes: &mut Wakes) {
     let mut waker = Waker { cache, wakes };
     let id = &object.meta().id;
-    waker.wakes.extend(own_keys(id));
+    waker.wakes.extend(Key::all_of(id));
     waker.indexed(Index::Needs(id.clone()));
     match object {
         Object::Snapshot(snapshot) => {
@@ -36,6 +26,10 @@ pub fn readers(cache: &Cache, object: &Object, wakes: &mut Wakes) {
         }
         Object::Content(content) => {
             waker.dependant(&content.snapshot.id);
+            if let Some(handle) = content.handle().cloned() {
+                // A deleted orphan can go once another content has its handle.
+                waker.indexed(Index::Handle { family: id.kind.family(), driver: content.driver.clone(), handle });
+            }
             members::contents(cache, content)
                 .chain(members::group_contents(cache, content))
                 .for_each(|other| waker.content(other));
@@ -44,19 +38,19 @@ pub fn readers(cache: &Cache, object: &Object, wakes: &mut Wakes) {
         Object::Claim(claim) => {
             let groups = cache.indexed::<Snapshot>(Index::SelectsIn(id.namespace.clone()));
             groups.filter(|group| claim::may_select(group, claim)).for_each(|group| waker.dependant(&group.meta.id));
-            if let ClaimPhase::Pending { restores: Some(restored) } = &claim.phase {
+            if let Some(restored) = claim.restores() {
                 waker.dependant(restored);
                 cache.readable(restored).into_iter().for_each(|snapshot| waker.content_and_group_of(snapshot));
             }
         }
         Object::Volume(volume) => {
             for claim in volume.claim.iter().map(|claim| &claim.id) {
-                waker.wakes.extend(own_keys(claim));
+                waker.wakes.extend(Key::all_of(claim));
                 claim::takers(cache, claim).for_each(|taker| waker.dependant(taker));
             }
         }
         Object::Unreadable(_) if id.kind == Kind::Claim => waker.indexed(Index::SelectsIn(id.namespace.clone())),
-        Object::Unreadable(unreadable) => waker.wakes.extend(unreadable.claim.iter().flat_map(own_keys)),
+        Object::Unreadable(unreadable) => waker.wakes.extend(unreadable.claim.iter().flat_map(Key::all_of)),
         Object::Node(_) => {}
     }
 }
@@ -69,7 +63,7 @@ struct Waker<'a> {
 impl Waker<'_> {
     /// Whatever changes a snapshot's plan may also change whether it wants its claims.
     fn dependant(&mut self, id: &Id) {
-        self.wakes.extend(own_keys(id));
+        self.wakes.extend(Key::all_of(id));
         if let Some(snapshot) = self.cache.readable(id) {
             self.claims_of(snapshot);
         }
@@ -80,19 +74,19 @@ impl Waker<'_> {
     }
 
     fn claims_of(&mut self, snapshot: &Snapshot) {
-        self.wakes.extend(claim::concerned(self.cache, snapshot).iter().flat_map(|claim| own_keys(&claim.meta.id)));
+        self.wakes.extend(claim::concerned(self.cache, snapshot).iter().flat_map(|claim| Key::all_of(&claim.meta.id)));
     }
 
     fn content(&mut self, content: &Content) {
-        self.wakes.extend(own_keys(&content.meta.id).chain(own_keys(&content.snapshot.id)));
+        self.wakes.extend(Key::all_of(&content.meta.id).chain(Key::all_of(&content.snapshot.id)));
     }
 
     fn content_and_group_of(&mut self, snapshot: &Snapshot) {
-        self.wakes.extend(own_keys(&snapshot.content_id()));
+        self.wakes.extend(Key::all_of(&snapshot.content_id()));
         if let Some(group) = snapshot.group_id() {
-            self.wakes.extend(own_keys(&group));
+            self.wakes.extend(Key::all_of(&group));
             if let Some(group) = self.cache.readable::<Snapshot>(&group) {
-                self.wakes.extend(own_keys(&group.content_id()));
+                self.wakes.extend(Key::all_of(&group.content_id()));
             }
         }
     }
@@ -104,6 +98,7 @@ mod tests {
 
     use super::*;
     use crate::api::{Family, decode};
+    use crate::plan::Reconciler;
 
     fn object(kind: Kind, set: &str, spec: Value) -> Object {
         let metadata = json!({"namespace": "shop", "name": "a", "resourceVersion": "1", "labels": {"set": set}});

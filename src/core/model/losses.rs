@@ -1,0 +1,65 @@
+//! "No loss", in the words of the people whose data it is. Nothing here reads a process's cache or knows a plan's rules.
+
+use super::process::Program;
+use super::verdict::Promise::NoLoss;
+use super::verdict::Verdict;
+use super::world::World;
+use crate::api::{Content, Policy, Snapshot, Text};
+use crate::plan::{Call, Rpc, Step};
+
+impl World {
+    /// As a step leaves a process. A policy that changes while the call is on its way cannot be helped.
+    pub fn check_departure(&self, program: Program, step: &Step) -> Verdict {
+        let Step::Call(Call { content, rpc: Rpc::Delete { .. }, .. }) = step else { return Ok(()) };
+        NoLoss.demands(
+            self.process(program).looked_at.get(&content.id) == Some(&true),
+            &content.id,
+            "ever since the caller last asked, the content has been retained or not deleted",
+        )
+    }
+
+    /// As a call reaches the driver.
+    pub fn check_deletion(&self, Call { content, rpc, .. }: &Call) -> Verdict {
+        let Rpc::Delete { handle, .. } = rpc else { return Ok(()) };
+        let (id, stored) = (&content.id, self.cluster.get::<Content>(&content.id));
+        if !self.backend.holds(handle)
+            || self.notes.marked_by_hand.contains(&content.uid)
+                && stored.is_some_and(|content| content.meta.is_terminating())
+        {
+            return Ok(());
+        }
+        NoLoss.demands(!handle.contains('/'), id, "a member is deleted by a call of its own")?;
+        NoLoss.demands(!self.backend.cuts[handle].is_foreign, id, "another cluster's snapshot is gone")?;
+        let is_unwanted = |uid: &Text| self.notes.unwanted.contains(uid);
+        let was_asked_for = is_unwanted(&content.uid)
+            || stored.is_none_or(|content| content.snapshot.uid.as_ref().is_some_and(is_unwanted));
+        NoLoss.demands(was_asked_for, id, "nobody deleted its snapshot")
+    }
+
+    /// After any change to the cluster or the backend.
+    pub fn check_data(&self) -> Verdict {
+        for (claim, (_, handle)) in self.copies.iter().filter(|(claim, _)| self.cluster.object(claim).is_some()) {
+            NoLoss.demands(self.is_intact(handle), claim, "a copy was running and its source was deleted")?;
+        }
+        for snapshot in
+            self.cluster.all::<Snapshot>().filter(|snapshot| snapshot.is_ready() && !snapshot.meta.is_terminating())
+        {
+            // Nothing ties a member that was imported too late to the group that took its backend snapshot along.
+            let is_stray = |handle: &Text| snapshot.is_import() && handle.contains('/');
+            let handle = self.cluster.content_of(snapshot).and_then(Content::handle);
+            let is_backed = handle.is_some_and(|handle| self.is_intact(handle) || is_stray(handle));
+            NoLoss.demands(is_backed, &snapshot.meta.id, "says ready, and the backend lacks it")?;
+        }
+        Ok(())
+    }
+
+    /// A restore of etcd can bring back a snapshot whose data was rightly deleted before.
+    pub fn is_intact(&self, handle: &str) -> bool {
+        let is_excused = |deleted: &Text| handle.split('/').next() == Some(deleted);
+        self.backend.holds(handle) || self.notes.deleted_before_restore.iter().flatten().any(is_excused)
+    }
+}
+
+pub fn is_doomed(content: &Content) -> bool {
+    content.meta.is_terminating() && content.policy == Policy::Delete
+}

@@ -1,0 +1,93 @@
+//! The controller's care for a content by itself: its finalizer, and what becomes of it when its snapshot is gone.
+
+use std::time::Duration;
+
+use super::backend_deletion::left_behind;
+use super::{consent, holds, members};
+use crate::api::{Content, Family, Kind, Policy};
+use crate::cache::Index;
+use crate::plan::flow::{Amend, DONE, Flow, update, wait, wait_until};
+use crate::plan::{Orphan, Reason, View};
+
+const SIDECAR_PATIENCE: Duration = Duration::from_secs(5);
+
+pub fn plan(view: &View, content: &Content) -> Flow {
+    // An unbound content gets no finalizer, so that withdrawing a mistaken import keeps the backend snapshot.
+    if content.snapshot.uid.is_none() {
+        return DONE;
+    }
+    update(content, Content::protect)?;
+    members::restore_list(view, content)?;
+    if !content.is_protected() {
+        return DONE;
+    }
+    if content.being_deleted {
+        return nudge_sidecar(view, content);
+    }
+    match holds::snapshot_of(view, content)? {
+        None => orphan(view, content),
+        // The snapshot's own plan sees to a content that is deleted along with it.
+        Some(snapshot)
+            if content.meta.is_terminating() && !(snapshot.is_protected() && snapshot.meta.is_terminating()) =>
+        {
+            wait(Reason::ContentHeld(snapshot.meta.id.clone()))
+        }
+        Some(_) => DONE,
+    }
+}
+
+/// A content that is not marked as being deleted, and whose snapshot is missing.
+fn orphan(view: &View, content: &Content) -> Flow {
+    let snapshot = &content.snapshot.id;
+    // Our watch may not have brought the snapshot yet.
+    let look = view.confirm_once(snapshot);
+    if content.meta.is_terminating() { look } else { look.in_background() }?;
+    if let Some(consent) = consent::from_history(view, content)? {
+        if content.meta.family() == Family::Group {
+            view.catch_up_with_all(snapshot.neighbours(Kind::Snapshot(Family::Single)))?;
+        }
+        return consent::give_up(view, content, consent);
+    }
+    if !content.meta.is_terminating() {
+        return wait(Reason::Orphaned(Orphan::of(content)));
+    }
+    let why_it_can_go = match content.policy {
+        Policy::Retain => "its policy is Retain",
+        Policy::Delete if content.is_import() => "it is an import whose snapshot is gone",
+        Policy::Delete if shares_handle(view, content) => "its snapshot is gone, and another content has its handle",
+        Policy::Delete => {
+            // Whoever reads the wait may set the mark, and a sidecar would not see what holds the content.
+            return wait(holds::on(view, content)?.unwrap_or_else(|| Reason::NoConsent(Orphan::of(content))));
+        }
+    };
+    if let Some(hold) = holds::by_unknown_group(view, content) {
+        return wait(hold);
+    }
+    if content.has_call_in_doubt() {
+        return wait(Reason::CallInDoubt { content: content.meta.id.clone(), driver: content.driver.clone() });
+    }
+    view.confirm(snapshot)?;
+    update(content, Content::release).announcing(|| left_behind(content, why_it_can_go))
+}
+
+/// Upstream's sidecar can sleep through a deletion that began during its create call: its own removal of the
+/// being-created mark does not wake it. A change to any other annotation does.
+fn nudge_sidecar(view: &View, content: &Content) -> Flow {
+    let is_ours = view.is_dry_run() || view.drivers.contains_key(&content.driver);
+    let is_awake = content.being_created || content.status.error.is_some();
+    let Some(deleted) = content.meta.deleted.filter(|_| !is_ours && !is_awake && !content.nudged) else {
+        return DONE;
+    };
+    match SIDECAR_PATIENCE.saturating_sub(view.now.wall.duration_since(deleted).unsigned_abs()) {
+        Duration::ZERO => update(content, |content| content.nudged = true),
+        left => wait_until(view.now.tick + left, Reason::NextCall),
+    }
+}
+
+fn shares_handle(view: &View, content: &Content) -> bool {
+    content.handle().is_some_and(|handle| {
+        let same_handle =
+            Index::Handle { family: content.meta.family(), driver: content.driver.clone(), handle: handle.clone() };
+        view.cache.indexed_ids(same_handle).any(|other| *other != content.meta.id)
+    })
+}
