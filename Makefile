@@ -32,6 +32,7 @@ model:
 	MODEL_DEEP=1 MODEL_SEED=$${MODEL_SEED:-$$(date +%s)} cargo test --package snapshot-core --locked \
 		--config $(optimised).opt-level=2 --config $(optimised).debug-assertions=false \
 		-- --include-ignored --nocapture $(or $(ARGS),model::)
+	cargo test --workspace --locked --lib -- --include-ignored --nocapture rollback::model::
 
 # ARGS sets its size and seed, as in `make soak ARGS="--lifecycles=1000 --kills=20 --seed=7"`.
 .PHONY: soak

@@ -55,7 +55,9 @@ impl Provisioner {
         let mut tasks = JoinSet::new();
         let is_unserved = |pvc: &Value| pvc.text("/spec/volumeName").is_empty();
         tasks.spawn(worker.clone().each(kind::PVC, is_unserved, Worker::serve));
-        tasks.spawn(worker.clone().each(kind::PV, |pv| pv["status"]["phase"] == "Released", Worker::reclaim));
+        let is_due =
+            |pv: &Value| pv["status"]["phase"] == "Released" && pv["spec"]["persistentVolumeReclaimPolicy"] == "Delete";
+        tasks.spawn(worker.clone().each(kind::PV, is_due, Worker::reclaim));
         tasks.spawn(worker.sweep());
         Ok(Self { _tasks: tasks, _process: None })
     }
@@ -189,7 +191,9 @@ impl Worker {
         if !held {
             source.try_set_finalizer(PROVISIONER_FINALIZER, true).await?;
         }
-        driver.restore(id, volume, size).await?;
+        // As Go's gRPC client words it.
+        let restored = driver.restore(id, volume, size).await;
+        restored.map_err(|status| anyhow::anyhow!("rpc error: code = {:?} desc = {}", status.code(), status.message()))?;
         let _ = source.try_set_finalizer(PROVISIONER_FINALIZER, false).await;
         Ok(())
     }
@@ -218,7 +222,7 @@ impl Worker {
 
     async fn reclaim(self: Arc<Self>, pv: Value) {
         let driver = pv.annotation(PROVISIONED_BY).and_then(|name| self.driver(name));
-        if let Some(driver) = driver.filter(|_| pv["spec"]["persistentVolumeReclaimPolicy"] == "Delete") {
+        if let Some(driver) = driver {
             driver.remove_volume(pv.text("/spec/csi/volumeHandle"));
             while self.api.handle(&pv).try_delete().await.is_err() {
                 sleep(RETRY).await;

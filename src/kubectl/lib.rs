@@ -13,6 +13,7 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use cli::{CreateVolumeSnapshot, VolumeSnapshot};
+use operations::failure::Failure;
 
 /// Runs `kubectl volumesnapshot` or, under the name that kubectl looks for, its shell completion.
 pub fn kubectl_volumesnapshot() -> ExitCode {
@@ -38,6 +39,8 @@ fn run(command: impl Future<Output = anyhow::Result<()>>) -> ExitCode {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             terminal::error(&error);
+            let remedies = error.downcast_ref::<Failure>().into_iter().flat_map(|failure| &failure.remedies);
+            remedies.flat_map(|remedy| render::remedy(remedy, "")).for_each(terminal::note);
             ExitCode::FAILURE
         }
     }

@@ -7,7 +7,7 @@ use kube::api::ListParams;
 use serde_json::{Value, json};
 
 use crate::change::{Change, ChangeSet, Notice};
-use crate::cluster::{Cluster, if_allowed};
+use crate::cluster::{CLAIMS, Cluster, if_allowed};
 use crate::diagnosis::{Forecast, Remedy, Verdict};
 use crate::manifest::{Metadata, manifest};
 use crate::origin::Origin;
@@ -166,6 +166,12 @@ impl GroupRequest {
         let claims: Vec<_> = survey.selected(&group).map(|claim| &claim.meta.id.name).collect();
         if !claims.is_empty() {
             notices.push(Notice::Note(format!("Selected PVCs: {}", some_of(&claims))));
+        }
+        let (mut manifest, all) = (manifest, if_allowed(cluster.of(CLAIMS, &cluster.namespace).list("").await)?);
+        let selected =
+            all.iter().flatten().filter(|json| claims.iter().any(|name| json["metadata"]["name"] == ***name));
+        if !Origin::record_on_group(selected, &mut manifest) {
+            notices.push(Notice::Warning("the PVCs are too many to record their labels, classes and sizes".into()));
         }
         Ok(ChangeSet { changes: vec![Change::Create(GROUP, manifest)], notices })
     }

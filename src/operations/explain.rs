@@ -7,7 +7,9 @@ use crate::cluster::{Cluster, Event, if_there};
 use crate::diagnosis::{Forecast, NextTry, Remedy, Verdict};
 use crate::name::Target;
 use crate::provenance::Provenance;
+use crate::rollback::Unfinished;
 use crate::survey::Survey;
+use crate::verify::Verified;
 use snapshot_core::api::{Family, Kind, Object, Record, Snapshot, decode, names};
 use snapshot_core::plan::{Cause, Reason};
 
@@ -24,6 +26,9 @@ pub struct Explanation {
     pub next_try: Option<NextTry>,
     /// If it is an import that has recorded any.
     pub provenance: Option<Provenance>,
+    pub verified: Option<Verified>,
+    /// The rollbacks to it, or of its PVC, that are half done.
+    pub rollbacks: Vec<String>,
     /// Best first.
     pub remedies: Vec<Remedy>,
     /// Oldest first.
@@ -44,6 +49,11 @@ pub async fn run(cluster: &Cluster, target: &Target) -> Result<Explanation> {
             remedies.push(remedy);
         }
     }
+    let mut unfinished = Unfinished::visible(cluster, &id.namespace).await?.unwrap_or_default().0;
+    let members = Vec::from_iter(Snapshot::of(&object).into_iter().flat_map(|it| survey.members(it).chain([it])));
+    unfinished.retain(|found| members.iter().any(|snapshot| found.concerns(snapshot)));
+    remedies.extend(unfinished.iter().flat_map(Unfinished::remedies));
+    let (verified, rollbacks) = (Verified::recorded_on(&json), unfinished.iter().map(Unfinished::message).collect());
     let remedies = remedies.into_iter().map(|remedy| remedy.aimed(cluster)).collect();
 
     let events = events(cluster, &object, &verdict, &survey).await?;
@@ -51,7 +61,7 @@ pub async fn run(cluster: &Cluster, target: &Target) -> Result<Explanation> {
     let next_try = is_failing.then(|| NextTry::of(&events, meta.deleted.unwrap_or(meta.created), cluster.now()));
     let events = latest_news(events, &verdict);
     let provenance = Some(Provenance::recorded_on(&json)).filter(|recorded| *recorded != Provenance::default());
-    Ok(Explanation { object, survey, verdict, message, next_try, provenance, remedies, events })
+    Ok(Explanation { object, survey, verdict, message, next_try, provenance, verified, rollbacks, remedies, events })
 }
 
 async fn find(cluster: &Cluster, target: &Target) -> Result<(Object, Value)> {

@@ -6,6 +6,7 @@
 //! which the caller applies and may then [`wait`] on.
 
 // The operations.
+pub mod check;
 pub mod create;
 pub mod doctor;
 pub mod explain;
@@ -13,6 +14,8 @@ pub mod import;
 pub mod list;
 pub mod orphans;
 pub mod restore;
+pub mod rollback;
+pub mod verify;
 pub mod wait;
 
 // What they share.
@@ -21,11 +24,18 @@ pub mod change;
 pub mod cluster;
 pub mod diagnosis;
 pub mod drivers;
+pub mod failure;
+mod json;
 pub mod longhorn;
 pub mod manifest;
 pub mod name;
 pub mod origin;
+pub mod poll;
 pub mod provenance;
 pub mod quantity;
+pub mod role;
+pub mod scratch;
 pub mod shell;
+pub mod source;
 pub mod survey;
+mod workload;

@@ -13,6 +13,7 @@ use crate::diagnosis::State;
 use crate::orphans::{self, Orphan};
 use crate::provenance::Provenance;
 use crate::survey::Survey;
+use crate::verify::{VERIFIED_AT, Verified};
 use snapshot_core::api::{Family, Id, Kind, Object, Record, Scope, Snapshot, Text, time};
 
 /// An empty filter lets everything pass.
@@ -44,6 +45,12 @@ pub struct Listing {
 }
 
 impl Listing {
+    /// The matches that `verify` has tried.
+    pub fn verified(&self) -> BTreeMap<&Id, Verified> {
+        let tried = self.matches.iter().filter(|(_, raw)| raw.get().contains(VERIFIED_AT));
+        tried.filter_map(|(id, _)| Some((id, Verified::recorded_on(&self.json(id))?))).collect()
+    }
+
     /// Null for a member that is listed only with its group.
     pub fn json(&self, id: &Id) -> Value {
         self.matches.get(id).and_then(|raw| serde_json::from_str(raw.get()).ok()).unwrap_or_default()

@@ -5,8 +5,9 @@ use std::collections::BTreeSet;
 
 use anyhow::Result;
 use kube::api::ListParams;
+use serde_json::Value;
 
-use crate::cluster::{Cluster, if_allowed, if_there};
+use crate::cluster::{self, Cluster, if_allowed, if_there};
 use snapshot_core::api::{Content, Kind, Record, Volume, decode};
 
 pub const DRIVER: &str = "driver.longhorn.io";
@@ -63,4 +64,16 @@ fn strike_off(volumes: &mut BTreeSet<String>, pv: &str) -> Result<()> {
         volumes.remove(&*csi.handle);
     }
     Ok(())
+}
+
+/// The present size of the [`host_volume`]. Longhorn restores such a snapshot at no other.
+pub async fn host_size(cluster: &Cluster, content: &Content) -> Result<Option<String>> {
+    let Some(handle) = host_volume(content) else { return Ok(None) };
+    let (volumes, is_host) =
+        (cluster.of(cluster::VOLUMES, ""), |pv: &Value| pv["spec"]["csi"]["volumeHandle"] == handle);
+    let mut found = if_allowed(volumes.get(handle).await)?.flatten().filter(is_host);
+    if found.is_none() {
+        found = if_allowed(volumes.list("").await)?.into_iter().flatten().find(is_host);
+    }
+    Ok(found.and_then(|pv| Some(pv["spec"]["capacity"]["storage"].as_str()?.to_owned())))
 }

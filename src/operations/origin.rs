@@ -1,22 +1,34 @@
 //! What a restore needs to know of the PVC that a snapshot was taken of.
 
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::change::Notice;
+use crate::role::ROLE;
 
 // Annotations on a snapshot. They are a stored format: see docs/stored-format.md.
 const STORAGE_CLASS: &str = "snapshot-controller/source-storage-class";
 const ACCESS_MODES: &str = "snapshot-controller/source-access-modes";
 const VOLUME_MODE: &str = "snapshot-controller/source-volume-mode";
 const SIZE: &str = "snapshot-controller/source-size";
+/// A JSON object.
+const LABELS: &str = "snapshot-controller/source-labels";
+/// On a group, whose members the controller makes: a JSON object with an [`Origin`] for each PVC's name.
+const CLAIMS: &str = "snapshot-controller/source-claims";
+/// Half of what an object's annotations may take.
+const LONGEST: usize = 128 << 10;
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
 pub struct Origin {
     pub storage_class: Option<String>,
     /// With commas between them.
     pub access_modes: Option<String>,
     pub volume_mode: Option<String>,
     pub size: Option<String>,
+    pub labels: BTreeMap<String, String>,
 }
 
 impl Origin {
@@ -28,11 +40,12 @@ impl Origin {
             access_modes: modes.map(|modes| Vec::from_iter(modes).join(",")),
             volume_mode: text(&spec["volumeMode"]),
             size: text(&claim["status"]["capacity"]["storage"]).or(text(&spec["resources"]["requests"]["storage"])),
+            labels: labels(claim),
         }
     }
 
     pub fn of_volume(pv: &Value) -> Origin {
-        Origin { size: text(&pv["spec"]["capacity"]["storage"]), ..Origin::of_claim(pv) }
+        Origin { size: text(&pv["spec"]["capacity"]["storage"]), labels: BTreeMap::new(), ..Origin::of_claim(pv) }
     }
 
     /// With its gaps filled from `other`.
@@ -42,6 +55,7 @@ impl Origin {
             access_modes: self.access_modes.or(other.access_modes),
             volume_mode: self.volume_mode.or(other.volume_mode),
             size: self.size.or(other.size),
+            labels: if self.labels.is_empty() { other.labels } else { self.labels },
         }
     }
 
@@ -65,7 +79,24 @@ impl Origin {
             access_modes: annotation(ACCESS_MODES),
             volume_mode: annotation(VOLUME_MODE),
             size: annotation(SIZE),
+            labels: annotation(LABELS).and_then(|json| serde_json::from_str(&json).ok()).unwrap_or_default(),
         }
+    }
+
+    pub fn recorded_on_group(group: &Value, claim: &str) -> Option<Origin> {
+        let all = group["metadata"]["annotations"][CLAIMS].as_str()?;
+        serde_json::from_str::<BTreeMap<String, Origin>>(all).ok()?.remove(claim)
+    }
+
+    /// False if they are too many to record.
+    pub fn record_on_group<'a>(claims: impl Iterator<Item = &'a Value>, group: &mut Value) -> bool {
+        let named = |claim: &Value| (text(&claim["metadata"]["name"]).unwrap_or_default(), Origin::of_claim(claim));
+        let all = json!(BTreeMap::from_iter(claims.map(named))).to_string();
+        let fits = all.len() <= LONGEST;
+        if fits {
+            group["metadata"]["annotations"][CLAIMS] = all.into();
+        }
+        fits
     }
 
     pub fn record_on(&self, snapshot: &mut Value) {
@@ -74,12 +105,19 @@ impl Origin {
             (ACCESS_MODES, &self.access_modes),
             (VOLUME_MODE, &self.volume_mode),
             (SIZE, &self.size),
+            (LABELS, &Some(json!(self.labels).to_string()).filter(|json| json != "{}" && json.len() <= LONGEST)),
         ] {
             if let Some(value) = value {
                 snapshot["metadata"]["annotations"][key] = json!(value);
             }
         }
     }
+}
+
+fn labels(claim: &Value) -> BTreeMap<String, String> {
+    let mut labels = BTreeMap::<String, String>::deserialize(&claim["metadata"]["labels"]).unwrap_or_default();
+    labels.remove(ROLE);
+    labels
 }
 
 fn text(value: &Value) -> Option<String> {

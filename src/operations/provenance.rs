@@ -16,9 +16,9 @@ use snapshot_core::api::{Content, Family, Kind, Snapshot, Text, Timestamp, encod
 use snapshot_core::cache::Index;
 
 // Annotations on an import's snapshot and content. They are a stored format: see docs/kubectl.md.
-const NAMESPACE: &str = "snapshot-controller/original-namespace";
+pub(crate) const NAMESPACE: &str = "snapshot-controller/original-namespace";
 const NAME: &str = "snapshot-controller/original-name";
-const CLAIM: &str = "snapshot-controller/source-pvc";
+pub(crate) const CLAIM: &str = "snapshot-controller/source-pvc";
 const VOLUME: &str = "snapshot-controller/source-volume-handle";
 const TIME: &str = "snapshot-controller/taken-at";
 

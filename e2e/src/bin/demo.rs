@@ -10,7 +10,7 @@ use e2e::prelude::*;
 use e2e::{manual, paths, tools};
 use tokio::signal::unix::{SignalKind, signal};
 
-/// Takes, restores and deletes snapshots on a local control plane, and narrates each step.
+/// Takes, restores, rolls back to and deletes snapshots on a local control plane, and narrates each step.
 #[derive(Parser)]
 struct Arguments {
     /// Only set up, then keep the cluster running until Ctrl-C.
@@ -75,6 +75,7 @@ impl Stage {
              echo hello > '{}'  # the volume behind the PVC\n\
              kubectl create volumesnapshot first --pvc data --wait\n\
              kubectl volumesnapshot restore first --to copy --wait\n\
+             kubectl volumesnapshot rollback data --to first --no-verify\n\
              kubectl volumesnapshot list",
             self.cluster.admin_kubeconfig().display(),
             paths::product()?.display(),
@@ -97,6 +98,13 @@ impl Stage {
         show(&self.volume);
         show(&restored);
         ensure!(restored.read() == "Monday's figures", "the restored volume does not hold the old bytes");
+
+        step("Rolling the PVC itself back, and keeping what it held. No kubelet runs here to try the new volume");
+        self.kubectl("volumesnapshot rollback data --to monday --no-verify --yes").await?;
+        let rolled_back = self.sandbox.bound(&self.volume).await;
+        show(&rolled_back);
+        ensure!(rolled_back.read() == "Monday's figures", "the PVC does not hold the old bytes");
+        self.kubectl("get pvc").await?;
 
         step("Killing the leader. The standby takes over when the lease has run out, in 8 seconds");
         self.kubectl(&format!("get lease {CONTROLLER_LEASE} -n {CONTROLLER_LEASE_NAMESPACE}")).await?;

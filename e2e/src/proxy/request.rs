@@ -27,6 +27,7 @@ pub struct Request {
     /// Empty for a collection, and so for a create and for a watch event.
     pub name: String,
     pub is_status: bool,
+    pub is_dry_run: bool,
     pub received: Instant,
 }
 
@@ -52,7 +53,8 @@ impl Request {
             _ => Verb::Get,
         };
         let (resource, name) = (part(0).into(), part(1).into());
-        Self { verb, resource, name, is_status: part(2) == "status", received: Instant::now() }
+        let is_dry_run = uri.query().is_some_and(|query| query.contains("dryRun="));
+        Self { verb, resource, name, is_status: part(2) == "status", is_dry_run, received: Instant::now() }
     }
 
     pub fn is(&self, verb: Verb, kind: Kind) -> bool {

@@ -4,8 +4,15 @@ mod install;
 mod isolation;
 mod maintenance;
 mod restore;
+mod rollback;
 mod runner;
 
 fn main() -> std::process::ExitCode {
-    runner::run([install::scenarios(), maintenance::scenarios(), isolation::scenarios(), restore::scenarios()])
+    runner::run([
+        install::scenarios(),
+        maintenance::scenarios(),
+        isolation::scenarios(),
+        restore::scenarios(),
+        rollback::scenarios(),
+    ])
 }

@@ -6,6 +6,9 @@ use futures::StreamExt;
 
 use crate::support::*;
 
+/// They start pods, so the node's tests run their examples.
+const NEED_A_NODE: [&str; 3] = [" rollback", " verify", " check"];
+
 pub fn tests() -> Vec<Case> {
     vec![alone(every_command_ends_its_help_with_examples_that_run)]
 }
@@ -25,7 +28,9 @@ async fn every_command_ends_its_help_with_examples_that_run(t: Test) {
         let lines = end.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#'));
         let example =
             |line: &str| line.strip_prefix("kubectl ").unwrap_or_else(|| panic!("{line:?} is no command")).into();
-        commands.push(lines.map(example).collect::<Vec<String>>());
+        if !NEED_A_NODE.iter().any(|name| command.ends_with(name)) {
+            commands.push(lines.map(example).collect::<Vec<String>>());
+        }
     }
     assert!(commands.len() > 8 && commands.iter().all(|examples| !examples.is_empty()), "{commands:#?}");
 

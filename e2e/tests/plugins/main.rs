@@ -10,8 +10,10 @@ mod list;
 mod manual;
 mod remedies;
 mod restore;
+mod rollback;
 mod support;
 mod upstream;
+mod verify;
 mod working_day;
 
 fn main() -> std::process::ExitCode {
@@ -25,6 +27,8 @@ fn main() -> std::process::ExitCode {
         manual::tests,
         remedies::tests,
         restore::tests,
+        rollback::tests,
+        verify::tests,
         upstream::tests,
         help::tests,
         doctor::tests,

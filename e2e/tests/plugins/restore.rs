@@ -6,6 +6,9 @@ pub fn tests() -> Vec<Case> {
         shared(what_could_never_be_bound_is_refused),
         shared(waiting_for_a_first_consumer_is_no_failure),
         shared(with_nothing_to_go_by_it_takes_the_only_class_or_names_the_flags),
+        shared(a_lost_pvc_gets_its_labels_back_and_a_copy_does_not),
+        shared(a_whole_group_comes_back_in_one_command),
+        shared(another_namespace_gets_a_volume_and_nothing_of_the_snapshot),
     ]
 }
 
@@ -42,7 +45,7 @@ async fn what_could_never_be_bound_is_refused(t: Test) {
     let snapshot = t.ready_snapshot("nightly", &t.volume("data").await).await;
     let restore = async |words: &str| t.admin.run(&format!("volumesnapshot restore {words} --to copy")).await;
     restore("nightl").await.fails(&["Did you mean nightly?"]);
-    restore("vgs/nightly").await.fails(&["member by member"]);
+    restore("vgs/nightly").await.fails(&["VolumeGroupSnapshot \"nightly\" not found"]);
     restore("nightly --size 1000Mi").await.fails(&["less than the snapshot's 1Gi"]);
     restore("nightly --size 1GB").await.fails(&["such as 500Mi"]);
     restore("nightly --storage-class absent").await.fails(&["\"absent\" not found"]);
@@ -81,7 +84,73 @@ async fn with_nothing_to_go_by_it_takes_the_only_class_or_names_the_flags(t: Tes
     volume.write("ledger");
     longhorn.import("s", &longhorn.driver.add_snapshot(&volume.handle), "Retain").await.ready().await;
     t.user().await.run("volumesnapshot restore s --to copy").await.fails(&["pass --size and --storage-class"]);
-    t.admin.run("volumesnapshot restore s --to copy").await.fails(&["pass --size\n"]);
-    t.admin.run("volumesnapshot restore s --to copy --size 1Gi --wait").await.prints(&["bound"]).notes("ReadWriteOnce");
+    // An administrator sees the volume, whose size a `snap` must have.
+    t.admin.run("volumesnapshot restore s --to copy --wait").await.prints(&["bound"]).notes("ReadWriteOnce");
     assert_eq!(longhorn.bound(&t.object(kind::PVC, "copy")).await.read(), "ledger");
+}
+
+async fn a_lost_pvc_gets_its_labels_back_and_a_copy_does_not(t: Test) {
+    let volume = t.volume_with("data", json!({"metadata": {"labels": {"app": "db", "tier": "old"}}})).await;
+    t.admin.run(&format!("create volumesnapshot s --pvc data --class {} --wait", t.class.name)).await.prints(&[]);
+    let stored = t.object(kind::SNAPSHOT, "s").get().await;
+    assert_eq!(stored.annotation("snapshot-controller/source-labels"), Some(r#"{"app":"db","tier":"old"}"#));
+    let copy = t.admin.run("volumesnapshot restore s --to copy -o json").await.json();
+    assert!(copy["metadata"]["labels"].is_null(), "{copy}");
+    volume.remove().await;
+    t.admin.run("volumesnapshot restore s --labels tier=new").await.prints(&["persistentvolumeclaim/data created"]);
+    assert_eq!(volume.get().await["metadata"]["labels"], json!({"app": "db", "tier": "new"}));
+}
+
+async fn a_whole_group_comes_back_in_one_command(t: Test) {
+    let user = t.user().await;
+    let group = t.ready_group(&user).await.get().await;
+    let stored: Value = serde_json::from_str(group.annotation("snapshot-controller/source-claims").unwrap()).unwrap();
+    let origin = json!({
+        "storageClass": t.driver.name(),
+        "accessModes": "ReadWriteOnce",
+        "volumeMode": "Filesystem",
+        "size": "1Gi",
+        "labels": {"app": "db", "part": "b"},
+    });
+    assert_eq!(stored["b"], origin);
+    user.run("volumesnapshot restore g --to copy --wait").await.prints(&["/copy-a bound", "/copy-b bound"]);
+
+    let [a, b] = ["a", "b"].map(|name| t.object(kind::PVC, name));
+    a.remove().await;
+    user.run("volumesnapshot restore vgs/g").await.fails(&["/b already exists"]);
+    assert!(!a.exists().await);
+    b.remove().await;
+    user.run("volumesnapshot restore vgs/g --wait").await.prints(&["/a bound", "/b bound"]);
+    assert_eq!(b.get().await["metadata"]["labels"], origin["labels"]);
+}
+
+async fn another_namespace_gets_a_volume_and_nothing_of_the_snapshot(t: Test) {
+    let volume = t.volume("data").await;
+    volume.write("ledger");
+    let snapshot = t.snapshot("nightly", &volume).await;
+    let before = t.settled(&snapshot).await.1;
+    let staging = Sandbox::new(&t.api, &t.global("staging"), &t.driver).await;
+    let line = format!("volumesnapshot restore nightly --to-namespace {}", staging.namespace);
+
+    t.admin.run(&format!("{line}x")).await.fails(&["not found"]);
+    t.user().await.run(&line).await.fails(&["PersistentVolumes"]);
+    t.admin.run(&format!("{line} --dry-run")).await.prints(&["data created (dry run)"]);
+    assert!(staging.list(kind::PVC).await.is_empty());
+    let busy =
+        t.driver.on(Rpc::Restore, &t.driver.snapshots(&volume.handle)[0].id, Act::fail(Code::Unavailable, "busy"));
+    let slow = format!("{line} --wait --timeout 1s");
+    t.admin.run(&slow).await.fails(&["timed out", "--abort"]);
+    t.admin.run(&format!("volumesnapshot rollback data --abort --yes -n {}", staging.namespace)).await.prints(&[]);
+    assert_eq!(t.list(kind::PVC).await.len(), 1);
+    t.admin.run(&slow).await.fails(&["timed out"]);
+    busy.end();
+    t.admin.run(&line).await.prints(&["persistentvolumeclaim/data created"]);
+    t.admin.run(&line).await.fails(&["never overwrites"]);
+    let copy = staging.bound(&staging.object(kind::PVC, "data")).await;
+    assert_eq!((copy.read(), t.list(kind::PVC).await.len()), ("ledger".into(), 1));
+    assert!(copy.get().await["spec"]["dataSource"].is_null() && staging.contents().await.is_empty());
+
+    copy.remove().await;
+    t.api.object(kind::PV, "", &copy.handle).gone().await;
+    assert_eq!((t.contents().await, t.driver.snapshots(&volume.handle).len()), (vec![before], 1));
 }

@@ -3,11 +3,14 @@
 pub mod access;
 pub mod labels;
 pub mod output;
+pub mod overrides;
+pub mod pod;
 pub mod words;
 
 use std::time::Duration;
 
 use operations::name::Target;
+use operations::source::Selection;
 use snapshot_core::api::{Family, Kind};
 
 pub use connection::duration;
@@ -85,6 +88,11 @@ pub fn target(text: &str) -> Result<Target, String> {
     let family =
         family.ok_or("use NAME, volumesnapshot/NAME or volumegroupsnapshot/NAME; a namespace goes after -n")?;
     Ok(Target { family: Some(family), name })
+}
+
+/// A [`target`], or `pvc/NAME` for that PVC's latest ready snapshot.
+pub fn selection(text: &str) -> Result<Selection, String> {
+    target(text).map(Selection::Named).or_else(|error| pvc(text).map(Selection::Latest).map_err(|_| error))
 }
 
 #[cfg(test)]

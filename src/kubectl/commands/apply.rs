@@ -26,7 +26,7 @@ pub struct ApplyFlags {
     wait: bool,
     /// How long to wait; 0 for no limit
     #[arg(long, value_name = "DURATION", default_value = "10m", requires = "wait", value_parser = arguments::duration)]
-    timeout: Duration,
+    pub timeout: Duration,
     /// Create nothing: only print it, or have the server check it too
     #[arg(long, value_name = "MODE", num_args = 0..=1, require_equals = true)]
     #[arg(default_value = "none", default_missing_value = "client")]

@@ -32,8 +32,18 @@ pub struct Explain {
 impl Explain {
     pub async fn run(self, access: &Access) -> Result<()> {
         let cluster = access.connect().await?;
-        let Explanation { object, survey, verdict, message, next_try, provenance, remedies, events } =
-            explain::run(&cluster, &self.target).await?;
+        let Explanation {
+            object,
+            survey,
+            verdict,
+            message,
+            next_try,
+            provenance,
+            verified,
+            rollbacks,
+            remedies,
+            events,
+        } = explain::run(&cluster, &self.target).await?;
         let id = &object.meta().id;
 
         if let Some(format) = self.output {
@@ -46,6 +56,8 @@ impl Explain {
                 "message": message,
                 "nextTry": next_try,
                 "importedFrom": provenance,
+                "verified": verified,
+                "rollbacks": rollbacks,
                 "remedies": remedies,
                 "events": events,
                 "hidden": survey.hidden.iter().map(|kind| kind.name()).collect::<Vec<_>>(),
@@ -53,7 +65,9 @@ impl Explain {
         }
         let mut lines = Chain { survey: &survey, cluster: &cluster }.tree(&object).lines();
         lines.extend(provenance.as_ref().map(imported_from));
+        lines.extend(verified.map(|it| format!("Verification {} {} ago", it.word(), age(it.at, cluster.now())).into()));
         lines.extend([Line::default(), Tone::Strong.of(sentence(&message))]);
+        lines.extend(rollbacks.iter().map(|message| Tone::Warning.of(sentence(message))));
         lines.extend(next_try.map(|NextTry { at, announced }| match (announced, age(cluster.now(), at)) {
             (true, pause) => format!("The next try is in {pause}, at {at}.").into(),
             (false, pause) => {

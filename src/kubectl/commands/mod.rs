@@ -1,6 +1,7 @@
 //! A file per command, and [`apply`] for what those that create something share.
 
 mod apply;
+mod check;
 mod create;
 mod create_group;
 mod doctor;
@@ -8,6 +9,9 @@ mod explain;
 mod import;
 mod list;
 mod restore;
+mod rollback;
+mod scratch;
+mod verify;
 
 use anyhow::Result;
 
@@ -28,6 +32,12 @@ pub enum Command {
     Explain(explain::Explain),
     /// Make a new PVC from a snapshot
     Restore(restore::Restore),
+    /// Put a snapshot's data under a PVC's own name, and keep the volume that it had
+    Rollback(rollback::Rollback),
+    /// Prove that a snapshot restores, by reading a copy of it
+    Verify(verify::Verify),
+    /// Prove that snapshots work on a StorageClass, with data of its own
+    Check(check::Check),
     /// Make a snapshot from one on the backend, or from a retained content
     Import(import::Import),
     /// Check the cluster's snapshot set-up; changes nothing
@@ -42,6 +52,9 @@ impl Command {
             Command::List(command) => command.run(access).await,
             Command::Explain(command) => command.run(access).await,
             Command::Restore(command) => command.run(access).await,
+            Command::Rollback(command) => command.run(access).await,
+            Command::Verify(command) => command.run(access).await,
+            Command::Check(command) => command.run(access).await,
             Command::Import(command) => command.run(access).await,
             Command::Doctor(command) => command.run(access).await,
         }

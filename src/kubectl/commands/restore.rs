@@ -2,46 +2,53 @@
 
 use anyhow::Result;
 
-use super::apply::ApplyFlags;
-use crate::arguments::{self, VOLUME_MODES};
+use super::apply::{ApplyFlags, DryRun};
+use crate::arguments::{self, overrides::OverrideFlags, pod::PodFlags};
+use crate::render;
+use crate::terminal::Progress;
 use operations::cluster::Access;
-use operations::name::Target;
+use operations::poll::Poll;
 use operations::restore::Request;
+use operations::source::Selection;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
-  # Make the PVC copy from the snapshot nightly, and wait until it is bound
-  kubectl volumesnapshot restore nightly --to copy --wait")]
+  # Make the PVC copy from a snapshot, and wait until it is bound
+  kubectl volumesnapshot restore nightly --to copy --wait
+  # Make the PVC newest from the latest ready snapshot of the PVC data
+  kubectl volumesnapshot restore pvc/data --to newest")]
 pub struct Restore {
-    /// The snapshot
-    #[arg(value_name = "NAME", value_parser = arguments::target)]
-    snapshot: Target,
-    /// The PVC to make, which must not exist
+    /// The snapshot, vgs/NAME for a group, or pvc/NAME for that PVC's latest ready snapshot
+    #[arg(id = "snapshot_or_group", value_name = "NAME", value_parser = arguments::selection)]
+    snapshot: Selection,
+    /// The PVC to make, if it is not to have its source's name; for a group, the start of their names
     #[arg(long, value_name = "CLAIM", value_parser = arguments::pvc)]
-    to: String,
-    /// Its size, if not the snapshot's
-    #[arg(long, value_parser = arguments::size)]
-    size: Option<String>,
-    /// Its StorageClass, if not the source's
-    #[arg(long, value_name = "CLASS", value_parser = arguments::storage_class)]
-    storage_class: Option<String>,
-    /// Its access modes, if not the source's
-    #[arg(long, alias = "access-mode", value_name = "MODE,...", value_delimiter = ',')]
-    #[arg(value_parser = ["ReadWriteOnce", "ReadOnlyMany", "ReadWriteMany", "ReadWriteOncePod"])]
-    access_modes: Vec<String>,
-    /// Its volume mode, if not the source's
-    #[arg(long, value_name = "MODE", value_parser = VOLUME_MODES)]
-    volume_mode: Option<String>,
+    to: Option<String>,
+    /// Make it in another namespace, and wait for it. This takes rights on PersistentVolumes
+    #[arg(long, value_name = "NAMESPACE", value_parser = arguments::namespace)]
+    to_namespace: Option<String>,
+    #[command(flatten)]
+    overrides: OverrideFlags,
     #[command(flatten)]
     flags: ApplyFlags,
+    #[command(flatten, next_help_heading = "The pod that --to-namespace needs under WaitForFirstConsumer")]
+    pod: PodFlags,
 }
 
 impl Restore {
     pub async fn run(self, access: &Access) -> Result<()> {
-        let Restore { snapshot, to, size, storage_class, access_modes, volume_mode, flags } = self;
-        let request =
-            Request { snapshot, to, size, storage_class, access_modes, volume_mode, labels: flags.labels.clone() };
+        let Restore { snapshot, to, to_namespace, overrides, flags, pod } = self;
+        let request = Request { snapshot, to, overrides: overrides.into(), labels: flags.labels.clone() };
         let cluster = access.connect().await?;
-        flags.apply(&cluster, request.prepare(&cluster).await?).await
+        let Some(namespace) = to_namespace.filter(|namespace| **namespace != *cluster.namespace) else {
+            return flags.apply(&cluster, request.prepare(&cluster).await?).await;
+        };
+        let moving = request.prepare_elsewhere(&cluster, &namespace, &pod.into()).await?;
+        render::notices(&moving.notices);
+        if flags.dry_run != DryRun::None {
+            return flags.print_dry_run(moving.manifests());
+        }
+        moving.run(&cluster, Poll::new(&Progress::observer(), flags.timeout)).await?;
+        flags.print_dry_run(moving.claims(&cluster).await?)
     }
 }

@@ -14,4 +14,4 @@ pub use jsonpath::{Path, Template};
 pub use layout::{Columns, Tree, table};
 pub use line::{Line, Tone};
 pub use progress::Progress;
-pub use streams::{error, is_closed, note, print, warn};
+pub use streams::{confirm, error, is_closed, note, print, warn};

@@ -1,11 +1,13 @@
 //! What a wait shows: each change on a line of its own and, on a terminal, a running clock below.
 
+use std::cell::RefCell;
 use std::io;
 use std::time::{Duration, Instant};
 
 use super::line::{Line, Tone};
-use super::streams::{note, takes_escapes, write_aside};
+use super::streams::{note, print, takes_escapes, write_aside};
 use operations::age::span;
+use operations::poll::Observer;
 
 const ERASE_LINE: &str = "\r\x1b[K";
 /// So that a log shows that the wait goes on.
@@ -20,6 +22,10 @@ pub struct Progress {
 impl Progress {
     pub fn start() -> Progress {
         Progress { start: Instant::now(), is_live: takes_escapes(&io::stderr()), last: None }
+    }
+
+    pub fn observer() -> Reporter {
+        Reporter(Progress::start().into())
     }
 
     pub fn show(&mut self, stage: &'static str, reason: &str) {
@@ -39,6 +45,27 @@ impl Progress {
         if self.is_live {
             write_aside(ERASE_LINE);
         }
+    }
+}
+
+/// The progress of an operation that has results to print on the way.
+pub struct Reporter(RefCell<Progress>);
+
+impl Reporter {
+    pub fn print(&self, line: Line) {
+        self.0.borrow().erase_clock();
+        // The operation has things to tidy up, and must not stop for a closed stdout.
+        let _ = print([line]);
+    }
+}
+
+impl Observer for Reporter {
+    fn progress(&self, stage: &'static str, reason: &str) {
+        self.0.borrow_mut().show(stage, reason);
+    }
+
+    fn output(&self, line: &str) {
+        self.print(line.into());
     }
 }
 

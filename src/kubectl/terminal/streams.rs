@@ -31,6 +31,15 @@ pub fn error(error: &anyhow::Error) {
     note(Tone::Bad.of("error: ").and(format!("{error:#}")));
 }
 
+/// None if there is no terminal to ask on.
+pub fn confirm(question: &str) -> Option<bool> {
+    io::stdin().is_terminal().then(|| {
+        write_aside(&format!("{question} [y/N] "));
+        let answer = io::stdin().lines().next().and_then(Result::ok).unwrap_or_default();
+        matches!(answer.trim().to_lowercase().as_str(), "y" | "yes")
+    })
+}
+
 /// A reader that has seen enough, such as `head`, is no failure.
 pub(super) fn write_result(text: &str) -> Result<()> {
     match io::stdout().write_all(text.as_bytes()).and_then(|()| io::stdout().flush()) {

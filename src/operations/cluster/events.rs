@@ -21,13 +21,18 @@ impl Cluster {
     /// Oldest first. Empty if the user may not read them.
     pub async fn events(&self, about: &Meta) -> Result<Vec<Event>> {
         let namespace = if about.id.namespace.is_empty() { "default" } else { &about.id.namespace };
-        let params = ListParams::default().fields(&format!("involvedObject.uid={}", about.uid));
+        self.events_of(namespace, &about.uid).await
+    }
+
+    /// As [`Self::events`], for an object of any kind.
+    pub async fn events_of(&self, namespace: &str, uid: &str) -> Result<Vec<Event>> {
+        let params = ListParams::default().fields(&format!("involvedObject.uid={uid}"));
         let found = if_allowed(self.list::<Value>(&format!("/api/v1/namespaces/{namespace}/events"), params).await)?;
         let read = |event: Value| {
             let text = |pointer| event.pointer(pointer).and_then(Value::as_str);
             let times = ["/series/lastObservedTime", "/lastTimestamp", "/eventTime", "/metadata/creationTimestamp"];
             Event {
-                object: about.id.kind.name().into(),
+                object: text("/involvedObject/kind").unwrap_or_default().into(),
                 warning: event["type"] == "Warning",
                 reason: text("/reason").unwrap_or_default().into(),
                 message: text("/message").unwrap_or_default().into(),

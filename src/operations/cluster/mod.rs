@@ -3,6 +3,7 @@
 mod access;
 mod events;
 mod namespaces;
+mod resources;
 
 use std::cell::{Cell, OnceCell};
 use std::time::Duration;
@@ -21,6 +22,7 @@ use serde_json::value::RawValue;
 pub use access::Access;
 pub use events::Event;
 pub use namespaces::NamespaceState;
+pub use resources::{CLAIMS, CLASSES, CONTENTS, PODS, Resource, SNAPSHOTS, VOLUMES};
 
 use crate::name;
 use snapshot_core::api::{Family, GroupApiVersion, Id, Kind, Meta, Scope, Text, Timestamp, encode};
@@ -49,6 +51,9 @@ pub enum Error {
     Missing(String),
     #[error("{0}")]
     Exists(String),
+    /// The object has changed since it was read.
+    #[error("{0}")]
+    Conflict(String),
     #[error("the cluster does not serve {0}; install the CRDs, which the command doctor checks")]
     Unserved(String),
     #[error("{0}")]
@@ -250,6 +255,7 @@ fn refusal(code: StatusCode, path: &str, body: &[u8]) -> Error {
         StatusCode::NOT_FOUND if details.is_some_and(|details| !details.name.is_empty()) => Error::Missing(message),
         StatusCode::NOT_FOUND => Error::Unserved(path.split('?').next().unwrap_or(path).into()),
         StatusCode::CONFLICT if reason == "AlreadyExists" => Error::Exists(message),
+        StatusCode::CONFLICT => Error::Conflict(message),
         _ => Error::Other(message),
     }
 }

@@ -36,6 +36,7 @@ pub enum Check {
     SharedHandles,
     PinnedClaims,
     PendingDeletions,
+    Rollbacks,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]

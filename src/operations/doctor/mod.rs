@@ -5,6 +5,7 @@ mod crds;
 mod finding;
 mod leaders;
 mod objects;
+mod rollbacks;
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -49,6 +50,7 @@ async fn all(cluster: &Cluster, request: &Request) -> Result<Vec<Finding>> {
     };
     findings.extend(leaders::check(cluster, &survey).await?);
     findings.extend(classes::check(cluster, &survey).await?);
+    findings.extend(rollbacks::check(cluster, request.only_namespace).await?);
 
     let mut about_objects = check_objects(cluster, &survey, request);
     if about_objects.iter().any(Finding::is_trouble) {

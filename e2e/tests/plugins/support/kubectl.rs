@@ -136,6 +136,22 @@ impl Running {
         self.end().await
     }
 
+    pub fn has_ended(&mut self) -> bool {
+        self.child.try_wait().unwrap().is_some()
+    }
+
+    /// `name` as in `KILL`. kubectl has become the plugin, so this reaches that.
+    pub fn signal(self, name: &str) -> Running {
+        assert!(
+            Command::new("/bin/sh")
+                .args(["-c", &format!("kill -{name} {}", self.child.id())])
+                .status()
+                .unwrap()
+                .success()
+        );
+        self
+    }
+
     /// Whatever the command, its output must hold nothing that steers a terminal.
     pub async fn end(mut self) -> Output {
         let exit = async || self.child.try_wait().unwrap().ok_or_else(|| read(&self.stderr));

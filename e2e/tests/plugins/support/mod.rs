@@ -12,7 +12,7 @@ pub use e2e::proxy::Tunnel;
 use e2e::{cluster, paths};
 use futures::FutureExt;
 use futures::future::LocalBoxFuture;
-pub use kubectl::Kubectl;
+pub use kubectl::{Kubectl, Output, Running};
 use libtest_mimic::{Arguments, Completion, Trial};
 use tokio::sync::{Mutex, OnceCell, RwLock};
 

@@ -12,6 +12,7 @@ use operations::diagnosis::State;
 use operations::list::{Entry, Listing};
 use operations::orphans::Orphan;
 use operations::survey::Survey;
+use operations::verify::Verified;
 use snapshot_core::api::{Content, Id, Kind, Object, Record, Snapshot, SnapshotSource, Text, Timestamp};
 
 const COLUMNS: [&str; 7] = ["NAME", "SOURCE", "STATE", "SIZE", "POLICY", "DRIVER", "AGE"];
@@ -76,12 +77,16 @@ impl Layout<'_> {
                 |id: &Id| survey.cache.object(id).map_or(State::Unreadable, |object| State::within(object, survey));
             entries = key.sort(entries, |entry| (listing.json(&entry.id), state(&entry.id)));
         }
+        let verified = listing.verified();
         let row = |(margin, id): (&str, &Id)| {
             let object = survey.cache.object(id)?;
             let json = matches.get(id).map(|raw| raw.get().into());
-            Some(self.row(object, survey, self.snapshot_cells(margin, object, survey), json))
+            let mut cells = self.snapshot_cells(margin, object, survey);
+            cells.extend((!verified.is_empty()).then(|| self.verified_cell(verified.get(id))));
+            Some(self.row(object, survey, cells, json))
         };
-        let header = self.columns("NAMESPACE", COLUMNS.map(Line::from), WIDE_COLUMNS.map(Line::from));
+        let mut header = self.columns("NAMESPACE", COLUMNS.map(Line::from), WIDE_COLUMNS.map(Line::from));
+        header.extend((!verified.is_empty()).then(|| "VERIFIED".into()));
         Table { header, rows: entries.iter().flat_map(with_margins).filter_map(row).collect() }
     }
 
@@ -125,6 +130,12 @@ impl Layout<'_> {
     fn columns(&self, namespace: &str, usual: [Line; 7], wide: [Line; 4]) -> Vec<Line> {
         let wide = wide.into_iter().filter(|_| self.is_wide);
         self.namespaces.then(|| namespace.into()).into_iter().chain(usual).chain(wide).collect()
+    }
+
+    fn verified_cell(&self, verified: Option<&Verified>) -> Line {
+        let Some(verified) = verified else { return NONE.into() };
+        let tone = if verified.passed { Tone::Good } else { Tone::Bad };
+        tone.of(verified.word()).and(format!(" {} ago", age(verified.at, self.now)))
     }
 
     fn snapshot_cells(&self, margin: &str, object: &Object, survey: &Survey) -> Vec<Line> {

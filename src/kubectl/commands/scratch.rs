@@ -1,0 +1,50 @@
+//! How the commands that make scratch objects end: they remove them, also after Ctrl-C.
+
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+
+use crate::render;
+use crate::terminal::{self, Progress};
+use operations::cluster::Cluster;
+use operations::poll::Poll;
+use operations::scratch::Scratch;
+
+const CLEAN_UP_TIMEOUT: Duration = Duration::from_secs(120);
+
+pub async fn until_interrupted<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    tokio::select! {
+        // So that the handlers are in place before the work makes anything.
+        biased;
+        signal = interrupt() => signal.map_or_else(|error| Err(error.into()), |()| bail!("interrupted")),
+        outcome = work => outcome,
+    }
+}
+
+#[cfg(unix)]
+async fn interrupt() -> std::io::Result<()> {
+    use tokio::signal::unix::{SignalKind, signal};
+    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    tokio::select! {
+        _ = interrupt.recv() => Ok(()),
+        _ = terminate.recv() => Ok(()),
+    }
+}
+
+#[cfg(not(unix))]
+use tokio::signal::ctrl_c as interrupt;
+
+/// A second Ctrl-C gives it up.
+pub async fn cleaning_up(work: impl AsyncFnOnce(Poll) -> Result<Vec<String>>) -> Result<Vec<String>> {
+    until_interrupted(work(Poll::new(&Progress::observer(), CLEAN_UP_TIMEOUT))).await
+}
+
+pub fn warn_of_leftovers(cluster: &Cluster, scratch: &Scratch, removed: Result<Vec<String>>) {
+    match removed {
+        Ok(warnings) => warnings.iter().for_each(terminal::warn),
+        Err(error) => {
+            terminal::warn(format!("not all scratch objects are gone: {error:#}"));
+            render::remedy(&scratch.removal("To remove them").aimed(cluster), "").into_iter().for_each(terminal::note);
+        }
+    }
+}

@@ -1,0 +1,234 @@
+//! Proves an installation on the user's own storage, with data of its own.
+
+use std::ops::ControlFlow::{Break, Continue};
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail, ensure};
+use serde_json::{Value, json};
+
+use crate::cluster::{CLAIMS, CONTENTS, Cluster, SNAPSHOTS, STORAGE_CLASSES, if_allowed};
+use crate::diagnosis::{Remedy, Verdict};
+use crate::failure::Failure;
+use crate::json::Fields;
+use crate::manifest::manifest;
+use crate::name::{self, Target};
+use crate::poll::{Poll, Polled};
+use crate::scratch::{Mount, Pod, PodOptions, Scratch};
+use crate::source::{Overrides, Source};
+use crate::{explain, wait};
+use snapshot_core::api::{Family, GroupApiVersion, Kind};
+use snapshot_core::plan::Reason;
+
+const SNAPSHOT: Kind = Kind::Snapshot(Family::Single);
+
+pub struct Request {
+    pub storage_class: String,
+    pub snapshot_class: Option<String>,
+    pub size: String,
+    pub pod: PodOptions,
+}
+
+/// Checked, and ready to run. The caller calls [`Check::clean_up`] afterwards, also if it cancels the run.
+pub struct Check<'a> {
+    request: &'a Request,
+    pub scratch: Scratch,
+    source: Value,
+    snapshot: Value,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Stage {
+    Write,
+    Snapshot,
+    Overwrite,
+    Restore,
+    Compare,
+    Delete,
+}
+
+impl Stage {
+    pub fn word(self) -> &'static str {
+        match self {
+            Stage::Write => "write",
+            Stage::Snapshot => "snapshot",
+            Stage::Overwrite => "overwrite",
+            Stage::Restore => "restore",
+            Stage::Compare => "compare",
+            Stage::Delete => "delete",
+        }
+    }
+}
+
+impl Request {
+    /// Changes nothing.
+    pub async fn prepare(&self, cluster: &Cluster) -> Result<Check<'_>> {
+        let class = &self.storage_class;
+        if let Some(names) = if_allowed(cluster.names_at(STORAGE_CLASSES).await)?.filter(|names| !names.contains(class))
+        {
+            let names = Vec::from_iter(names.iter().map(String::as_str));
+            bail!("StorageClass \"{class}\" not found.{}", name::suggestion(class, &names));
+        }
+        let scratch = Scratch::new(&cluster.namespace, "check");
+        let size = json!({"requests": {"storage": self.size}});
+        let source = scratch
+            .claim("check", json!({"storageClassName": class, "accessModes": ["ReadWriteOnce"], "resources": size}));
+        let spec = json!({"source": {"persistentVolumeClaimName": source.name()}, "volumeSnapshotClassName": self.snapshot_class});
+        let snapshot = manifest(SNAPSHOT, GroupApiVersion::default(), scratch.metadata(source.name()), spec);
+        cluster.of(CLAIMS, &cluster.namespace).dry_run().ensure(&source).await?;
+        cluster.of(SNAPSHOTS, &cluster.namespace).dry_run().ensure(&snapshot).await?;
+        Ok(Check { request: self, scratch, source, snapshot })
+    }
+}
+
+impl Check<'_> {
+    /// Tells `on_passed` of each stage that has passed, with its time and what it showed.
+    pub async fn run(
+        &self,
+        cluster: &Cluster,
+        poll: Poll<'_>,
+        mut on_passed: impl FnMut(Stage, Duration, &str),
+    ) -> Result<()> {
+        use Stage::*;
+        for stage in [Write, Snapshot, Overwrite, Restore, Compare, Delete] {
+            let start = Instant::now();
+            match self.stage(cluster, stage, poll.renewed()).await {
+                Ok(shown) => on_passed(stage, start.elapsed(), &shown),
+                Err(error) => {
+                    let error = error.context(format!("the stage \"{}\" failed", stage.word()));
+                    bail!(Failure::after(cluster, error, "The check has failed", [self.remedy(stage)]));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    async fn stage(&self, cluster: &Cluster, stage: Stage, poll: Poll<'_>) -> Result<String> {
+        // A file of a megabyte that only this run could have written.
+        let text = |word: &str| format!("seq 30000 | sed 's/^/{} {word} /'", self.source.name());
+        let claims = cluster.of(CLAIMS, &cluster.namespace);
+        let copy = self.scratch.claim("check-copy", Value::Null);
+        Ok(match stage {
+            Stage::Write => {
+                claims.ensure(&self.source).await?;
+                self.shell(cluster, &self.source, &format!("{} > /data/check && sync", text("before")), poll).await?;
+                format!("a pod wrote a file to PVC {}", self.source.name())
+            }
+            Stage::Snapshot => {
+                self.take(cluster, poll).await?;
+                format!("snapshot {} is ready", self.snapshot.name())
+            }
+            Stage::Overwrite => {
+                self.shell(cluster, &self.source, &format!("{} > /data/check && sync", text("after")), poll).await?;
+                "a pod changed the file".into()
+            }
+            Stage::Restore => {
+                let Some(snapshot) = self.read_snapshot(cluster).await? else { bail!("the snapshot was deleted") };
+                let overrides =
+                    Overrides { storage_class: Some(self.request.storage_class.clone()), ..Overrides::default() };
+                let spec = Source::read(cluster, &snapshot).await?.spec(cluster, &overrides, &mut Vec::new())?;
+                claims.ensure(&self.scratch.claim("check-copy", spec)).await?;
+                self.shell(cluster, &copy, "true", poll).await?;
+                format!("a pod mounted PVC {}", copy.name())
+            }
+            Stage::Compare => {
+                let differs = "echo 'The restored file is not the one that was written'; exit 1";
+                self.shell(
+                    cluster,
+                    &copy,
+                    &format!("{} | cmp - /data/check || {{ {differs}; }}", text("before")),
+                    poll,
+                )
+                .await?;
+                "the restored file is the first one".into()
+            }
+            Stage::Delete => self.remove_snapshot(cluster, poll).await?,
+        })
+    }
+
+    async fn shell(&self, cluster: &Cluster, claim: &Value, script: &str, poll: Poll<'_>) -> Result<()> {
+        let (mount, command) = (Mount { claim, path: "/data".into() }, ["sh", "-c", script].map(String::from));
+        let mut pod = Pod::new(&self.scratch, &self.request.pod, &Value::Null, &[mount], &command);
+        // A new volume belongs to root, and this one holds nobody's files.
+        let security = &mut pod.manifest["spec"]["securityContext"];
+        security["fsGroup"] = security["runAsGroup"].clone();
+        let code = pod.admitted(cluster).await?.run(cluster, poll).await?;
+        ensure!(code == 0, "the pod ended with exit code {code}");
+        self.scratch.remove_pods(cluster, poll).await
+    }
+
+    async fn read_snapshot(&self, cluster: &Cluster) -> Result<Option<Value>> {
+        Ok(cluster.of(SNAPSHOTS, &cluster.namespace).get(self.snapshot.name()).await?)
+    }
+
+    async fn take(&self, cluster: &Cluster, poll: Poll<'_>) -> Result<()> {
+        let mut snapshot = cluster.create(SNAPSHOT, &self.snapshot, false).await?;
+        let show = |stage, reason: &str| poll.observer.progress(stage, reason);
+        let waited = wait::until_usable(cluster, SNAPSHOT, &mut snapshot, Duration::ZERO, show);
+        let target = Target { family: Some(Family::Single), name: self.snapshot.name().into() };
+        // A missing class would not mend itself, and the user should not wait for the timeout to hear of it.
+        if !matches!(explain::run(cluster, &target).await?.verdict, Verdict::Waiting(Reason::Failed(_)))
+            && tokio::time::timeout(poll.time_left(), waited).await.is_ok_and(|waited| waited.is_ok())
+        {
+            return Ok(());
+        }
+        bail!("the snapshot is not ready: {}", explain::run(cluster, &target).await?.message)
+    }
+
+    /// Deletes the backend's snapshot too, whatever the class says, and waits until the content is gone.
+    async fn remove_snapshot(&self, cluster: &Cluster, poll: Poll<'_>) -> Result<String> {
+        let (contents, mut name) = (cluster.of(CONTENTS, ""), String::new());
+        let attempt = async || -> Polled<String> {
+            let snapshot = self.read_snapshot(cluster).await?;
+            if let Some(bound) =
+                snapshot.as_ref().and_then(|it| it["status"]["boundVolumeSnapshotContentName"].as_str())
+            {
+                name = bound.into();
+            }
+            let content = if_allowed(contents.get(&name).await)?;
+            match (snapshot, content) {
+                (Some(snapshot), Some(Some(content)))
+                    if content["spec"]["deletionPolicy"] == "Retain"
+                        && content["spec"]["volumeSnapshotRef"]["uid"] == snapshot.uid() =>
+                {
+                    contents.patch_seen(&content, json!({"spec": {"deletionPolicy": "Delete"}})).await?
+                }
+                (Some(snapshot), _) if !snapshot.is_terminating() => {
+                    cluster.of(SNAPSHOTS, &cluster.namespace).delete(&snapshot).await?
+                }
+                (_, Some(Some(content))) if content["status"]["error"].is_object() => {
+                    return Ok(Continue(content.text("/status/error/message").into()));
+                }
+                (None, None) => {
+                    return Ok(Break(
+                        "the snapshot is gone; you may not read contents, so that was not looked at".into(),
+                    ));
+                }
+                (None, Some(None)) => return Ok(Break("the snapshot and its content are gone".into())),
+                _ => {}
+            }
+            Ok(Continue(format!("Waiting for snapshot {} and its content to go", self.snapshot.name())))
+        };
+        poll.until("Deleting", attempt).await
+    }
+
+    /// Returns a warning for each volume that may stay.
+    pub async fn clean_up(&self, cluster: &Cluster, poll: Poll<'_>) -> Result<Vec<String>> {
+        // Together, as a pending copy holds the snapshot, and a snapshot that is not ready holds its source.
+        let (snapshot, volumes) =
+            futures::join!(self.remove_snapshot(cluster, poll), self.scratch.remove(cluster, poll));
+        snapshot.and(volumes)
+    }
+
+    fn remedy(&self, stage: Stage) -> Remedy {
+        match stage {
+            Stage::Snapshot | Stage::Delete => Remedy::new(
+                "Check the controller, its classes and the driver's sidecar",
+                "kubectl volumesnapshot doctor",
+            ),
+            _ => {
+                let advice = "See what the provisioner, the scheduler and the kubelet say";
+                Remedy::new(advice, format!("kubectl events --types=Warning -n {}", self.scratch.namespace))
+            }
+        }
+    }
+}

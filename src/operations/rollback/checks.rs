@@ -1,0 +1,166 @@
+//! What must hold before a rollback changes anything.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use serde_json::Value;
+
+use super::record::{ClaimName, Move, Record, Template};
+use super::swap;
+use crate::change::Notice;
+use crate::cluster::{CLAIMS, Cluster, Error, PODS, Resource, VOLUMES, if_allowed};
+use crate::diagnosis::Remedy;
+use crate::failure::Failure;
+use crate::json::Fields;
+use crate::{quantity, workload};
+use snapshot_core::api::text::some_of;
+use snapshot_core::api::{Kind, names};
+
+const QUOTAS: Resource = Resource("/api/v1", "resourcequotas");
+const CLONE_SOURCE: &str = "provisioner.storage.kubernetes.io/cloning-protection";
+
+/// A claim and the volume that it is bound to.
+pub struct Bound {
+    pub claim: Value,
+    pub volume: Value,
+}
+
+impl Bound {
+    pub async fn read(cluster: &Cluster, name: &ClaimName) -> Result<Bound> {
+        let Some(claim) = cluster.of(CLAIMS, &name.namespace).get(&name.name).await? else {
+            bail!(cluster.not_found(&Kind::Claim.within(&name.namespace.as_str().into(), name.name.as_str())).await);
+        };
+        ensure!(!claim.is_terminating(), "{name} is being deleted");
+        let volume = cluster.of(VOLUMES, "").get(claim.text("/spec/volumeName")).await?;
+        let is_its_own = |volume: &Value| volume["spec"]["claimRef"]["uid"] == claim.uid();
+        let volume = volume.filter(|volume| claim["status"]["phase"] == "Bound" && is_its_own(volume));
+        let volume = volume.with_context(|| format!("{name} is not bound to a volume"))?;
+        ensure!(!volume.is_terminating(), "the volume of {name} is being deleted, and would go with the claim");
+        ensure!(Record::on(&volume)?.is_none(), "the volume of {name} is part of an unfinished rollback");
+        Ok(Bound { claim, volume })
+    }
+
+    /// Only if nothing uses it, as a deletion cannot be withdrawn.
+    pub async fn unused(cluster: &Cluster, name: &ClaimName) -> Result<Bound> {
+        let mut bound = Bound::read(cluster, name).await?;
+        // The controller lets go of a PVC a moment after its snapshot has become ready.
+        for _ in 0..30 {
+            if is_source(&bound.claim) {
+                tokio::time::sleep(Duration::from_millis(100)).await;
+                bound = Bound::read(cluster, name).await?;
+            }
+        }
+        let pods = cluster.of(PODS, &name.namespace).list("").await?;
+        in_use(cluster, &bound.claim, &pods).await?.map_or(Ok(bound), |failure| Err(failure.into()))
+    }
+
+    pub fn move_to(&self, to: Template) -> Move {
+        let (volume, reclaim_policy) = (self.volume.name().into(), self.reclaim_policy().into());
+        Move { volume, reclaim_policy, from: Template::of(&self.claim), to }
+    }
+
+    pub fn capacity(&self) -> &str {
+        self.volume.text("/spec/capacity/storage")
+    }
+
+    pub fn reclaim_policy(&self) -> &str {
+        self.volume.text("/spec/persistentVolumeReclaimPolicy")
+    }
+
+    /// What may get in the way of deleting the claim and making it again.
+    pub fn warnings(&self) -> Vec<Notice> {
+        let (name, metadata) = (ClaimName::of(&self.claim), &self.claim["metadata"]);
+        let keys = ["labels", "annotations"].map(|field| metadata[field].as_object());
+        let tools = ["argocd.argoproj.io/", "kustomize.toolkit.fluxcd.io/", "helm.toolkit.fluxcd.io/"];
+        let is_synced =
+            keys.iter().flatten().flat_map(|map| map.keys()).any(|key| tools.iter().any(|tool| key.starts_with(tool)));
+        let finalizers = self.claim.items("/metadata/finalizers").iter().filter_map(Value::as_str);
+        let others = Vec::from_iter(finalizers.filter(|finalizer| *finalizer != "kubernetes.io/pvc-protection"));
+        let is_pinned = self.claim.annotation("kubectl.kubernetes.io/last-applied-configuration");
+        [
+            is_synced.then(|| format!("a GitOps tool manages {name}; pause its sync, or it may start the pods again")),
+            is_pinned
+                .filter(|manifest| manifest.contains("\"volumeName\""))
+                .map(|_| format!("the manifest of {name} names its volume, and will have to name the new one")),
+            (!others.is_empty()).then(|| format!("the swap will wait for {} to let go of {name}", others.join(", "))),
+        ]
+        .into_iter()
+        .flatten()
+        .map(Notice::Warning)
+        .collect()
+    }
+}
+
+/// Whether a snapshot or a clone of it is being made.
+pub fn is_source(claim: &Value) -> bool {
+    claim.items("/metadata/finalizers").iter().any(|held| held == names::CLAIM_AS_SOURCE || held == CLONE_SOURCE)
+}
+
+pub async fn in_use(cluster: &Cluster, claim: &Value, pods: &[Value]) -> Result<Option<Failure>> {
+    let name = ClaimName::of(claim);
+    let is_user = |pod: &&Value| pod.namespace() == name.namespace && workload::uses(pod, &name.name);
+    let users = Vec::from_iter(pods.iter().filter(is_user));
+    if users.is_empty() {
+        let see = Remedy::new("See what holds it", format!("kubectl volumesnapshot doctor -n {}", name.namespace));
+        let message = format!("a snapshot or a clone of {name} is being made; wait until that is ready");
+        return Ok(is_source(claim).then(|| Failure::new(cluster, message, [see])));
+    }
+    let message = format!("{name} is used by pod {}", some_of(&Vec::from_iter(users.iter().map(|pod| pod.name()))));
+    Ok(Some(Failure::new(cluster, message, workload::stop(cluster, &users).await?)))
+}
+
+/// Has the server try each kind of write of a swap, so that RBAC and webhooks refuse now and not halfway. Quota is
+/// left to [`quota`], as a swap deletes each claim before it makes another.
+pub async fn admission(cluster: &Cluster, record: &Record, held: Option<&Bound>) -> Result<()> {
+    let (volumes, patch) = (cluster.of(VOLUMES, "").dry_run(), swap::retain(record, None)?);
+    for step in &record.moves {
+        // A volume that is yet to be made is not found, but only by those who may patch it.
+        match volumes.patch(&step.volume, &patch).await {
+            Err(Error::Missing(_)) => {}
+            outcome => outcome?,
+        }
+        let is_same_quota = step.from.name.namespace == step.to.name.namespace;
+        match cluster.of(CLAIMS, &step.to.name.namespace).dry_run().ensure(&step.to.manifest(&step.volume)).await {
+            Err(Error::Forbidden(message)) if is_same_quota && message.contains("exceeded quota") => {}
+            outcome => outcome?,
+        }
+    }
+    if let Some(Bound { claim, .. }) = held {
+        let claims = cluster.of(CLAIMS, claim.namespace()).dry_run();
+        claims.patch(claim.name(), &serde_json::json!({})).await?;
+        claims.delete(&serde_json::json!({"metadata": {"name": claim.name()}})).await?;
+    }
+    Ok(())
+}
+
+/// Whether all of these new claims fit into their namespace's quotas together.
+pub async fn quota(cluster: &Cluster, namespace: &str, claims: &[&Value]) -> Result<()> {
+    let bytes = |amount: &Value| amount.as_str().and_then(quantity::bytes).unwrap_or_default();
+    let charge = |resource: &str, claim: &Value| {
+        let of_class = format!("{}.storageclass.storage.k8s.io/", claim.text("/spec/storageClassName"));
+        match resource.strip_prefix(&of_class).unwrap_or(resource) {
+            "persistentvolumeclaims" | "count/persistentvolumeclaims" => 1,
+            "requests.storage" => bytes(&claim["spec"]["resources"]["requests"]["storage"]),
+            _ => 0,
+        }
+    };
+    let quotas = if_allowed(cluster.of(QUOTAS, namespace).list("").await)?.unwrap_or_default();
+    for quota in quotas.iter().filter(|quota| quota["spec"]["scopeSelector"].is_null()) {
+        for (resource, limit) in quota["status"]["hard"].as_object().into_iter().flatten() {
+            let needed = claims.iter().map(|claim| charge(resource, claim)).fold(0, u64::saturating_add);
+            let used = &quota["status"]["used"][resource];
+            ensure!(
+                needed == 0 || needed.saturating_add(bytes(used)) <= bytes(limit),
+                "ResourceQuota {} has no room for {} more PVC: of {resource}, {} of {} are used; raise it",
+                quota.name(),
+                claims.len(),
+                used.text(""),
+                limit.text(""),
+            );
+        }
+    }
+    for claim in claims {
+        cluster.of(CLAIMS, namespace).dry_run().ensure(claim).await?;
+    }
+    Ok(())
+}

@@ -1,0 +1,24 @@
+//! Puts a snapshot's data under a PVC's own name, and keeps the volume that the PVC had.
+//!
+//! A [`Request`] is checked and becomes a [`Rollback`], with a [`Member`] for each PVC. Running it restores each
+//! snapshot into a scratch claim and then swaps the volumes: `record` is what a swap stores on them, `plan` chooses
+//! its writes, and `swap` makes them.
+
+mod checks;
+mod member;
+#[cfg(test)]
+mod model;
+mod plan;
+mod record;
+mod report;
+mod request;
+mod run;
+mod swap;
+mod unfinished;
+
+pub use member::Member;
+pub use record::ClaimName;
+pub use report::Report;
+pub use request::{Action, Request};
+pub use run::Rollback;
+pub use unfinished::Unfinished;

@@ -1,0 +1,212 @@
+//! What a swap of volumes writes down before it changes anything, so that any later run can finish it or take it back.
+//!
+//! This is a stored format: see docs/stored-format.md.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::json::Fields;
+use crate::role::{ROLE, Role};
+
+/// On each PV of an unfinished swap: a [`Record`].
+pub const RECORD: &str = "snapshot-controller/rollback";
+/// On a claim: the UIDs of those that it replaced, oldest first, with commas between them.
+pub const PREVIOUS_UIDS: &str = "snapshot-controller/previous-claim-uids";
+/// On a claim: the claim that keeps the volume which it had before.
+pub const KEPT_CLAIM: &str = "snapshot-controller/kept-claim";
+/// On a claim: the snapshot that its volume was restored from.
+pub const ROLLED_BACK_TO: &str = "snapshot-controller/rolled-back-to";
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Record {
+    /// The claim that the user named.
+    pub claim: ClaimName,
+    /// None for an undo.
+    pub snapshot: Option<String>,
+    /// If so, `moves` already lead back.
+    pub aborted: bool,
+    /// First the volume that was to come under the claim's name, and then the one that had it, if any.
+    pub moves: Vec<Move>,
+}
+
+/// One volume's way from one claim to another.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Move {
+    pub volume: String,
+    /// As it was, and so as it ends.
+    pub reclaim_policy: String,
+    pub from: Template,
+    pub to: Template,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct ClaimName {
+    pub namespace: String,
+    pub name: String,
+}
+
+/// What it takes to make a claim, or to make it again.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Template {
+    #[serde(flatten)]
+    pub name: ClaimName,
+    /// Of the claim that this was taken from, if that may stay as it is.
+    pub uid: Option<String>,
+    pub role: Option<Role>,
+    pub labels: BTreeMap<String, String>,
+    pub annotations: BTreeMap<String, String>,
+    pub owners: Vec<Value>,
+    pub spec: Value,
+}
+
+impl ClaimName {
+    pub fn new(namespace: &str, name: &str) -> ClaimName {
+        ClaimName { namespace: namespace.into(), name: name.into() }
+    }
+
+    pub fn of(claim: &Value) -> ClaimName {
+        ClaimName::new(claim.namespace(), claim.name())
+    }
+}
+
+impl fmt::Display for ClaimName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "PVC {}/{}", self.namespace, self.name)
+    }
+}
+
+impl Record {
+    pub fn on(volume: &Value) -> Result<Option<Record>> {
+        let record = volume.annotation(RECORD).map(serde_json::from_str).transpose();
+        record.with_context(|| format!("the annotation {RECORD} of PersistentVolume {} cannot be read", volume.name()))
+    }
+
+    /// The moves, beginning with the one that ends under the claim's name.
+    pub fn in_order(&self) -> Vec<&Move> {
+        if self.aborted { self.moves.iter().rev().collect() } else { self.moves.iter().collect() }
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = &ClaimName> {
+        self.moves.iter().flat_map(|step| [&step.from.name, &step.to.name])
+    }
+
+    /// The way back. `used_by` is the UID of a claim through which a pod may have written to the incoming volume: such
+    /// a volume is kept, where it would have gone back to its scratch claim to be deleted.
+    pub fn reversed(&self, used_by: Option<&str>) -> Record {
+        let mut back = Record { aborted: true, ..self.clone() };
+        for step in &mut back.moves {
+            std::mem::swap(&mut step.from, &mut step.to);
+        }
+        if let (Some(uid), [incoming, rest @ ..]) = (used_by, &mut back.moves[..]) {
+            if incoming.to.role == Some(Role::Scratch) {
+                incoming.to = incoming.from.kept(uid);
+            }
+            rest.iter_mut().for_each(|outgoing| outgoing.to.replaces(uid));
+        }
+        back
+    }
+}
+
+impl Template {
+    /// One that could stand in for `claim`.
+    pub fn of(claim: &Value) -> Template {
+        let (metadata, mut spec) = (&claim["metadata"], claim["spec"].clone());
+        let map = |field: &str| BTreeMap::<String, String>::deserialize(&metadata[field]).unwrap_or_default();
+        let (mut labels, mut annotations) = (map("labels"), map("annotations"));
+        labels.remove(ROLE);
+        annotations.retain(|key, _| outlives_binding(key));
+        // The rest of the spec stays, or a GitOps tool would replace the claim. But CDI would fill the volume again.
+        if spec["dataSourceRef"]["apiGroup"] == CDI {
+            spec = without_source(spec);
+        }
+        // A pod owns a claim only in order to take it along when it goes.
+        let owners = claim.items("/metadata/ownerReferences").iter();
+        let mut template = Template {
+            name: ClaimName::of(claim),
+            uid: Some(claim.uid().into()),
+            role: Role::of(claim).filter(|role| *role != Role::RollingBack),
+            labels,
+            annotations,
+            owners: owners.filter(|owner| owner["kind"] != "Pod").cloned().collect(),
+            spec,
+        };
+        if let Some(owner) = template.data_volume() {
+            template.annotations.insert(POPULATED_FOR.into(), owner.into());
+        }
+        template.replaces(claim.uid());
+        template
+    }
+
+    /// One with the name, the labels and the spec of `manifest`, but no data source.
+    pub fn plain(manifest: &Value) -> Template {
+        let Template { name, labels, spec, .. } = Template::of(manifest);
+        Template { name, labels, spec: without_source(spec), ..Template::default() }
+    }
+
+    /// The CDI DataVolume that owns it.
+    pub fn data_volume(&self) -> Option<&str> {
+        let is_of_cdi = |owner: &Value| owner["apiVersion"].as_str().is_some_and(|api| api.starts_with(CDI));
+        self.owners.iter().find(|owner| owner["kind"] == "DataVolume" && is_of_cdi(owner))?["name"].as_str()
+    }
+
+    /// A claim for the volume of this one, whose UID is `uid`, with nothing by which a selector or a pruner could
+    /// take it.
+    pub fn kept(&self, uid: &str) -> Template {
+        let name = ClaimName::new(&self.name.namespace, &Role::Kept.name_for(&self.name.name, uid));
+        Template { name, role: Some(Role::Kept), spec: without_source(self.spec.clone()), ..Template::default() }
+    }
+
+    fn replaces(&mut self, uid: &str) {
+        let uids = self.annotations.entry(PREVIOUS_UIDS.into()).or_default();
+        *uids = if uids.is_empty() { uid.into() } else { format!("{uids},{uid}") };
+    }
+
+    pub fn describes(&self, claim: &Value) -> bool {
+        let has = |field: &str, map: &BTreeMap<String, String>| {
+            map.iter().all(|(key, value)| claim["metadata"][field][key] == *value)
+        };
+        self.uid.as_deref() == Some(claim.uid())
+            || (has("labels", &self.labels) && has("annotations", &self.annotations))
+    }
+
+    pub fn manifest(&self, volume: &str) -> Value {
+        let mut claim = json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "spec": self.spec});
+        claim["spec"]["volumeName"] = volume.into();
+        claim["metadata"] = json!({
+            "namespace": self.name.namespace,
+            "name": self.name.name,
+            "labels": self.labels,
+            "annotations": self.annotations,
+            "ownerReferences": self.owners,
+        });
+        claim["metadata"]["labels"][ROLE] = json!(self.role.unwrap_or(Role::RollingBack));
+        claim
+    }
+}
+
+fn without_source(mut spec: Value) -> Value {
+    spec.as_object_mut().into_iter().for_each(|spec| spec.retain(|field, _| !field.starts_with("dataSource")));
+    spec
+}
+
+const CDI: &str = "cdi.kubevirt.io";
+/// Makes CDI adopt a claim as it is.
+const POPULATED_FOR: &str = "cdi.kubevirt.io/storage.populatedFor";
+
+/// False for the notes that the binder, the provisioner, the resizer and CDI keep on their work for one claim. Copied,
+/// they would make the new claim Lost, or have its volume filled again.
+fn outlives_binding(annotation: &str) -> bool {
+    match annotation.split_once('/') {
+        Some(("pv.kubernetes.io" | "volume.kubernetes.io", _)) => false,
+        Some(("volume.beta.kubernetes.io", name)) => name != "storage-provisioner",
+        Some((CDI, name)) => name == "storage.contentType",
+        _ => true,
+    }
+}

@@ -1,0 +1,275 @@
+//! Reads the objects, asks the plan, and makes its write. It makes no choices.
+
+use std::collections::BTreeSet;
+use std::ops::ControlFlow::{Break, Continue};
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail, ensure};
+use serde_json::{Value, json};
+
+use super::checks::{in_use, is_source};
+use super::plan::{self, Claim, Obstacle, Phase, RETAIN, State, Step, Volume, Wait, Write};
+use super::record::{ClaimName, Move, RECORD, Record};
+use crate::cluster::{CLAIMS, Cluster, PODS, VOLUMES};
+use crate::diagnosis::Remedy;
+use crate::failure::Failure;
+use crate::json::Fields;
+use crate::poll::{Poll, Polled};
+use crate::role::{ROLE, Role};
+use crate::workload;
+
+/// With it, a binding that fails makes the binder erase the volume's `claimRef`.
+const BOUND_BY_CONTROLLER: &str = "pv.kubernetes.io/bound-by-controller";
+
+/// A swap takes about a dozen.
+const MOST_WRITES: usize = 60;
+
+pub struct Swap {
+    pub record: Record,
+    is_stored: bool,
+    wants_abort: bool,
+    /// The UIDs of the claims that have been sent their template's metadata. A webhook may drop some of it.
+    described: BTreeSet<String>,
+}
+
+/// The members of a group pass each of these together.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Milestone {
+    Recorded,
+    Arrived,
+    Finished,
+}
+
+struct Seen {
+    volumes: Vec<Value>,
+    claims: Vec<Value>,
+    pods: Vec<Value>,
+}
+
+impl Swap {
+    pub fn begin(record: Record) -> Swap {
+        Swap { record, is_stored: false, wants_abort: false, described: BTreeSet::new() }
+    }
+
+    pub fn resume(record: Record, wants_abort: bool) -> Swap {
+        Swap { is_stored: true, wants_abort, ..Swap::begin(record) }
+    }
+
+    pub async fn advance(&mut self, cluster: &Cluster, to: Milestone, poll: Poll<'_>) -> Result<()> {
+        for _ in 0..MOST_WRITES {
+            // The time limit is for each wait, so that a short one does not stop a swap that is going well.
+            match poll.renewed().until("Swapping", async || self.step(cluster, to).await).await? {
+                Some(done) => poll.observer.progress("Swapping", &done),
+                None => return Ok(()),
+            }
+        }
+        bail!("something, such as a webhook or a GitOps tool, keeps undoing the swap's writes")
+    }
+
+    /// Ends with the words for the write that it made, or with none at the milestone.
+    async fn step(&mut self, cluster: &Cluster, to: Milestone) -> Polled<Option<String>> {
+        let mut seen = Seen::read(cluster, &self.record).await?;
+        let mut state = self.state(&seen)?;
+        let volumes = |record: &Record| Vec::from_iter(record.moves.iter().map(|step| step.volume.clone()));
+        let mut stored = state.volumes.iter().filter_map(|volume| volume.record.as_deref());
+        ensure!(stored.all(|other| volumes(other) == volumes(&self.record)), "another rollback of it has begun");
+        match state.record() {
+            Some(stored) if stored.aborted && !self.wants_abort => bail!("somebody is taking this back"),
+            Some(stored) => (self.record, self.is_stored) = (Record::clone(stored), true),
+            None if !self.is_stored => {}
+            None if self.record.aborted == self.wants_abort && plan::next(&self.record, &state) == Step::Arrived => {
+                return Ok(Break(None));
+            }
+            None => bail!("another command has ended this rollback"),
+        }
+        let turns_back = self.wants_abort && !self.record.aborted;
+        if to == Milestone::Recorded && self.is_stored && !turns_back {
+            return Ok(Break(None));
+        }
+        let record = if turns_back { plan::abort(&self.record, &state) } else { self.record.clone() };
+
+        let mut step = plan::next(&record, &state);
+        // Pods are many, and matter only to a deletion.
+        if let Step::Write(Write::Mark(_) | Write::Delete(_)) | Step::Wait(Wait::Deletion(_)) = step {
+            for namespace in BTreeSet::from_iter(record.names().map(|name| &name.namespace)) {
+                seen.pods.extend(cluster.of(PODS, namespace).list("").await?);
+            }
+            state = self.state(&seen)?;
+            step = plan::next(&record, &state);
+        }
+        let write = match step {
+            Step::Write(write) => write,
+            Step::Arrived => match plan::finish(&record, &state).filter(|_| to == Milestone::Finished) {
+                Some(write) => write,
+                None => return Ok(Break(None)),
+            },
+            Step::Wait(Wait::Reservation(volume)) => {
+                return Ok(Continue(format!("Waiting for volume {volume} to be Available")));
+            }
+            Step::Wait(Wait::Binding(name)) => return Ok(Continue(format!("Waiting for {name} to be bound"))),
+            Step::Wait(Wait::Deletion(name)) => {
+                let finalizers = seen.claim(&name)?.items("/metadata/finalizers").iter().filter_map(Value::as_str);
+                return Ok(Continue(format!(
+                    "Waiting for {name} to go, held by {}",
+                    Vec::from_iter(finalizers).join(", ")
+                )));
+            }
+            Step::Blocked(obstacle) => bail!(seen.failure(cluster, obstacle).await?),
+        };
+        let done = self.write(cluster, &record, &seen, write).await?;
+        self.record = record;
+        Ok(Break(Some(done)))
+    }
+
+    /// Returns what it did.
+    async fn write(&mut self, cluster: &Cluster, record: &Record, seen: &Seen, write: Write) -> Result<String> {
+        let volumes = cluster.of(VOLUMES, "");
+        let step = |volume: &str| record.moves.iter().find(|step| step.volume == volume).context("no such move");
+        Ok(match write {
+            Write::Retain { volume, reserve_for } => {
+                volumes.patch_seen(seen.volume(&volume)?, retain(record, reserve_for.as_ref())?).await?;
+                match reserve_for {
+                    Some(name) => format!("Reserved volume {volume} for {name}"),
+                    None => format!("Set volume {volume} to Retain"),
+                }
+            }
+            Write::Mark(name) => {
+                let patch = json!({"metadata": {"labels": {ROLE: Role::RollingBack}}});
+                cluster.of(CLAIMS, &name.namespace).patch_seen(seen.claim(&name)?, patch).await?;
+                format!("Labelled {name}")
+            }
+            Write::Delete(name) => {
+                cluster.of(CLAIMS, &name.namespace).delete(seen.claim(&name)?).await?;
+                format!("Deleted {name}, and kept its volume")
+            }
+            Write::Create { volume } => {
+                let to = &step(&volume)?.to;
+                cluster.of(CLAIMS, &to.name.namespace).ensure(&to.manifest(&volume)).await?;
+                format!("Created {} for volume {volume}", to.name)
+            }
+            Write::Describe { volume } => {
+                let Move { to, .. } = step(&volume)?;
+                let (claim, mut patch) = (seen.claim(&to.name)?, json!({}));
+                if to.uid.as_deref() != Some(claim.uid()) {
+                    patch["metadata"] = json!({"labels": to.labels, "annotations": to.annotations});
+                    if claim.items("/metadata/ownerReferences").is_empty() {
+                        patch["metadata"]["ownerReferences"] = json!(to.owners);
+                    }
+                }
+                patch["metadata"]["labels"][ROLE] = json!(to.role);
+                cluster.of(CLAIMS, &to.name.namespace).patch_seen(claim, patch).await?;
+                self.described.insert(claim.uid().into());
+                format!("Finished {}", to.name)
+            }
+            Write::Release { volume } => {
+                let policy = &step(&volume)?.reclaim_policy;
+                let patch = json!({
+                    "metadata": {"labels": {ROLE: null}, "annotations": {RECORD: null}},
+                    "spec": {"persistentVolumeReclaimPolicy": policy},
+                });
+                volumes.patch_seen(seen.volume(&volume)?, patch).await?;
+                format!("Set volume {volume} back to {policy}")
+            }
+        })
+    }
+
+    fn state(&self, seen: &Seen) -> Result<State> {
+        let some = |text: &str| (!text.is_empty()).then(|| text.to_owned());
+        let volume = |volume: &Value| {
+            let claim = volume["spec"].get("claimRef");
+            Ok(Volume {
+                name: volume.name().into(),
+                reclaim_policy: volume.text("/spec/persistentVolumeReclaimPolicy").into(),
+                claim: claim.map(|claim| ClaimName::new(claim.text("/namespace"), claim.text("/name"))),
+                claim_uid: some(volume.text("/spec/claimRef/uid")),
+                phase: match volume.text("/status/phase") {
+                    "Bound" => Phase::Bound,
+                    "Released" | "Failed" => Phase::Released,
+                    _ => Phase::Available,
+                },
+                is_terminating: volume.is_terminating(),
+                record: Record::on(volume)?.map(Arc::new),
+            })
+        };
+        let claim = |claim: &Value| {
+            let name = ClaimName::of(claim);
+            let mut templates = self.record.moves.iter().map(|step| &step.to).filter(|to| to.name == name);
+            let is_user = |pod: &Value| pod.namespace() == name.namespace && workload::uses(pod, &name.name);
+            Claim {
+                uid: claim.uid().into(),
+                volume: some(claim.text("/spec/volumeName")),
+                is_bound: claim["status"]["phase"] == "Bound",
+                is_terminating: claim.is_terminating(),
+                role: Role::of(claim),
+                is_described: self.described.contains(claim.uid()) || templates.all(|to| to.describes(claim)),
+                is_in_use: is_source(claim) || seen.pods.iter().any(is_user),
+                name,
+            }
+        };
+        let volumes = seen.volumes.iter().map(volume).collect::<Result<_>>()?;
+        Ok(State { volumes, claims: seen.claims.iter().map(claim).collect() })
+    }
+}
+
+/// The patch of a volume for [`Write::Retain`].
+pub fn retain(record: &Record, reserve_for: Option<&ClaimName>) -> Result<Value> {
+    let mut patch = json!({
+        "metadata": {
+            "labels": {ROLE: Role::RollingBack},
+            "annotations": {RECORD: serde_json::to_string(record)?, BOUND_BY_CONTROLLER: null},
+        },
+        "spec": {"persistentVolumeReclaimPolicy": RETAIN},
+    });
+    if let Some(ClaimName { namespace, name }) = reserve_for {
+        patch["spec"]["claimRef"] = json!({"namespace": namespace, "name": name, "uid": null, "resourceVersion": null});
+    }
+    Ok(patch)
+}
+
+impl Seen {
+    /// The volumes are read before and after the claims, so that they were as seen all the while.
+    async fn read(cluster: &Cluster, record: &Record) -> Result<Seen> {
+        let read_volumes = async || -> Result<Vec<Value>> {
+            let mut volumes = Vec::new();
+            for step in &record.moves {
+                volumes.extend(cluster.of(VOLUMES, "").get(&step.volume).await?);
+            }
+            Ok(volumes)
+        };
+        let mut volumes = read_volumes().await?;
+        loop {
+            let mut claims = Vec::new();
+            for name in BTreeSet::from_iter(record.names()) {
+                claims.extend(cluster.of(CLAIMS, &name.namespace).get(&name.name).await?);
+            }
+            if std::mem::replace(&mut volumes, read_volumes().await?) == volumes {
+                return Ok(Seen { volumes, claims, pods: Vec::new() });
+            }
+        }
+    }
+
+    fn volume(&self, name: &str) -> Result<&Value> {
+        self.volumes.iter().find(|volume| volume.name() == name).with_context(|| format!("volume {name} is gone"))
+    }
+
+    fn claim(&self, name: &ClaimName) -> Result<&Value> {
+        self.claims.iter().find(|claim| ClaimName::of(claim) == *name).with_context(|| format!("{name} is gone"))
+    }
+
+    async fn failure(&self, cluster: &Cluster, obstacle: Obstacle) -> Result<Failure> {
+        Ok(match obstacle {
+            Obstacle::InUse(name) => in_use(cluster, self.claim(&name)?, &self.pods).await?.context("it is in use")?,
+            Obstacle::NameTaken(name) => {
+                let volume = self.claim(&name)?.text("/spec/volumeName");
+                let advice =
+                    "Stop what makes it, such as a StatefulSet or a GitOps sync. If it holds nothing that you need";
+                let delete = Remedy::new(advice, format!("kubectl delete pvc/{} -n {}", name.name, name.namespace));
+                Failure::new(cluster, format!("somebody has made a new {name}, with volume {volume}"), [delete])
+            }
+            Obstacle::VolumeGone(volume) => Failure::new(cluster, format!("volume {volume} has been deleted"), []),
+            Obstacle::VolumeTaken(volume, name) => {
+                Failure::new(cluster, format!("somebody gave volume {volume} to {name}"), [])
+            }
+        })
+    }
+}

@@ -1,0 +1,133 @@
+//! Proves that a snapshot restores, by having a pod read a copy of it.
+
+use anyhow::{Context, Result, bail};
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use crate::change::Notice;
+use crate::cluster::{CLAIMS, Cluster, Resource, SNAPSHOTS};
+use crate::json::Fields;
+use crate::poll::Poll;
+use crate::scratch::{Mount, Pod, PodOptions, READ_ALL, Scratch, StorageFailure, UNREADABLE};
+use crate::source::{Overrides, Selected, Selection, Source, claim_of};
+use crate::workload;
+use snapshot_core::api::Timestamp;
+
+// Annotations on a snapshot or a group. They are a stored format: see docs/stored-format.md.
+pub(crate) const VERIFIED_AT: &str = "snapshot-controller/verified-at";
+const RESULT: &str = "snapshot-controller/verify-result";
+
+const FOLDER: &str = "/data";
+
+pub struct Request {
+    pub snapshot: Selection,
+    pub overrides: Overrides,
+    pub pod: PodOptions,
+    /// If empty, every byte is read.
+    pub command: Vec<String>,
+}
+
+/// Checked, and ready to run. The caller removes `scratch` afterwards, also if it cancels the run.
+pub struct Verification {
+    pub scratch: Scratch,
+    pub notices: Vec<Notice>,
+    selected: Selected,
+    claims: Vec<Value>,
+    pod: Pod,
+    is_default_command: bool,
+}
+
+/// How the last verification of a snapshot went.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Verified {
+    pub at: Timestamp,
+    pub passed: bool,
+}
+
+impl Verified {
+    pub fn recorded_on(snapshot: &Value) -> Option<Verified> {
+        Some(Verified {
+            at: snapshot.annotation(VERIFIED_AT)?.parse().ok()?,
+            passed: snapshot.annotation(RESULT)? == "passed",
+        })
+    }
+
+    pub fn word(self) -> &'static str {
+        if self.passed { "passed" } else { "failed" }
+    }
+}
+
+impl Request {
+    /// Changes nothing.
+    pub async fn prepare(&self, cluster: &Cluster) -> Result<Verification> {
+        let selected = self.snapshot.resolve(cluster).await?;
+        let scratch = Scratch::new(&cluster.namespace, "verify");
+        let (mut claims, mut paths, mut notices) = (Vec::new(), Vec::new(), Vec::new());
+        for (index, snapshot) in selected.snapshots.iter().enumerate() {
+            let spec = Source::read_ready(cluster, snapshot).await?.spec(cluster, &self.overrides, &mut notices)?;
+            let (name, path) = match selected.group {
+                Some(_) => {
+                    (format!("verify-{index}"), format!("{FOLDER}/{}", claim_of(snapshot).unwrap_or(snapshot.name())))
+                }
+                None => (snapshot.name().into(), FOLDER.into()),
+            };
+            let claim = scratch.claim(&name, spec);
+            cluster.of(CLAIMS, &cluster.namespace).dry_run().ensure(&claim).await?;
+            claims.push(claim);
+            paths.push(path);
+        }
+        let workload = match selected.snapshots.iter().find_map(claim_of) {
+            Some(claim) => workload::pod_spec(cluster, &cluster.namespace, claim).await?,
+            None => Value::Null,
+        };
+        let read_all = ["sh", "-c", READ_ALL, "sh"].map(String::from).into_iter().chain(paths.clone());
+        let command = if self.command.is_empty() { read_all.collect() } else { self.command.clone() };
+        let mounts = Vec::from_iter(claims.iter().zip(paths).map(|(claim, path)| Mount { claim, path }));
+        let pod = Pod::new(&scratch, &self.pod, &workload, &mounts, &command).admitted(cluster).await?;
+        Ok(Verification { scratch, notices, selected, claims, pod, is_default_command: self.command.is_empty() })
+    }
+}
+
+impl Verification {
+    /// The snapshot or the group.
+    pub fn subject(&self) -> &Value {
+        self.selected.group.as_ref().or(self.selected.snapshots.first()).unwrap_or(&Value::Null)
+    }
+
+    pub fn claims(&self) -> Vec<&str> {
+        self.claims.iter().map(Value::name).collect()
+    }
+
+    /// Returns why the snapshot failed, if it did. An error means that nothing was learnt about it.
+    pub async fn run(&self, cluster: &Cluster, poll: Poll<'_>) -> Result<Option<String>> {
+        for claim in &self.claims {
+            cluster.of(CLAIMS, &cluster.namespace).ensure(claim).await?;
+        }
+        match self.pod.run(cluster, poll).await {
+            Ok(0) => Ok(None),
+            Ok(UNREADABLE) if self.is_default_command => {
+                let user = &self.pod.manifest["spec"]["securityContext"]["runAsUser"];
+                bail!("user {user} may not read all of the files; pass their owner to --run-as")
+            }
+            Ok(_) if self.is_default_command => Ok(Some("it restores, but not all of it can be read".into())),
+            Ok(code) => Ok(Some(format!("it restores, but the command ended with exit code {code}"))),
+            Err(error) if error.is::<StorageFailure>() => Ok(Some(format!("it does not restore: {error:#}"))),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// A group's members share its pass, but its failure does not say which of them is at fault.
+    pub async fn record(&self, cluster: &Cluster, passed: bool) -> Result<()> {
+        let (at, result) = (format!("{:.0}", cluster.now()), Verified { at: cluster.now(), passed }.word());
+        let groups = cluster.groups().await?.unwrap_or_default();
+        let group = self.selected.group.iter().map(|group| (Resource::groups(groups), group));
+        let members = self.selected.snapshots.iter().filter(|_| passed || self.selected.group.is_none());
+        for (resource, object) in group.chain(members.map(|snapshot| (SNAPSHOTS, snapshot))) {
+            // The UID spares a later snapshot of the same name.
+            let patch = json!({"metadata": {"uid": object.uid(), "annotations": {VERIFIED_AT: at, RESULT: result}}});
+            let patched = cluster.of(resource, object.namespace()).patch(object.name(), &patch).await;
+            patched.with_context(|| format!("the result cannot be recorded on {}", object.name()))?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,96 @@
+//! What uses a PVC: how to stop it, and where and as whom it runs.
+
+use anyhow::Result;
+use serde_json::{Value, json};
+
+use crate::cluster::{Cluster, PODS, Resource, if_there};
+use crate::diagnosis::Remedy;
+use crate::json::Fields;
+use crate::shell::quoted;
+
+const STATEFUL_SETS: Resource = Resource("/apis/apps/v1", "statefulsets");
+const DEPLOYMENTS: Resource = Resource("/apis/apps/v1", "deployments");
+const REPLICA_SETS: Resource = Resource("/apis/apps/v1", "replicasets");
+
+/// Those that have ended count, as they keep a PVC from being deleted. So do those that are yet to start.
+pub fn uses(pod: &Value, claim: &str) -> bool {
+    pod.items("/spec/volumes").iter().any(|volume| {
+        volume["persistentVolumeClaim"]["claimName"] == claim
+            || (volume["ephemeral"].is_object() && format!("{}-{}", pod.name(), volume.text("/name")) == claim)
+    })
+}
+
+/// The spec of a pod that uses the claim or, for a workload that is scaled down, would use it. Null if none is found.
+pub async fn pod_spec(cluster: &Cluster, namespace: &str, claim: &str) -> Result<Value> {
+    let is_made_from = |set: &Value, template: &Value| {
+        let ordinal = claim.strip_prefix(&format!("{}-{}-", template.name(), set.name()));
+        ordinal.is_some_and(|ordinal| ordinal.parse::<u32>().is_ok())
+    };
+    for resource in [STATEFUL_SETS, DEPLOYMENTS, PODS] {
+        for object in if_there(cluster.of(resource, namespace).list("").await)?.into_iter().flatten() {
+            let pod = object["spec"].get("template").unwrap_or(&object);
+            let templates = object.items("/spec/volumeClaimTemplates");
+            if uses(pod, claim) || templates.iter().any(|template| is_made_from(&object, template)) {
+                return Ok(pod["spec"].clone());
+            }
+        }
+    }
+    Ok(Value::Null)
+}
+
+/// The commands that stop these pods for good, in the order in which to run them.
+pub async fn stop(cluster: &Cluster, pods: &[&Value]) -> Result<Vec<Remedy>> {
+    let mut all = Vec::new();
+    for pod in pods {
+        for remedy in stop_one(cluster, pod).await? {
+            if !all.contains(&remedy) {
+                all.push(remedy);
+            }
+        }
+    }
+    Ok(all)
+}
+
+async fn stop_one(cluster: &Cluster, pod: &Value) -> Result<Vec<Remedy>> {
+    let namespace = pod.namespace();
+    let on = |verb: &str, kind: &str, name: &str| {
+        format!("kubectl {verb} {} -n {namespace}", quoted(&format!("{kind}/{name}")))
+    };
+    let patch = |kind, name, spec: Value| {
+        format!("{} --type=merge -p {}", on("patch", kind, name), quoted(&json!({"spec": spec}).to_string()))
+    };
+    let scale = |kind, name| Remedy::new("Scale it down", format!("{} --replicas=0", on("scale", kind, name)));
+    let delete = |advice: &str| Remedy::new(advice, on("delete", "pod", pod.name()));
+    if pod.is_terminating() {
+        return Ok(vec![Remedy::new("Wait until it is gone", on("wait --for=delete", "pod", pod.name()))]);
+    }
+    let has_ended = matches!(pod.text("/status/phase"), "Succeeded" | "Failed");
+    let Some((kind, name)) = controller(pod).filter(|_| !has_ended) else { return Ok(vec![delete("Delete the pod")]) };
+    Ok(match kind {
+        "StatefulSet" => {
+            let set = if_there(cluster.of(STATEFUL_SETS, namespace).get(name).await)?.flatten();
+            let policy = set.as_ref().map(|set| set.text("/spec/persistentVolumeClaimRetentionPolicy/whenScaled"));
+            let retain = json!({"persistentVolumeClaimRetentionPolicy": {"whenScaled": "Retain"}});
+            let advice = "First have the StatefulSet keep its PVCs, or scaling down would delete them";
+            let keep = matches!(policy, None | Some("Delete"))
+                .then(|| Remedy::new(advice, patch("statefulset", name, retain)));
+            keep.into_iter().chain([scale("statefulset", name)]).collect()
+        }
+        "ReplicaSet" => {
+            let set = if_there(cluster.of(REPLICA_SETS, namespace).get(name).await)?.flatten();
+            let (kind, name) = set.as_ref().and_then(controller).unwrap_or((kind, name));
+            vec![scale(&kind.to_lowercase(), name)]
+        }
+        "Job" => vec![Remedy::new("Suspend the Job", patch("job", name, json!({"suspend": true})))],
+        "VirtualMachineInstance" => {
+            let halt = json!({"running": null, "runStrategy": "Halted"});
+            vec![Remedy::new("Stop the virtual machine", patch("virtualmachine", name, halt))]
+        }
+        _ => vec![delete(&format!("Stop {kind} {name} from making the pod again, then delete it"))],
+    })
+}
+
+fn controller(object: &Value) -> Option<(&str, &str)> {
+    let owner = object.items("/metadata/ownerReferences").iter().find(|owner| owner["controller"] == true)?;
+    Some((owner.text("/kind"), owner.text("/name")))
+}
