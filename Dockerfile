@@ -1,4 +1,4 @@
-# Two images, each one static binary on scratch. Choose with --target; `make image` builds both.
+# Three images, each one static binary on scratch. Choose with --target; `make image` builds all.
 
 # Runs on the builder's own architecture and cross-compiles, which is far quicker than emulation.
 FROM --platform=$BUILDPLATFORM docker.io/library/rust:1.95-bookworm AS build
@@ -18,12 +18,13 @@ RUN set -eu; \
     target="$cpu-unknown-linux-gnu"; \
     rustup target add "$target"; \
     RUSTFLAGS="-C target-feature=+crt-static -C linker=$cpu-linux-gnu-gcc" \
-      cargo build --release --locked --target "$target" --bin snapshot-controller --bin csi-snapshotter; \
+      cargo build --release --locked --target "$target" \
+        --bin snapshot-controller --bin csi-snapshotter --bin snapshot-scheduler; \
     mv "target/$target/release" /release
 
 # `--build-context binaries=DIR` puts a folder in place of this stage. Then nothing is pulled or compiled.
 FROM scratch AS binaries
-COPY --from=build /release/snapshot-controller /release/csi-snapshotter /
+COPY --from=build /release/snapshot-controller /release/csi-snapshotter /release/snapshot-scheduler /
 
 FROM scratch AS base
 ARG VERSION
@@ -40,6 +41,13 @@ LABEL org.opencontainers.image.title=csi-snapshotter \
 COPY --from=binaries /csi-snapshotter /
 USER 0:0
 ENTRYPOINT ["/csi-snapshotter"]
+
+FROM base AS snapshot-scheduler
+LABEL org.opencontainers.image.title=snapshot-scheduler \
+      org.opencontainers.image.description="Takes volume snapshots on a schedule, and applies retention to them"
+COPY --from=binaries /snapshot-scheduler /
+USER 65532:65532
+ENTRYPOINT ["/snapshot-scheduler"]
 
 FROM base AS snapshot-controller
 LABEL org.opencontainers.image.title=snapshot-controller \

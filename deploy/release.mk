@@ -4,6 +4,7 @@ VERSION := $(shell sed -n 's/^version = "\(.*\)"$$/\1/p' Cargo.toml)
 DEFAULT_IMAGE := localhost/snapshot-controller
 IMAGE ?= $(DEFAULT_IMAGE)
 SIDECAR_IMAGE ?= $(patsubst ./%,%,$(dir $(IMAGE))csi-snapshotter)
+SCHEDULER_IMAGE ?= $(patsubst ./%,%,$(dir $(IMAGE))snapshot-scheduler)
 ARCH ?= $(if $(filter aarch64 arm64,$(shell uname -m)),arm64,amd64)
 ENGINE ?= $(shell for engine in docker podman buildah; do $$engine info >/dev/null 2>&1 && echo $$engine && break; done)
 DIST ?= dist
@@ -21,8 +22,8 @@ check-variables = $(if $(findstring :,$(notdir $(IMAGE))),$(error IMAGE takes no
 
 .PHONY: crds copies static image image-in-container archive sbom dist dist-files
 
-crds: ## Write the CRDs from src/crds
-	WRITE_CRDS=1 cargo test --package crds
+crds: ## Write the CRDs from src/crds and src/scheduler
+	WRITE_CRDS=1 cargo test --package crds --package scheduler shipped_crds
 	$(MAKE) copies
 
 copies: ## Write the copies that deploy/copies.txt lists
@@ -40,12 +41,13 @@ build-image = $(or $(ENGINE),$(error no working docker, podman or buildah: insta
 define build-images
 	$(build-image) $(1) --target snapshot-controller --tag $(IMAGE):$(VERSION) .
 	$(build-image) $(1) --target csi-snapshotter --tag $(SIDECAR_IMAGE):$(VERSION) .
+	$(build-image) $(1) --target snapshot-scheduler --tag $(SCHEDULER_IMAGE):$(VERSION) .
 endef
 
-image: static ## Build both images from binaries compiled here, with no base image
+image: static ## Build the images from binaries compiled here, with no base image
 	$(call build-images,--build-context binaries=$(binaries))
 
-image-in-container: ## Build both images with no Rust toolchain here, or for another ARCH
+image-in-container: ## Build the images with no Rust toolchain here, or for another ARCH
 	$(check-variables)
 	$(call build-images)
 
@@ -71,6 +73,8 @@ dist-files: ## The part of dist that compiles nothing. It takes in the archives 
 	cp deploy/crds/snapshots.yaml $(DIST)/crds.yaml
 	$(KUBECTL) kustomize deploy/controller -o $(DIST)/stage/controller.yaml
 	sed 's|$(DEFAULT_IMAGE)|$(IMAGE)|' $(DIST)/stage/controller.yaml > $(DIST)/snapshot-controller.yaml
+	$(KUBECTL) kustomize deploy/scheduler -o $(DIST)/stage/scheduler.yaml
+	sed 's|localhost/snapshot-scheduler|$(SCHEDULER_IMAGE)|' $(DIST)/stage/scheduler.yaml > $(DIST)/snapshot-scheduler.yaml
 	cp -R deploy/chart $(DIST)/stage/chart
 	sed 's|$(DEFAULT_IMAGE)|$(IMAGE)|' deploy/chart/values.yaml > $(DIST)/stage/chart/values.yaml
 	$(HELM) package $(DIST)/stage/chart --destination $(DIST)

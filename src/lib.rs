@@ -16,3 +16,8 @@ pub fn snapshot_controller() -> ExitCode {
 pub fn csi_snapshotter() -> ExitCode {
     controller::main(controller::Program::Sidecar)
 }
+
+/// Runs `snapshot-scheduler` with the process's arguments.
+pub fn snapshot_scheduler() -> ExitCode {
+    scheduler::main()
+}

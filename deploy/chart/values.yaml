@@ -60,6 +60,24 @@ direct:
 userRoles:
   enabled: true
 
+# Schedules with retention, and their CRDs, which outlast the chart. Its pods are placed and labelled as the controller's.
+scheduler:
+  enabled: false
+  image:
+    # Empty means snapshot-scheduler beside image.repository.
+    repository: ""
+    # Empty means the chart's version.
+    tag: ""
+    digest: ""
+  replicas: 1
+  extraArgs: []
+  resources:
+    requests:
+      cpu: 10m
+      memory: 32Mi
+    limits:
+      memory: 256Mi
+
 # A ServiceMonitor, alert rules and a Grafana dashboard. Needs the Prometheus Operator's CRDs.
 monitoring:
   enabled: false
@@ -74,6 +92,7 @@ monitoring:
   #   VolumeSnapshotOverdue: 86400            # seconds
   #   VolumeSnapshotDeletionOverdue: 86400    # seconds
   #   BackendSnapshotKept: 0                  # snapshots in a day
+  #   PVCHasNoRecentSnapshot: 7200            # seconds after the slot, with the scheduler
 
 # For every object, and the pods. A label that the chart sets itself wins.
 commonLabels: {}

@@ -5,6 +5,7 @@
 mod client;
 mod config;
 mod duration;
+pub mod endpoint;
 mod events;
 mod guard;
 mod lease;

@@ -15,7 +15,7 @@ use self::queue::Queue;
 static QUEUE: LazyLock<Queue> = LazyLock::new(Queue::default);
 
 /// The crates of ours that log.
-const OWN_CRATES: [&str; 3] = ["connection", "controller", "logging"];
+const OWN_CRATES: [&str; 4] = ["connection", "controller", "logging", "scheduler"];
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Logging {

@@ -64,7 +64,7 @@ pub async fn run(cluster: &Cluster, target: &Target) -> Result<Explanation> {
     Ok(Explanation { object, survey, verdict, message, next_try, provenance, verified, rollbacks, remedies, events })
 }
 
-async fn find(cluster: &Cluster, target: &Target) -> Result<(Object, Value)> {
+pub(crate) async fn find(cluster: &Cluster, target: &Target) -> Result<(Object, Value)> {
     let mut id = cluster.id(Kind::Snapshot(target.family.unwrap_or(Family::Single)), &target.name);
     let mut found = cluster.object(&id).await?;
     if found.is_none() && target.family.is_none() {

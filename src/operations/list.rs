@@ -5,6 +5,8 @@ use std::time::Duration;
 
 use anyhow::Result;
 use kube::api::ListParams;
+use kube::core::ObjectMeta;
+use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
@@ -12,6 +14,8 @@ use crate::cluster::{Cluster, if_allowed};
 use crate::diagnosis::State;
 use crate::orphans::{self, Orphan};
 use crate::provenance::Provenance;
+use crate::hold;
+use crate::schedule::marks::SCHEDULE;
 use crate::survey::Survey;
 use crate::verify::{VERIFIED_AT, Verified};
 use snapshot_core::api::{Family, Id, Kind, Object, Record, Scope, Snapshot, Text, time};
@@ -51,9 +55,33 @@ impl Listing {
         tried.filter_map(|(id, _)| Some((id, Verified::recorded_on(&self.json(id))?))).collect()
     }
 
+    /// The matches that a schedule made or a user holds.
+    pub fn retention(&self) -> BTreeMap<&Id, Retention> {
+        let all = self.matches.iter().filter_map(|(id, raw)| Some((id, Retention::of(raw.get()).ok()?)));
+        all.filter(|(_, retention)| *retention != Retention::default()).collect()
+    }
+
     /// Null for a member that is listed only with its group.
     pub fn json(&self, id: &Id) -> Value {
         self.matches.get(id).and_then(|raw| serde_json::from_str(raw.get()).ok()).unwrap_or_default()
+    }
+}
+
+#[derive(Default, PartialEq)]
+pub struct Retention {
+    pub schedule: Option<String>,
+    pub is_held: bool,
+}
+
+impl Retention {
+    fn of(json: &str) -> Result<Retention> {
+        #[derive(Deserialize)]
+        struct Object {
+            metadata: ObjectMeta,
+        }
+        let Object { metadata } = serde_json::from_str(json)?;
+        let is_held = hold::is_held(&metadata);
+        Ok(Retention { schedule: metadata.labels.and_then(|mut labels| labels.remove(SCHEDULE)), is_held })
     }
 }
 

@@ -21,8 +21,14 @@ impl Metadata {
     }
 }
 
-/// Leaves out the fields that are null, and the maps that are empty without them.
 pub fn manifest(kind: Kind, groups: GroupApiVersion, metadata: Value, spec: Value) -> Value {
+    without_nulls(
+        json!({"apiVersion": kind.api_version(groups), "kind": kind.name(), "metadata": metadata, "spec": spec}),
+    )
+}
+
+/// Leaves out the fields that are null, and the maps that are empty without them.
+pub fn without_nulls(mut manifest: Value) -> Value {
     fn prune(value: &mut Value) -> bool {
         if let Value::Object(fields) = value {
             fields.retain(|_, field| prune(field));
@@ -30,8 +36,6 @@ pub fn manifest(kind: Kind, groups: GroupApiVersion, metadata: Value, spec: Valu
         }
         !value.is_null()
     }
-    let mut manifest =
-        json!({"apiVersion": kind.api_version(groups), "kind": kind.name(), "metadata": metadata, "spec": spec});
     prune(&mut manifest);
     manifest
 }

@@ -1,7 +1,14 @@
 {{- if .Values.monitoring.enabled }}
 {{- $thresholds := .Values.monitoring.thresholds | default dict }}
-{{- $scrape := include "snapshot-controller.file" (list . "scrape.yaml") | splitList "\n---\n" }}
-{{- range append $scrape (include "snapshot-controller.file" (list . "alerts.yaml")) }}
+{{- $files := list "scrape.yaml" "alerts.yaml" }}
+{{- if (.Values.scheduler | default dict).enabled }}
+{{- $files = concat $files (list "scheduler-scrape.yaml" "scheduler-alerts.yaml") }}
+{{- end }}
+{{- $documents := list }}
+{{- range $files }}
+{{- $documents = include "snapshot-controller.file" (list $ .) | splitList "\n---\n" | concat $documents }}
+{{- end }}
+{{- range $documents }}
 {{- $object := fromYaml . }}
 {{- $own := pick $object.metadata.labels "app.kubernetes.io/name" }}
 {{- $_ := mergeOverwrite $object.metadata.labels ($.Values.monitoring.labels | default dict) $own }}

@@ -191,16 +191,16 @@ impl Cluster {
         let kinds =
             [WEBHOOK, GROUP, SNAPSHOT, GROUP_CONTENT, CONTENT, GROUP_CLASS, CLASS, PVC, PV, STORAGE_CLASS, NODE, LEASE];
         let release = json!({"metadata": {"finalizers": null}});
-        for kind in kinds {
+        for kind in [SCHEDULE, CLUSTER_SCHEDULE].into_iter().chain(kinds) {
             let sweep = async || {
                 let mut objects = match self.api.try_list(kind, "").await {
-                    // Older CRDs do not serve this version of the group API.
+                    // Schedules are optional, and older CRDs do not serve this version of the group API.
                     Err(error) if error.code == 404 => return Ok(()),
                     list => list?.0,
                 };
                 objects.retain(|object| {
                     kind != LEASE
-                        || object.name() == names::CONTROLLER_LEASE
+                        || [names::CONTROLLER_LEASE, names::SCHEDULER_LEASE].contains(&object.name())
                         || object.name().starts_with(names::DRIVER_LEASE_PREFIX)
                 });
                 for object in &objects {

@@ -1,6 +1,7 @@
 //! The system under test, as real processes under their own service accounts.
 
 mod mode;
+pub mod scheduler;
 mod server;
 
 use std::path::{Path, PathBuf};

@@ -8,6 +8,7 @@ mod kustomize;
 mod manual;
 mod monitoring;
 mod release;
+mod scheduler;
 mod support;
 
 fn main() -> std::process::ExitCode {
@@ -17,6 +18,7 @@ fn main() -> std::process::ExitCode {
         guards::cases(),
         monitoring::cases(),
         release::cases(),
+        scheduler::cases(),
         chart::cases(),
         crds::cases(),
         manual::cases(),

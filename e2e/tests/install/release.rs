@@ -52,9 +52,12 @@ async fn one_version_stamps_everything() -> Result<()> {
     let chart = read_manifests(&deploy.join("chart/Chart.yaml"))?.remove(0);
     assert_eq!([chart.text("/version"), chart.text("/appVersion")], [VERSION; 2]);
 
-    let objects =
-        [kustomize("deploy/overlays/groups")?.objects()?, read_manifests(&deploy.join("examples/sidecar.yaml"))?]
-            .concat();
+    let objects = [
+        kustomize("deploy/overlays/groups")?.objects()?,
+        kustomize("deploy/scheduler")?.objects()?,
+        read_manifests(&deploy.join("examples/sidecar.yaml"))?,
+    ]
+    .concat();
     for crd in of_kind(&objects, "CustomResourceDefinition") {
         assert_eq!(crd["metadata"]["labels"]["app.kubernetes.io/version"], VERSION);
     }
@@ -183,7 +186,7 @@ fn build_images(site: &Site, binaries: &Path) -> Result<[Image; 2]> {
     // Buildah copies the whole folder, and cargo keeps much else in it.
     let context = site.cluster.file("binaries");
     fs::create_dir(&context)?;
-    for program in ["snapshot-controller", "csi-snapshotter"] {
+    for program in ["snapshot-controller", "csi-snapshotter", "snapshot-scheduler"] {
         fs::copy(binaries.join(program), context.join(program))?;
     }
     let engine = format!("ENGINE=buildah {}", options.join(" "));
@@ -203,5 +206,6 @@ fn build_images(site: &Site, binaries: &Path) -> Result<[Image; 2]> {
         let user = config.text("/User").split(':').next().unwrap_or_default().into();
         Ok(Image { files: files.collect(), entrypoint: config.text("/Entrypoint/0").into(), user })
     };
+    assert_eq!(unpack("snapshot-scheduler")?.user, "65532");
     Ok([unpack("snapshot-controller")?, unpack("csi-snapshotter")?])
 }

@@ -6,6 +6,7 @@ mod maintenance;
 mod restore;
 mod rollback;
 mod runner;
+mod schedule;
 
 fn main() -> std::process::ExitCode {
     runner::run([
@@ -14,5 +15,6 @@ fn main() -> std::process::ExitCode {
         isolation::scenarios(),
         restore::scenarios(),
         rollback::scenarios(),
+        schedule::scenarios(),
     ])
 }

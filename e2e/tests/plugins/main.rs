@@ -10,6 +10,7 @@ mod list;
 mod manual;
 mod remedies;
 mod restore;
+mod retention;
 mod rollback;
 mod support;
 mod upstream;
@@ -27,6 +28,7 @@ fn main() -> std::process::ExitCode {
         manual::tests,
         remedies::tests,
         restore::tests,
+        retention::tests,
         rollback::tests,
         verify::tests,
         upstream::tests,

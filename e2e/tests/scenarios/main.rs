@@ -18,6 +18,7 @@ mod leases;
 mod monitoring;
 mod neighbours;
 mod requests;
+mod schedules;
 mod startup;
 mod swap;
 
@@ -38,6 +39,7 @@ fn main() -> std::process::ExitCode {
         monitoring::scenarios(),
         neighbours::scenarios(),
         requests::scenarios(),
+        schedules::scenarios(),
         startup::scenarios(),
         swap::scenarios(),
     ])

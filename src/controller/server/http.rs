@@ -1,20 +1,15 @@
 //! Metrics and probes.
 
-use std::convert::Infallible;
 use std::sync::Arc;
-use std::time::Duration;
 
-use anyhow::{Context, Result};
-use http::{Response, StatusCode, Uri, header};
-use hyper::server::conn::http1;
-use hyper::service::service_fn;
-use hyper_util::rt::{TokioIo, TokioTimer};
+use anyhow::Result;
+use connection::endpoint;
+use http::{StatusCode, Uri};
 use tokio::net::TcpListener;
 use tokio::sync::watch;
 
 use crate::engine::Handle;
 use crate::metrics::Metrics;
-use crate::options::Http;
 
 pub struct Routes {
     pub metrics_path: String,
@@ -23,45 +18,25 @@ pub struct Routes {
     pub is_filled: watch::Receiver<bool>,
 }
 
-pub async fn listen(Http { host, port, .. }: &Http) -> Result<TcpListener> {
-    let listener = match host {
-        Some(host) => TcpListener::bind((host.as_str(), *port)).await,
-        // The first takes both IP versions, and fails on a node with no IPv6.
-        None => match TcpListener::bind(("::", *port)).await {
-            Err(_) => TcpListener::bind(("0.0.0.0", *port)).await,
-            listener => listener,
-        },
-    };
-    let host = host.as_deref().unwrap_or_default();
-    listener
-        .with_context(|| format!("cannot listen on {host}:{port}; give --http-endpoint a free address of this host"))
-}
-
 pub async fn serve(listener: TcpListener, routes: Routes) -> Result<()> {
     let routes = Arc::new(routes);
-    loop {
-        let Ok((stream, _)) = listener.accept().await else {
-            // Out of file descriptors, most likely. Snapshots matter more than scrapes.
-            tokio::time::sleep(Duration::from_millis(100)).await;
-            continue;
-        };
+    let answer = move |uri: Uri| {
         let routes = routes.clone();
-        let service = service_fn(move |request: http::Request<_>| {
-            let routes = routes.clone();
-            async move { Ok::<_, Infallible>(routes.answer(request.uri()).await) }
-        });
-        tokio::spawn(http1::Builder::new().timer(TokioTimer::new()).serve_connection(TokioIo::new(stream), service));
+        async move { routes.answer(&uri).await }
+    };
+    loop {
+        tokio::spawn(endpoint::accept(&listener, answer.clone()).await);
     }
 }
 
 impl Routes {
-    async fn answer(&self, uri: &Uri) -> Response<String> {
+    async fn answer(&self, uri: &Uri) -> (StatusCode, String) {
         let path = match (uri.path(), uri.query()) {
             // Upstream has no `/readyz` and ignores a query, so one readiness probe serves both images.
             ("/healthz/leader-election", Some("ready")) => "/readyz",
             (path, _) => path,
         };
-        let (status, body) = match path {
+        match path {
             _ if path == self.metrics_path => {
                 self.engine.count().await;
                 self.metrics.render().map_or_else(
@@ -75,12 +50,6 @@ impl Routes {
             "/readyz" if *self.is_filled.borrow() => (StatusCode::OK, "ok".into()),
             "/readyz" => (StatusCode::SERVICE_UNAVAILABLE, "the cache is not filled yet".into()),
             _ => (StatusCode::NOT_FOUND, "not found".into()),
-        };
-        let mut response = Response::new(body);
-        *response.status_mut() = status;
-        response
-            .headers_mut()
-            .insert(header::CONTENT_TYPE, header::HeaderValue::from_static("text/plain; version=0.0.4; charset=utf-8"));
-        response
+        }
     }
 }

@@ -87,7 +87,7 @@ async fn start(program: &str, options: &Options, stopping: watch::Receiver<bool>
             engine: engine.clone(),
             is_filled,
         };
-        tasks.spawn(http::serve(http::listen(address).await?, routes));
+        tasks.spawn(http::serve(connection::endpoint::listen(address.host.as_deref(), address.port).await?, routes));
     }
 
     let config = connection::config(program, options.kubeconfig.as_deref()).await?;

@@ -61,24 +61,11 @@ fn requirement(term: &str) -> Result<(&str, &'static str, Vec<&str>), String> {
 }
 
 fn key(text: &str) -> Result<&str, String> {
-    let text = text.trim();
-    let (prefix, name) = text.split_once('/').unwrap_or(("x", text));
-    let is_valid = snapshot_core::api::text::is_dns_subdomain(prefix) && is_word(name);
-    is_valid.then_some(text).ok_or_else(|| format!("{text:?} is no label key; use one such as app or example.com/tier"))
+    operations::name::label_key(text.trim())
 }
 
 fn value(text: &str) -> Result<&str, String> {
-    let text = text.trim();
-    let rule = || format!("{text:?} is no label value; use up to 63 letters, digits, '-', '_' and '.'");
-    (text.is_empty() || is_word(text)).then_some(text).ok_or_else(rule)
-}
-
-fn is_word(text: &str) -> bool {
-    let is_plain = |c: char| c.is_ascii_alphanumeric();
-    text.len() <= 63
-        && text.starts_with(is_plain)
-        && text.ends_with(is_plain)
-        && text.chars().all(|c| is_plain(c) || "-_.".contains(c))
+    operations::name::label_value(text.trim())
 }
 
 #[cfg(test)]

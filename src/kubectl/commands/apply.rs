@@ -27,6 +27,12 @@ pub struct ApplyFlags {
     /// How long to wait; 0 for no limit
     #[arg(long, value_name = "DURATION", default_value = "10m", requires = "wait", value_parser = arguments::duration)]
     pub timeout: Duration,
+    #[command(flatten)]
+    pub output: OutputFlags,
+}
+
+#[derive(clap::Args)]
+pub struct OutputFlags {
     /// Create nothing: only print it, or have the server check it too
     #[arg(long, value_name = "MODE", num_args = 0..=1, require_equals = true)]
     #[arg(default_value = "none", default_missing_value = "client")]
@@ -76,22 +82,22 @@ impl ApplyFlags {
         render::notices(&set.notices);
         let mut objects = Vec::new();
         for change in set.changes {
-            let object = change.apply(cluster, self.dry_run.into()).await?;
+            let object = change.apply(cluster, self.output.dry_run.into()).await?;
             let (what, kind) = match change {
                 Change::Create(kind, _) => ("created", Some(kind)),
                 Change::CreateNamespace(_) => ("created", None),
                 Change::Unchanged(kind, _) => ("unchanged", Some(kind)),
                 Change::DeleteReplaced { .. } => ("deleted; the backend snapshot stays", None),
             };
-            self.announce(&object, what)?;
+            self.output.announce(&object, what)?;
             objects.extend(kind.map(|kind| (kind, object)));
         }
         let waited = self.wait_for(cluster, &mut objects).await;
-        self.print(objects.into_iter().map(|(_, object)| object).collect()).and(waited)
+        self.output.print(objects.into_iter().map(|(_, object)| object).collect()).and(waited)
     }
 
     async fn wait_for(&self, cluster: &Cluster, objects: &mut [(Kind, Value)]) -> Result<()> {
-        if !self.wait || self.dry_run != DryRun::None {
+        if !self.wait || self.output.dry_run != DryRun::None {
             return Ok(());
         }
         let deadline = Deadline::from(self.timeout);
@@ -105,13 +111,20 @@ impl ApplyFlags {
                     "will be restored once a pod uses it (WaitForFirstConsumer); keep the snapshot until then"
                 }
             };
-            self.announce(object, what)?;
+            self.output.announce(object, what)?;
         }
         Ok(())
     }
+}
+
+impl OutputFlags {
+    /// Otherwise stdout must hold nothing but the objects or their names.
+    pub fn is_for_people(&self) -> bool {
+        self.output.is_none()
+    }
 
     /// At once, so that the user knows of the object whatever happens next.
-    fn announce(&self, object: &Value, what: &str) -> Result<()> {
+    pub fn announce(&self, object: &Value, what: &str) -> Result<()> {
         let mode = match self.dry_run {
             DryRun::None => "",
             DryRun::Client => " (dry run)",
@@ -130,7 +143,7 @@ impl ApplyFlags {
         self.print(objects)
     }
 
-    fn print(&self, objects: Vec<Value>) -> Result<()> {
+    pub fn print(&self, objects: Vec<Value>) -> Result<()> {
         let Some(Output::Document(format)) = &self.output else { return Ok(()) };
         let is_alone = objects.len() == 1;
         let list = as_list(objects);

@@ -51,10 +51,10 @@ impl Create {
             None => Source::Claims(pvc.into_iter().collect()),
         };
         let request = Request { metadata: flags.metadata(name, access), source, class, force };
-        if flags.dry_run == DryRun::Client
+        if flags.output.dry_run == DryRun::Client
             && let Some(manifests) = request.manifests()
         {
-            return flags.print_dry_run(manifests?);
+            return flags.output.print_dry_run(manifests?);
         }
         let cluster = access.connect().await?;
         flags.apply(&cluster, request.prepare(&cluster).await?).await

@@ -36,8 +36,8 @@ impl CreateGroup {
         let CreateGroup { name, selector, class, force, flags } = self;
         let request = GroupRequest { metadata: flags.metadata(name, access), selector, class, force };
         render::notices(request.selector_warning().as_slice());
-        if flags.dry_run == DryRun::Client {
-            return flags.print_dry_run(vec![request.manifest(GroupApiVersion::default())]);
+        if flags.output.dry_run == DryRun::Client {
+            return flags.output.print_dry_run(vec![request.manifest(GroupApiVersion::default())]);
         }
         let cluster = access.connect().await?;
         flags.apply(&cluster, request.prepare(&cluster).await?).await

@@ -78,13 +78,13 @@ impl Import {
         };
         let (origin, labels) = (Origin { volume_mode, size, ..Origin::default() }, flags.labels.clone());
         let request = Request { source, deletion_policy, origin, deletion_secret, class, labels, create_namespace };
-        if flags.dry_run == DryRun::Client
+        if flags.output.dry_run == DryRun::Client
             && let Some(manifests) = access.namespace.as_ref().and_then(|namespace| request.manifests(namespace))
         {
-            return flags.print_dry_run(manifests.into());
+            return flags.output.print_dry_run(manifests.into());
         }
         let cluster = access.connect().await?;
-        let Prepared { changes, skipped } = request.prepare(&cluster, flags.dry_run.into()).await?;
+        let Prepared { changes, skipped } = request.prepare(&cluster, flags.output.dry_run.into()).await?;
         flags.apply(&cluster, changes).await?;
         ensure!(skipped == 0, "{skipped} of the contents could not be brought back; see the warnings above");
         Ok(())

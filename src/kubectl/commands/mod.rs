@@ -6,10 +6,13 @@ mod create;
 mod create_group;
 mod doctor;
 mod explain;
+mod hold;
 mod import;
 mod list;
+mod prune;
 mod restore;
 mod rollback;
+mod schedule;
 mod scratch;
 mod verify;
 
@@ -40,6 +43,15 @@ pub enum Command {
     Check(check::Check),
     /// Make a snapshot from one on the backend, or from a retained content
     Import(import::Import),
+    /// Take snapshots on a schedule, and keep some of them
+    #[command(subcommand)]
+    Schedule(schedule::Schedule),
+    /// Keep schedules and `prune` from deleting a snapshot
+    Hold(hold::Hold),
+    /// Lift a hold
+    Release(hold::Hold),
+    /// Delete the snapshots that retention rules do not keep
+    Prune(prune::Prune),
     /// Check the cluster's snapshot set-up; changes nothing
     Doctor(doctor::Doctor),
 }
@@ -56,6 +68,10 @@ impl Command {
             Command::Verify(command) => command.run(access).await,
             Command::Check(command) => command.run(access).await,
             Command::Import(command) => command.run(access).await,
+            Command::Schedule(command) => command.run(access).await,
+            Command::Hold(command) => command.run(access, true).await,
+            Command::Release(command) => command.run(access, false).await,
+            Command::Prune(command) => command.run(access).await,
             Command::Doctor(command) => command.run(access).await,
         }
     }

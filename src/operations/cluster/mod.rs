@@ -199,6 +199,11 @@ impl Cluster {
         self.send(Method::POST, &format!("{path}?fieldManager=kubectl-volumesnapshot{query}"), Some(manifest)).await
     }
 
+    /// A JSON merge patch.
+    pub async fn patch(&self, path: &str, patch: &Value) -> Result<Value> {
+        self.send(Method::PATCH, &format!("{path}?fieldManager=kubectl-volumesnapshot"), Some(patch)).await
+    }
+
     /// Only if the object is still exactly as `seen`.
     pub async fn delete(&self, seen: &Meta, dry_run: bool) -> Result<()> {
         let path = format!("{}/{}", self.path(&seen.id.neighbours(seen.id.kind)).await?, seen.id.name);

@@ -37,6 +37,7 @@ pub enum Check {
     PinnedClaims,
     PendingDeletions,
     Rollbacks,
+    Schedules,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]

@@ -13,6 +13,8 @@ use crate::diagnosis::Remedy;
 use crate::survey::Survey;
 use snapshot_core::api::{Class, Family, Kind, Timestamp, names};
 
+pub const LEASES: &str = "/apis/coordination.k8s.io/v1/leases";
+
 pub async fn check(cluster: &Cluster, survey: &Survey) -> Result<Vec<Finding>> {
     let classes = survey.cache.all::<Class>(Kind::Class(Family::Single).everywhere());
     let drivers: BTreeSet<_> =
@@ -23,7 +25,7 @@ pub async fn check(cluster: &Cluster, survey: &Survey) -> Result<Vec<Finding>> {
     for (who, name) in [("The snapshot controller".into(), names::CONTROLLER_LEASE.into())].into_iter().chain(sidecars)
     {
         let params = ListParams::default().fields(&format!("metadata.name={name}"));
-        let Some(leases) = if_allowed(cluster.list("/apis/coordination.k8s.io/v1/leases", params).await)? else {
+        let Some(leases) = if_allowed(cluster.list(LEASES, params).await)? else {
             return Ok(vec![Check::Leader.skipped("Leaders", "leases")]);
         };
         findings.push(Finding { object: Some(format!("Lease {name}")), ..judge(&who, &name, &leases, cluster.now()) });
@@ -32,7 +34,7 @@ pub async fn check(cluster: &Cluster, survey: &Survey) -> Result<Vec<Finding>> {
 }
 
 /// `leases` are those called `name`, in any namespace.
-fn judge(who: &str, name: &str, leases: &[Lease], now: Timestamp) -> Finding {
+pub fn judge(who: &str, name: &str, leases: &[Lease], now: Timestamp) -> Finding {
     let namespace = |lease: &Lease| lease.metadata.namespace.clone().unwrap_or_default();
     let renewed = |lease: &Lease| Some(lease.spec.as_ref()?.renew_time.as_ref()?.0);
     let leader = |lease: &Lease| {

@@ -6,6 +6,7 @@ mod finding;
 mod leaders;
 mod objects;
 mod rollbacks;
+mod schedules;
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -51,6 +52,7 @@ async fn all(cluster: &Cluster, request: &Request) -> Result<Vec<Finding>> {
     findings.extend(leaders::check(cluster, &survey).await?);
     findings.extend(classes::check(cluster, &survey).await?);
     findings.extend(rollbacks::check(cluster, request.only_namespace).await?);
+    findings.extend(schedules::check(cluster, &survey).await?);
 
     let mut about_objects = check_objects(cluster, &survey, request);
     if about_objects.iter().any(Finding::is_trouble) {

@@ -2,6 +2,7 @@
 
 mod burst;
 mod failover;
+mod schedule;
 mod single;
 mod stock;
 
@@ -24,6 +25,8 @@ pub enum Measure {
     Growth,
     /// 1,000 snapshots at once, of one namespace and of one PVC.
     Crowd,
+    /// The scheduler, with 5,000 PVCs due in one minute. One round, shown under direct mode.
+    Schedule,
 }
 
 pub struct Bench {
@@ -43,6 +46,7 @@ impl Bench {
             Measure::Failover => failover::measure(self).await,
             Measure::Growth => stock::measure_growth(self).await,
             Measure::Crowd => burst::measure_crowds(self).await,
+            Measure::Schedule => schedule::measure(self).await,
         }
     }
 

@@ -29,6 +29,9 @@ pub enum Figure {
     OneNamespaceCpuEach,
     OneClaimCpuEach,
     NeighboursWait,
+    ScheduleStart,
+    ScheduleRate,
+    ScheduleMemory,
 }
 
 impl Figure {
@@ -59,6 +62,9 @@ impl Figure {
             Self::OneNamespaceCpuEach => ("Own CPU each, 1,000 of 1,000 PVCs", " ms"),
             Self::OneClaimCpuEach => ("Own CPU each, 1,000 of one PVC", " ms"),
             Self::NeighboursWait => ("Another namespace's slowest, beside 1,000", " s"),
+            Self::ScheduleStart => ("Scheduler: 5,000 due, until all are started", " s"),
+            Self::ScheduleRate => ("Scheduler: writes in its busiest second", ""),
+            Self::ScheduleMemory => ("Scheduler: peak memory, with 40,000 of history", " MiB"),
         }
     }
 

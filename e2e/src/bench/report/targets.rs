@@ -16,7 +16,7 @@ enum Limit {
     Own(f64, Figure),
 }
 
-const TARGETS: [(Figure, Contender, Limit); 21] = [
+const TARGETS: [(Figure, Contender, Limit); 22] = [
     (CreateRequests, Direct, Limit::Fixed(10.0)),
     (CreateReads, Direct, Limit::Fixed(0.0)),
     (CreateRequests, Pair, Limit::Fixed(12.0)),
@@ -38,6 +38,7 @@ const TARGETS: [(Figure, Contender, Limit); 21] = [
     (OneNamespaceCpuEach, Direct, Limit::Own(NOISE, BurstCpuEach)),
     (OneClaimCpuEach, Direct, Limit::Own(NOISE, BurstCpuEach)),
     (NeighboursWait, Direct, Limit::Fixed(1.0)),
+    (ScheduleMemory, Direct, Limit::Fixed(50.0)),
 ];
 
 /// Each target of this figure, and whether it was met.

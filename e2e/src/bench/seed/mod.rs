@@ -9,8 +9,10 @@ use anyhow::{Result, ensure};
 use etcd::{Entry, Etcd, TRANSACTION_LIMIT};
 use futures::future::try_join_all;
 use futures::{StreamExt, TryStreamExt, stream};
+use jiff::{SignedDuration, Timestamp, Unit};
 
 use crate::api::Method;
+use crate::deployment::scheduler;
 use crate::prelude::*;
 use crate::wait::{patience, within};
 
@@ -61,6 +63,31 @@ pub async fn seed(cluster: &Cluster, sandbox: &Sandbox, claims: usize, snapshots
     };
     (1..claims).for_each(|number| sandbox.driver.add_volume(&renumber(&pvc.handle, number), 1 << 30));
     Ok((0..claims).map(|number| sandbox.object(kind::PVC, &renumber(claim.name(), number))).collect())
+}
+
+/// After [`seed`], gives each PVC of the sandbox a ready snapshot by `schedule` for each of so many past days. They have
+/// no contents, which the scheduler does not read, and no finalizers, which no controller would remove.
+pub async fn seed_history(cluster: &Cluster, sandbox: &Sandbox, schedule: &str, days: usize) -> Result<()> {
+    let (claims, etcd) = (sandbox.list(kind::PVC).await, Etcd::connect(cluster.etcd_port).await?);
+    let folder = format!("/registry/snapshot.storage.k8s.io/volumesnapshots/{}", sandbox.namespace);
+    let original: Value = serde_json::from_slice(&etcd.get(&format!("{folder}/stock-{:0DIGITS$}", 0)).await?.value)?;
+    cluster.api_server.kill();
+    for day in 1..=days as i64 {
+        let slot = Timestamp::now().round(Unit::Hour)? - SignedDuration::from_hours(24 * day);
+        let copy = |claim: &Value| {
+            let own = json!({"uid": format!("{day}-{}", claim.uid()), "finalizers": null});
+            let metadata = merged(merged(original["metadata"].clone(), own), scheduler::marks(schedule, claim, slot));
+            let mut copy =
+                merged(original.clone(), json!({"spec": {"source": {"persistentVolumeClaimName": claim.name()}}}));
+            copy["metadata"] = metadata;
+            Entry { key: format!("{folder}/{}", copy.name()).into(), value: copy.to_string().into() }
+        };
+        for batch in claims.chunks(TRANSACTION_LIMIT) {
+            etcd.put_all(batch.iter().map(copy)).await?;
+        }
+    }
+    cluster.restart_api_server().await?;
+    wait_for_caches(&cluster.api).await
 }
 
 /// The API server refuses such a list until it has read the kind into its cache.

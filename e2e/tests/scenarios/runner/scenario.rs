@@ -136,7 +136,8 @@ pub struct Test {
     pub longhorn: Driver,
     pub(super) sandbox: Sandbox,
     pub(super) system: Option<Arc<Deployment>>,
-    pub(super) logs: PathBuf,
+    /// Where its processes log, so that a failure shows them and a panic is noticed.
+    pub logs: PathBuf,
     pub(super) audit_mark: u64,
 }
 

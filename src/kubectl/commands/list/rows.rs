@@ -9,7 +9,7 @@ use crate::render;
 use crate::terminal::{Line, Tone};
 use operations::age::age;
 use operations::diagnosis::State;
-use operations::list::{Entry, Listing};
+use operations::list::{Entry, Listing, Retention};
 use operations::orphans::Orphan;
 use operations::survey::Survey;
 use operations::verify::Verified;
@@ -78,14 +78,17 @@ impl Layout<'_> {
             entries = key.sort(entries, |entry| (listing.json(&entry.id), state(&entry.id)));
         }
         let verified = listing.verified();
+        let retention = listing.retention();
         let row = |(margin, id): (&str, &Id)| {
             let object = survey.cache.object(id)?;
             let json = matches.get(id).map(|raw| raw.get().into());
             let mut cells = self.snapshot_cells(margin, object, survey);
+            cells.extend((!retention.is_empty()).then(|| retention_cells(retention.get(id))).into_iter().flatten());
             cells.extend((!verified.is_empty()).then(|| self.verified_cell(verified.get(id))));
             Some(self.row(object, survey, cells, json))
         };
         let mut header = self.columns("NAMESPACE", COLUMNS.map(Line::from), WIDE_COLUMNS.map(Line::from));
+        header.extend(["SCHEDULE", "HELD"].into_iter().filter(|_| !retention.is_empty()).map(Line::from));
         header.extend((!verified.is_empty()).then(|| "VERIFIED".into()));
         Table { header, rows: entries.iter().flat_map(with_margins).filter_map(row).collect() }
     }
@@ -168,6 +171,11 @@ impl Layout<'_> {
         ];
         self.columns(&meta.id.namespace, usual, wide)
     }
+}
+
+fn retention_cells(retention: Option<&Retention>) -> [Line; 2] {
+    let schedule = retention.and_then(|retention| retention.schedule.as_deref());
+    [schedule.unwrap_or(NONE).into(), if retention.is_some_and(|retention| retention.is_held) { "yes" } else { "no" }.into()]
 }
 
 /// The entry and its members, each with the margin that draws them as a tree.

@@ -1,0 +1,47 @@
+# `spec` is a plain Prometheus rule file.
+apiVersion: monitoring.coreos.com/v1
+kind: PrometheusRule
+metadata:
+  name: snapshot-scheduler
+  namespace: kube-system
+  labels:
+    app.kubernetes.io/name: snapshot-scheduler
+spec:
+  groups:
+    - name: snapshot-scheduler
+      rules:
+        - alert: PVCHasNoRecentSnapshot
+          expr: |
+            time() - max by (claim_namespace, claim, schedule_kind, schedule) (
+              snapshot_scheduler_claim_due_timestamp_seconds
+            ) > 7200
+          for: 5m
+          labels:
+            severity: critical
+          annotations:
+            summary: PVC {{ $labels.claim_namespace }}/{{ $labels.claim }} lacks a ready snapshot that {{ $labels.schedule }} should have taken by now.
+            description: Run `kubectl volumesnapshot list -n {{ $labels.claim_namespace }}`, and read the schedule's status.
+        - alert: SnapshotScheduleNotReady
+          expr: max by (schedule_kind, schedule_namespace, schedule) (snapshot_scheduler_schedule_ready) == 0
+          for: 15m
+          labels:
+            severity: critical
+          annotations:
+            summary: The {{ $labels.schedule_kind }} {{ $labels.schedule }} cannot run.
+            description: Its condition Ready holds the cause, and `kubectl volumesnapshot doctor` shows it.
+        - alert: SnapshotScheduleMatchesNothing
+          expr: max by (schedule_kind, schedule_namespace, schedule) (snapshot_scheduler_schedule_matched_claims) == 0
+          for: 1h
+          labels:
+            severity: warning
+          annotations:
+            summary: The {{ $labels.schedule_kind }} {{ $labels.schedule }} matches no PVC.
+            description: Compare its selectors with the labels of the PVCs and namespaces.
+        - alert: SnapshotSchedulerDown
+          expr: absent(snapshot_scheduler_active == 1)
+          for: 15m
+          labels:
+            severity: critical
+          annotations:
+            summary: No snapshot scheduler is at work, so no schedule runs.
+            description: Read the logs of the snapshot-scheduler pods. If they are well, check the scrape.

@@ -1,0 +1,38 @@
+{{- /* An upgrade with --reuse-values may lack any of these values. */ -}}
+{{- $own := .Values.scheduler | default dict }}
+{{- if $own.enabled }}
+{{- if .Values.crds.install }}
+{{ include "snapshot-controller.file" (list . "scheduler-crds.yaml") }}
+{{- end }}
+---
+{{ include "snapshot-controller.file" (list . "scheduler-rbac.yaml") }}
+{{- if .Values.userRoles.enabled }}
+---
+{{ include "snapshot-controller.file" (list . "scheduler-user-roles.yaml") }}
+{{- end }}
+
+{{- $deployment := include "snapshot-controller.file" (list . "scheduler-deployment.yaml") | fromYaml }}
+{{- $_ := dig "replicas" 1 $own | set $deployment.spec "replicas" }}
+
+{{- $pod := $deployment.spec.template }}
+{{- $_ := merge $pod.metadata.labels (.Values.podLabels | default dict) (.Values.commonLabels | default dict) }}
+{{- with .Values.podAnnotations }}
+{{- $_ := set $pod.metadata "annotations" . }}
+{{- end }}
+{{- range $key, $value := pick .Values "imagePullSecrets" "nodeSelector" "tolerations" "affinity" }}
+{{- if $value }}
+{{- $_ := set $pod.spec $key $value }}
+{{- end }}
+{{- end }}
+
+{{- $container := first $pod.spec.containers }}
+{{- $image := $own.image | default dict }}
+{{- $repository := $image.repository | default (regexReplaceAll "[^/]+$" .Values.image.repository "snapshot-scheduler") }}
+{{- $tagged := printf "%s:%s" $repository ($image.tag | default .Chart.AppVersion) }}
+{{- $_ := list $tagged $image.digest | compact | join "@" | set $container "image" }}
+{{- $_ := set $container "imagePullPolicy" .Values.image.pullPolicy }}
+{{- $_ := concat $container.args ($own.extraArgs | default list) | set $container "args" }}
+{{- $_ := dig "resources" $container.resources $own | set $container "resources" }}
+---
+{{ toYaml $deployment }}
+{{- end }}

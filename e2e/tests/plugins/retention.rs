@@ -1,0 +1,105 @@
+//! `schedule create`, `hold`, `release` and `prune`, and what `list` and `doctor` say of schedules.
+
+use e2e::deployment::scheduler;
+
+use crate::support::*;
+
+pub fn tests() -> Vec<Case> {
+    vec![
+        shared(prune_shows_its_reasons_and_deletes_only_when_told),
+        alone(a_schedule_is_made_by_a_tenant_and_looked_over_by_doctor),
+    ]
+}
+
+async fn prune_shows_its_reasons_and_deletes_only_when_told(t: Test) {
+    let (lost, user) = (t.volume("data").await, t.user().await);
+    t.ready_snapshot("of-the-lost", &lost).await;
+    lost.remove().await;
+    let data = t.volume("data").await;
+    for name in ["a-held", "b-restored", "c-old", "d-new"] {
+        t.ready_snapshot(name, &data).await;
+    }
+    t.snapshot_with("scheduled", &data, json!({"metadata": {"labels": {"snapshot-controller/schedule": "gone"}}}))
+        .await
+        .ready()
+        .await;
+    t.driver.on(Rpc::Create, &data.handle, Act::fail(Code::Internal, "the disk is full"));
+    t.snapshot("e-failed", &data).await.failed("full").await;
+    t.restore_with("back", &t.object(kind::SNAPSHOT, "b-restored"), json!({"spec": {"storageClassName": ""}})).await;
+
+    user.run("volumesnapshot hold a-held").await.prints(&["/a-held held"]);
+    user.run("volumesnapshot hold a-hold").await.fails(&["Did you mean a-held"]);
+    let table = user.run("volumesnapshot list").await.prints(&["SCHEDULE", "HELD"]);
+    let column = |title| table.rows()[0].iter().position(|it| *it == title).unwrap();
+    let marks = |name| {
+        table.rows().into_iter().find(|row| row[0] == name).map(|row| [row[column("SCHEDULE")], row[column("HELD")]])
+    };
+    assert_eq!([marks("a-held"), marks("scheduled")], [Some(["<none>", "yes"]), Some(["gone", "no"])]);
+
+    let plan = t.admin.run("volumesnapshot prune --keep-last 1 --dry-run -o json").await.json();
+    let reasons = plan.items("/items").iter().map(|it| (it.text("/name"), it["keptBy"].clone()));
+    let expected = json!({
+        "of-the-lost": ["last"], "a-held": ["held"], "b-restored": ["being restored"], "c-old": [], "d-new": ["last"],
+        "e-failed": ["not ready"], "scheduled": ["made by schedule gone"],
+    });
+    assert_eq!(Value::from_iter(reasons), expected);
+
+    user.run("volumesnapshot prune --yes").await.fails(&["at least one"]);
+    user.run("volumesnapshot prune --keep-within 6m --yes").await.fails(&["6mo or 6min"]);
+    user.run("volumesnapshot prune --keep-last 1 </dev/null").await.fails(&["--yes"]);
+    user.run("volumesnapshot prune --keep-last 1 --pvc other --yes").await.prints(&[]);
+    let left = async || {
+        Vec::from_iter(
+            t.list(kind::SNAPSHOT).await.iter().filter(|it| !it.is_terminating()).map(|it| it.name().to_owned()),
+        )
+    };
+    assert_eq!(left().await.len(), 7);
+
+    user.run("volumesnapshot release a-held").await.prints(&["/a-held released"]);
+    t.admin.run("volumesnapshot prune --keep-last 1 --yes").await.prints(&[
+        "KEPT BY",
+        "/a-held deleted",
+        "/c-old deleted",
+    ]);
+    assert_eq!(left().await, ["b-restored", "d-new", "e-failed", "of-the-lost", "scheduled"]);
+}
+
+async fn a_schedule_is_made_by_a_tenant_and_looked_over_by_doctor(t: Test) {
+    let create =
+        "volumesnapshot schedule create nightly --cron '0 2 * * *' --time-zone Asia/Tokyo -l app=db --keep-daily 7";
+    let draft = t.admin.run(&format!("{create} --dry-run -o json")).await.notes(" 02:00 JST").json();
+    let selector = json!({"matchLabels": {"app": "db"}});
+    let spec = json!({"schedule": "0 2 * * *", "timeZone": "Asia/Tokyo", "claims": {"selector": selector}, "keep": {"daily": 7}});
+    assert_eq!(draft["spec"], spec);
+    t.admin.run("volumesnapshot schedule create x --cron '0 25 * * *' --dry-run").await.fails(&["no cron line"]);
+
+    let cluster = &t.stage.cluster;
+    scheduler::install(cluster).await.unwrap();
+    let user = t.account("user", "RoleBinding", "edit", "create snapshotschedules").await;
+    let made = user.run(create).await.prints(&["snapshotschedule.snapshot-controller.io/nightly created"]);
+    assert_eq!(made.stdout.matches(" 02:00 JST").count(), 3);
+    assert_eq!(t.object(kind::SCHEDULE, "nightly").get().await["spec"], spec);
+    assert_eq!(user.run("auth can-i create clustersnapshotschedules").await.stdout.trim(), "no");
+
+    let findings = async |who: &Kubectl| {
+        let report = who.run("volumesnapshot doctor -o json").await.json();
+        let about_schedules = report.items("/findings").iter().filter(|it| it["check"] == "schedules");
+        Vec::from_iter(about_schedules.map(|it| it.text("/message").replace(&t.namespace, "NS")))
+    };
+    let (unserved, unmatched) = (
+        "SnapshotSchedule NS/nightly has no scheduler, so it takes no snapshot",
+        "SnapshotSchedule NS/nightly matches no PVC",
+    );
+    assert_eq!(findings(&t.admin).await, [unserved, unmatched]);
+    assert_eq!(findings(&user).await, [unserved, unmatched]);
+
+    let server = scheduler::server(cluster, &cluster.url(), &cluster.logs, &[]).await.unwrap();
+    server.restart().await.unwrap();
+    t.using(&t.stage.longhorn).await.volume_with("data", json!({"metadata": {"labels": {"app": "db"}}})).await;
+    let schedule = t.object(kind::SCHEDULE, "nightly");
+    schedule.until("to match", |it| it["status"]["matchedClaims"] == 1).await;
+    assert_eq!(findings(&t.admin).await, ["Every schedule has a scheduler and PVCs"]);
+    schedule.patch(json!({"spec": {"keep": {"within": "1y"}}})).await;
+    let too_many = "SnapshotSchedule NS/nightly would pass Longhorn's limit of 250 snapshots a volume on PVC NS/data";
+    assert_eq!(findings(&t.admin).await, [too_many]);
+}

@@ -1,0 +1,96 @@
+//! Kills, lost answers, refusals, a clock that steps, and watches that are behind.
+
+use e2e::deployment::scheduler;
+use e2e::proxy::{Fault, Verb};
+
+use super::site::*;
+use crate::runner::*;
+
+pub fn scenarios() -> Vec<Scenario> {
+    vec![
+        scheduled(each_slot_has_one_snapshot_whatever_happens),
+        scheduled(a_stale_cache_deletes_nothing_that_is_needed),
+    ]
+}
+
+async fn each_slot_has_one_snapshot_whatever_happens(t: Test) -> Result<()> {
+    // Long enough to be kept on a machine that stalls.
+    let flags = ["--leader-election-lease-duration=120s", "--leader-election-renew-deadline=100s"];
+    let t = Site::start_with(t, &flags).await?;
+    t.volume("data").await;
+    t.volume("refused").await;
+    let schedule = t.schedule(2, json!({})).await;
+    let standby = t.calendar.govern(scheduler::server(&t.cluster, &t.cluster.url(), &t.logs, &flags).await?)?;
+    standby.restart().await?;
+
+    // One PVC cannot even be read, and the answer to the other's creation is lost before a watch can show it.
+    let refusal = t.proxy.rule(|request| (request.name == "refused").then_some(Fault::Refuse(403)));
+    t.proxy.hold_watches(kind::SNAPSHOT);
+    let loss = t.proxy.once(Verb::Create, kind::SNAPSHOT, Fault::DropReply);
+    t.run(&schedule, 1, 1).await;
+    assert_eq!(shows(&schedule, "failedClaims", 1).await["status"]["failures"][0]["claim"], "refused");
+    assert_eq!((loss.hits(), standby.metrics().await.sum("snapshot_scheduler_active", &[])), (1, Some(0.0)));
+
+    // The standby finishes the slot.
+    assert!(t.scheduler.terminate().await.success());
+    refusal.end();
+    t.run(&schedule, 1, 0).await;
+    t.keeps("refused", &[1]).await[0].remove().await;
+
+    // Neither a kill nor a step back runs it again, and after downtime only the latest slot is run.
+    standby.kill();
+    t.api.object(kind::LEASE, "kube-system", SCHEDULER_LEASE).remove().await;
+    standby.restart().await?;
+    for day in [0, 1] {
+        t.calendar.set(day)?;
+        let next = json!(t.calendar.slot(day + 1));
+        schedule.until("to follow the clock", |it| it["status"]["nextScheduleTime"] == next).await;
+    }
+    t.run(&schedule, 9, 0).await;
+    t.keeps("data", &[1, 9]).await;
+    t.keeps("refused", &[9]).await;
+    assert_eq!(t.did("create").len(), 4);
+    Ok(())
+}
+
+async fn a_stale_cache_deletes_nothing_that_is_needed(t: Test) -> Result<()> {
+    let t = Site::start(t).await?;
+    let (data, logs) = (t.volume("data").await, t.volume("logs").await);
+    for (volume, days) in [(&data, -6..0), (&logs, -2..0)] {
+        for day in days {
+            let marks = scheduler::marks("nightly", &volume.get().await, t.calendar.slot(day));
+            t.snapshot_with("", volume, json!({"metadata": marks})).await;
+        }
+    }
+    let (of_data, of_logs) = (t.keeps("data", &[-6, -5, -4, -3, -2, -1]).await, t.keeps("logs", &[-2, -1]).await);
+    t.scheduler.restart().await?;
+    let schedule = t.schedule(2, json!({})).await;
+
+    // The scheduler sees none of this.
+    let stale = [t.proxy.hold_watches(kind::SNAPSHOT), t.proxy.hold_watches(kind::PVC)];
+    of_data[0].patch(json!({"metadata": {"labels": {HOLD: "true"}}})).await;
+    of_data[1].patch(json!({"metadata": {"annotations": {HOLD: "audit"}}})).await;
+    let restore = t.restore_with("back", &of_data[2], json!({"spec": {"storageClassName": ""}})).await;
+    of_logs[1].remove().await;
+    // This hold comes between its last look and its request.
+    let late = of_data[3].name.clone();
+    let delay = t.proxy.rule(move |it| (it.verb == Verb::Delete && it.name == late).then_some(Fault::Hold));
+
+    schedule.patch(json!({"spec": {"keep": {"last": 1}}})).await;
+    delay.hit(1).await;
+    of_data[3].patch(json!({"metadata": {"labels": {HOLD: ""}}})).await;
+    delay.end();
+    for spared in of_data[..4].iter().chain([&of_logs[0]]) {
+        let looks = || t.proxy.requests().iter().filter(|it| it.verb == Verb::Get && it.name == spared.name).count();
+        until("a second try, which shows that the first has ended", || looks() >= 2).await;
+    }
+    t.keeps("data", &[-6, -5, -4, -3, -1]).await;
+    t.keeps("logs", &[-2]).await;
+
+    stale.iter().for_each(|rule| rule.end());
+    restore.remove().await;
+    of_data[0].patch(json!({"metadata": {"labels": {HOLD: null}}})).await;
+    t.keeps("data", &[-5, -3, -1]).await;
+    t.keeps("logs", &[-2]).await;
+    Ok(())
+}

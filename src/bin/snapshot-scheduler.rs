@@ -1,0 +1,3 @@
+fn main() -> std::process::ExitCode {
+    snapshot_controller::snapshot_scheduler()
+}

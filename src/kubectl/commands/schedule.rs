@@ -1,0 +1,100 @@
+//! `schedule create`.
+
+use anyhow::Result;
+use jiff::Timestamp;
+use serde_json::Value;
+
+use super::apply::{DryRun, OutputFlags};
+use crate::arguments::keep::{self, KeepFlags};
+use crate::arguments::{self, labels};
+use crate::terminal;
+use operations::cluster::Access;
+use operations::manifest::Metadata;
+use operations::schedule::api::{Claims, Keep, Spec};
+use operations::schedule::create::Draft;
+
+#[derive(clap::Subcommand)]
+pub enum Schedule {
+    /// Make a SnapshotSchedule in the namespace, and show its next runs
+    Create(Create),
+}
+
+#[derive(clap::Args)]
+pub struct Create {
+    /// The name to give it
+    #[arg(id = "new_name", value_name = "NAME", value_parser = name)]
+    name: String,
+    /// When to take snapshots: five fields such as '0 2 * * *', or @hourly, @daily, @weekly, @monthly or @yearly
+    #[arg(long, value_name = "LINE")]
+    cron: String,
+    /// The IANA time zone of the cron line and of the periods to keep, if not UTC
+    #[arg(long, alias = "timezone", value_name = "ZONE")]
+    time_zone: Option<String>,
+    /// The labels of the PVCs, such as app=db, if not all of them
+    #[arg(short = 'l', long, value_parser = labels::selector)]
+    selector: Option<Value>,
+    /// Only PVCs of these storage classes
+    #[arg(long, value_name = "CLASS,...", value_delimiter = ',', value_parser = arguments::name)]
+    storage_class: Vec<String>,
+    /// The VolumeSnapshotClass, if not the driver's default
+    #[arg(long, value_parser = arguments::name)]
+    class: Option<String>,
+    /// Take one group snapshot of this VolumeGroupSnapshotClass, in place of a snapshot for each PVC
+    #[arg(long, value_name = "CLASS", conflicts_with_all = ["class", "storage_class"], value_parser = arguments::name)]
+    group_class: Option<String>,
+    /// Make it suspended
+    #[arg(long)]
+    suspend: bool,
+    #[command(flatten)]
+    output: OutputFlags,
+    #[command(flatten)]
+    keep: KeepFlags,
+    /// Delete all snapshots of a PVC this long after it was deleted, such as 30d. Otherwise they stay
+    #[arg(long, value_name = "DURATION", value_parser = keep::duration)]
+    keep_after_claim_deleted: Option<String>,
+}
+
+/// The name goes into a label.
+fn name(text: &str) -> Result<String, String> {
+    if text.len() > 63 { Err("use 63 characters at most".into()) } else { arguments::name(text) }
+}
+
+impl Schedule {
+    pub async fn run(self, access: &Access) -> Result<()> {
+        let Schedule::Create(flags) = self;
+        let spec = Spec {
+            schedule: flags.cron,
+            time_zone: flags.time_zone,
+            claims: Claims {
+                selector: flags.selector.map(serde_json::from_value).transpose()?,
+                storage_class_names: Some(flags.storage_class).filter(|classes| !classes.is_empty()),
+            },
+            volume_snapshot_class_name: flags.class,
+            volume_group_snapshot_class_name: flags.group_class,
+            keep: Some(Keep { after_claim_deleted: flags.keep_after_claim_deleted, ..flags.keep.into() }),
+            suspend: flags.suspend.then_some(true),
+        };
+        let metadata = Metadata { name: Some(flags.name), namespace: access.namespace.clone(), ..Metadata::default() };
+        let draft = Draft::new(&metadata, &spec)?;
+        let object = match flags.output.dry_run {
+            DryRun::Client => draft.manifest.clone(),
+            mode => draft.create(&access.connect().await?, mode == DryRun::Server).await?,
+        };
+        flags.output.announce(&object, "created")?;
+        flags.output.print(vec![object])?;
+
+        let timetable = &draft.rules.timetable;
+        let show = |slot: Timestamp| slot.to_zoned(timetable.zone.clone()).strftime("  %a %F %H:%M %Z").to_string();
+        let heading = if flags.suspend { "Next runs, were it not suspended:" } else { "Next runs:" };
+        let lines = [heading.to_owned()].into_iter().chain(timetable.all_after(Timestamp::now()).take(3).map(show));
+        if flags.output.is_for_people() {
+            terminal::print(lines)?
+        } else {
+            lines.for_each(terminal::note)
+        }
+        if draft.rules.policy.is_empty() {
+            terminal::warn("with no --keep rule, its snapshots are never deleted");
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,91 @@
+//! How a snapshot shows which schedule made it, for which slot and of which PVCs. This is a stored format.
+//!
+//! There is no owner reference, so deleting a schedule deletes no snapshot.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+
+use super::api::ScheduleKind;
+use snapshot_core::api::text::shared;
+use snapshot_core::api::{Family, Text};
+
+/// A label: the schedule's name.
+pub const SCHEDULE: &str = "snapshot-controller/schedule";
+/// A label: the schedule's kind.
+pub const SCHEDULE_KIND: &str = "snapshot-controller/schedule-kind";
+/// An annotation: the slot.
+const SLOT: &str = "snapshot-controller/slot";
+/// An annotation: `NAME=UID` for each PVC, with commas between them.
+const CLAIMS: &str = "snapshot-controller/claims";
+/// Leaves room for the slot and the hash in 63 characters, so that other tools can put the name in a label.
+const LONGEST_STEM: usize = 39;
+
+/// What the snapshots of one schedule and PVC have in common.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Source {
+    pub kind: ScheduleKind,
+    pub schedule: Text,
+    pub family: Family,
+    /// One, or a group's.
+    pub claims: Box<[ClaimRef]>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct ClaimRef {
+    pub name: Text,
+    pub uid: Text,
+}
+
+/// How the names of a schedule's snapshots begin, or of those of one PVC.
+pub fn stem(schedule: &str, claim: Option<&str>) -> String {
+    let whole = claim.map_or_else(|| schedule.into(), |claim| format!("{schedule}-{claim}"));
+    whole[..whole.floor_char_boundary(LONGEST_STEM)].trim_end_matches(['-', '.']).into()
+}
+
+impl Source {
+    /// None for a group.
+    pub fn only_claim(&self) -> Option<&ClaimRef> {
+        self.claims.first().filter(|_| self.family == Family::Single)
+    }
+
+    /// The same for every replica and restart, so the API server refuses a second snapshot for a slot.
+    pub fn name(&self, slot: Timestamp) -> String {
+        let claim = self.only_claim();
+        let uid = claim.map_or("", |claim| &claim.uid);
+        let hash = Sha256::digest(format!("{}/{}/{uid}", self.kind.name(), self.schedule));
+        let hash = hash[..5].iter().fold(0, |number, byte| number << 8 | u64::from(*byte));
+        format!("{}-{}-{hash:010x}", stem(&self.schedule, claim.map(|claim| &*claim.name)), slot.strftime("%Y%m%d%H%M"))
+    }
+
+    pub fn metadata(&self, slot: Timestamp) -> Value {
+        let claims: Vec<_> = self.claims.iter().map(|claim| format!("{}={}", claim.name, claim.uid)).collect();
+        json!({
+            "name": self.name(slot),
+            "labels": {SCHEDULE: self.schedule, SCHEDULE_KIND: self.kind.name()},
+            "annotations": {SLOT: slot, CLAIMS: claims.join(",")},
+        })
+    }
+
+    /// With the slot. None unless the marks lead to this very name: a copy under another name is not the schedule's.
+    pub fn read(
+        family: Family,
+        name: &str,
+        labels: &BTreeMap<String, String>,
+        annotations: &BTreeMap<String, String>,
+    ) -> Option<(Source, Timestamp)> {
+        let kind = labels.get(SCHEDULE_KIND)?;
+        let claim =
+            |text: &str| text.split_once('=').map(|(name, uid)| ClaimRef { name: name.into(), uid: uid.into() });
+        let source = Source {
+            kind: ScheduleKind::ALL.into_iter().find(|known| known.name() == kind)?,
+            schedule: shared(labels.get(SCHEDULE)?),
+            family,
+            claims: annotations.get(CLAIMS)?.split(',').map(claim).collect::<Option<_>>()?,
+        };
+        let slot = annotations.get(SLOT)?.parse().ok()?;
+        (source.name(slot) == name).then_some((source, slot))
+    }
+}

@@ -1,0 +1,125 @@
+//! Keeps `deploy/scheduler/crds.yaml` equal to the types, and adds the rules that a derive cannot state.
+
+use std::path::Path;
+use std::{env, fs};
+
+use kube::CustomResourceExt;
+use serde_json::{Value, json};
+
+use operations::schedule::api::{ClusterSnapshotSchedule, SnapshotSchedule};
+
+const HEADER: &str = "\
+# Generated from src/operations/schedule/api.rs and src/scheduler/crds.rs by `make crds`. Do not edit.
+# Deleting these deletes the schedules, and no snapshot.
+";
+const CRON: &str = r"^\s*(@(hourly|daily|midnight|weekly|monthly|yearly|annually)|([0-9*,/-]+\s+){2}([0-9a-z*,/?#+-]+\s+){2}[0-9a-z*,/?#+-]+)\s*$";
+/// A minute over 59 or an hour over 23, other than as a step.
+const OUT_OF_RANGE: &str =
+    r"^\s*((\S*[,-])?0*([6-9][0-9]|[1-9][0-9]{2})|\S+\s+(\S*[,-])?0*(2[4-9]|[3-9][0-9]|[1-9][0-9]{2}))";
+
+fn rule(schema: &mut Value, rule: &str, message: &str) {
+    let rules = schema["x-kubernetes-validations"].as_array().into_iter().flatten().cloned();
+    schema["x-kubernetes-validations"] = rules.chain([json!({"rule": rule, "message": message})]).collect();
+}
+
+fn selector_rules(selector: &mut Value) {
+    let fields = &mut selector["properties"];
+    fields["matchLabels"]["additionalProperties"]["maxLength"] = 63.into();
+    rule(
+        &mut fields["matchExpressions"]["items"],
+        "(self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)",
+        "In and NotIn need values, and Exists and DoesNotExist take none",
+    );
+}
+
+fn spec_rules(spec: &mut Value) {
+    rule(
+        spec,
+        "!has(self.volumeGroupSnapshotClassName) || !has(self.volumeSnapshotClassName)",
+        "set volumeSnapshotClassName or volumeGroupSnapshotClassName, not both",
+    );
+    rule(
+        spec,
+        "!has(self.volumeGroupSnapshotClassName) || !has(self.claims.storageClassNames) \
+         || size(self.claims.storageClassNames) == 0",
+        "a group selects PVCs by their labels alone: remove claims.storageClassNames",
+    );
+    let fields = &mut spec["properties"];
+    rule(
+        &mut fields["schedule"],
+        &format!("self.matches(r'(?i){CRON}')"),
+        "use five fields (minute, hour, day, month, weekday) as in '0 2 * * *', or @hourly, @daily, @weekly, @monthly \
+         or @yearly; a time zone goes in timeZone",
+    );
+    rule(
+        &mut fields["schedule"],
+        &format!("!self.matches(r'{OUT_OF_RANGE}')"),
+        "minutes are 0 to 59, and hours 0 to 23",
+    );
+    for name in ["within", "afterClaimDeleted"] {
+        let duration = &mut fields["keep"]["properties"][name];
+        rule(
+            duration,
+            "self.matches('^([0-9]+(y|mo|w|d|h|min|m|s))+$')",
+            "use whole numbers of y, mo, w, d, h, min and s, as in 36h or 1w3d",
+        );
+        rule(duration, "!self.matches('^[0-9]+m$')", "m could be months or minutes: write mo or min");
+    }
+    selector_rules(&mut fields["claims"]["properties"]["selector"]);
+    fields.get_mut("namespaceSelector").map(selector_rules);
+}
+
+/// Takes out what Kubernetes has no use for: an optional field is absent and never null, and a number is an int32.
+fn tidy(schema: &mut Value) {
+    let Value::Object(fields) = schema else { return };
+    fields.remove("nullable");
+    if fields.get("format").is_some_and(|format| format == "uint32") {
+        fields.extend([("format", json!("int32")), ("minimum", json!(0))].map(|(key, value)| (key.into(), value)));
+    }
+    fields.values_mut().for_each(tidy);
+}
+
+fn definition<K: CustomResourceExt>(short_name: &str) -> Value {
+    let mut crd = json!(K::crd());
+    crd["metadata"]["labels"] = json!({"app.kubernetes.io/version": env!("CARGO_PKG_VERSION")});
+    crd["metadata"]["annotations"] = json!({"helm.sh/resource-policy": "keep"});
+    crd["spec"]["names"]["shortNames"] = json!([short_name]);
+    let version = &mut crd["spec"]["versions"][0];
+    let ready = |field| format!(".status.conditions[?(@.type==\"Ready\")].{field}");
+    // A column of type date shows a time in the future as invalid.
+    let columns = [
+        ("Schedule", "string", ".spec.schedule".into(), 0),
+        ("Zone", "string", ".spec.timeZone".into(), 1),
+        ("Suspend", "boolean", ".spec.suspend".into(), 0),
+        ("Ready", "string", ready("status"), 0),
+        ("Claims", "integer", ".status.matchedClaims".into(), 0),
+        ("Failed", "integer", ".status.failedClaims".into(), 0),
+        ("Last", "date", ".status.lastScheduleTime".into(), 0),
+        ("Next", "string", ".status.nextScheduleTime".into(), 0),
+        ("Age", "date", ".metadata.creationTimestamp".into(), 0),
+        ("Message", "string", ready("message"), 1),
+    ];
+    let column =
+        |(name, kind, path, priority)| json!({"name": name, "type": kind, "jsonPath": path, "priority": priority});
+    version["additionalPrinterColumns"] = json!(columns.map(column));
+    let schema = &mut version["schema"]["openAPIV3Schema"];
+    tidy(schema);
+    rule(schema, "size(self.metadata.name) <= 63", "the name goes into a label, so it may have 63 characters at most");
+    spec_rules(&mut schema["properties"]["spec"]);
+    crd
+}
+
+#[test]
+fn the_shipped_crds_are_current() {
+    let definitions =
+        [definition::<SnapshotSchedule>("snapsched"), definition::<ClusterSnapshotSchedule>("csnapsched")];
+    let documents = definitions.iter().map(|definition| serde_saphyr::to_string(definition).unwrap());
+    let rendered = documents.fold(HEADER.to_owned(), |file, document| file + "---\n" + &document);
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../deploy/scheduler/crds.yaml");
+    if env::var_os("WRITE_CRDS").is_some() {
+        fs::write(&path, &rendered).unwrap();
+    }
+    let shipped = fs::read_to_string(&path).unwrap();
+    assert!(shipped == rendered, "deploy/scheduler/crds.yaml is stale: run `make crds`");
+    assert_eq!(serde_saphyr::from_multiple::<Value>(&shipped).unwrap(), definitions, "YAML changed a value");
+}

@@ -1,0 +1,126 @@
+//! What starts in which order, and how it stops.
+
+use std::cell::{Cell, RefCell};
+use std::process::ExitCode;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use connection::{Candidate, Client, Lease, LeaseGuard, Request, Verb, endpoint};
+use http::{StatusCode, Uri};
+use jiff::Timestamp;
+use logging::Logging;
+use tokio::net::TcpListener;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::task::{LocalSet, spawn_local};
+
+use crate::cache::Cache;
+use crate::executor::Executor;
+use crate::options::Options;
+use crate::reconciler::Reconciler;
+use crate::{metrics, watches};
+use operations::schedule::LEASE;
+use operations::schedule::api::ScheduleKind;
+use snapshot_core::api::{Family, GroupApiVersion, Kind};
+
+const PROGRAM: &str = "snapshot-scheduler";
+const CRD_POLL: Duration = Duration::from_secs(2);
+
+/// What the HTTP endpoint reads.
+#[derive(Clone, Default)]
+struct Shared {
+    cache: Rc<RefCell<Cache>>,
+    is_ready: Rc<Cell<bool>>,
+}
+
+pub fn main() -> ExitCode {
+    let options = Options::from_arguments();
+    let _flush = logging::init(&Logging { verbosity: options.v, json: options.logging_format == "json" });
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let outcome = runtime.map_err(Into::into).and_then(|runtime| {
+        let outcome = LocalSet::new().block_on(&runtime, run(&options));
+        runtime.shutdown_background();
+        outcome
+    });
+    outcome.inspect_err(|error| tracing::error!("{error:#}")).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+}
+
+async fn run(options: &Options) -> Result<()> {
+    tracing::info!(version = env!("CARGO_PKG_VERSION"), "starting {PROGRAM}");
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let shared = Shared::default();
+    if let Some((host, port)) = &options.http_endpoint {
+        spawn_local(serve(endpoint::listen(host.as_deref(), *port).await?, shared.clone()));
+    }
+    let config = connection::config(PROGRAM, options.kubeconfig.as_deref()).await?;
+    let client = Client::new(&config, None, Arc::new(()))?;
+    let mut lease = None;
+    let work = async {
+        wait_for_crds(&client).await;
+        shared.is_ready.set(true);
+        let Some(rules) = options.election(&config.default_namespace) else {
+            lead(&client, LeaseGuard::default(), &shared, options).await;
+            return Ok(());
+        };
+        let identity = format!("{}-{:012x}", gethostname::gethostname().to_string_lossy(), fastrand::u64(..1 << 48));
+        let namespace = rules.namespace.clone();
+        let candidate = Candidate { client: client.clone(), identity, rules, observer: Arc::new(()) };
+        let lease = lease.insert(Lease::new(candidate, namespace, LEASE.into(), PROGRAM.into()));
+        // A write of the last leader's that lands late does no harm: it makes the snapshot that we would, or deletes
+        // one that it had checked.
+        let (guard, _) = lease.acquire().await;
+        tokio::select! {
+            () = lead(&client, guard, &shared, options) => Ok(()),
+            lost = lease.keep() => Err(lost),
+        }
+    };
+    tokio::select! {
+        outcome = work => return outcome,
+        _ = terminate.recv() => {}
+        _ = interrupt.recv() => {}
+    }
+    if let Some(lease) = &mut lease {
+        lease.release(Duration::ZERO).await;
+    }
+    tracing::info!("stopped");
+    Ok(())
+}
+
+/// Until then the pod is not ready, which stops a rollout onto a cluster that lacks the CRDs or the role.
+async fn wait_for_crds(client: &Client) {
+    let snapshots = Kind::Snapshot(Family::Single).everywhere().path(GroupApiVersion::default());
+    for path in [snapshots, ScheduleKind::Namespaced.path(None)] {
+        let mut logged = String::new();
+        while let Err(error) = client.send(Request::new(Verb::List, "", &path).query("limit", "1")).await {
+            if error.to_string() != logged {
+                logged = error.to_string();
+                tracing::warn!(
+                    "cannot list {path}: {error}. Waiting; are the CRDs and the scheduler's role installed?"
+                );
+            }
+            tokio::time::sleep(CRD_POLL).await;
+        }
+    }
+}
+
+/// Only the leader watches, so a standby costs next to nothing and never takes over with an old cache.
+async fn lead(client: &Client, guard: LeaseGuard, shared: &Shared, options: &Options) {
+    let reconciler = Reconciler::new(shared.cache.clone(), Executor::new(client.clone(), guard), options.rate);
+    let kube = client.kube();
+    tokio::join!(watches::run(&kube, &shared.cache), reconciler.run());
+}
+
+async fn serve(listener: TcpListener, shared: Shared) {
+    let answer = move |uri: Uri| {
+        std::future::ready(match uri.path() {
+            "/metrics" => (StatusCode::OK, metrics::render(&shared.cache.borrow(), Timestamp::now())),
+            "/readyz" if !shared.is_ready.get() => (StatusCode::SERVICE_UNAVAILABLE, "waiting for the CRDs".into()),
+            "/readyz" | "/healthz" => (StatusCode::OK, "ok".into()),
+            _ => (StatusCode::NOT_FOUND, "not found".into()),
+        })
+    };
+    loop {
+        spawn_local(endpoint::accept(&listener, answer.clone()).await);
+    }
+}
