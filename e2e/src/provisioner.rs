@@ -193,7 +193,8 @@ impl Worker {
         }
         // As Go's gRPC client words it.
         let restored = driver.restore(id, volume, size).await;
-        restored.map_err(|status| anyhow::anyhow!("rpc error: code = {:?} desc = {}", status.code(), status.message()))?;
+        restored
+            .map_err(|status| anyhow::anyhow!("rpc error: code = {:?} desc = {}", status.code(), status.message()))?;
         let _ = source.try_set_finalizer(PROVISIONER_FINALIZER, false).await;
         Ok(())
     }

@@ -1,14 +1,17 @@
 //! Requests to the API server: each has a deadline, and an error that says whether it may have taken effect.
 
+use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures::{StreamExt, TryStreamExt};
 use http::{Method, Response, StatusCode, header};
 use http_body_util::BodyExt;
 use serde::Deserialize;
 use serde_json::Value;
 use tokio::time::{Instant, timeout_at};
+use tokio_util::io::{StreamReader, SyncIoBridge};
 
 use crate::config::Config;
 use crate::guard::{LeaseGuard, NotLeader};
@@ -178,6 +181,21 @@ impl Client {
         let timeout = format!("{}ms", request.timeout.as_millis());
         let (body, deadline) = self.open(&request.query("timeout", &timeout)).await?;
         whole(body, deadline).await
+    }
+
+    /// Hands the body to `parse` as it arrives, on another thread, so that a large one is never in memory at once.
+    pub async fn read<T: Send + 'static>(
+        &self,
+        request: Request,
+        parse: impl FnOnce(&mut dyn io::Read) -> serde_json::Result<T> + Send + 'static,
+    ) -> Result<T, Error> {
+        let timeout = format!("{}ms", request.timeout.as_millis());
+        let (body, deadline) = self.open(&request.query("timeout", &timeout)).await?;
+        // The thread must end with this future, or it would keep the process from exiting.
+        let (_alive, dropped) = tokio::sync::oneshot::channel::<()>();
+        let chunks = body.into_data_stream().map_err(io::Error::other).take_until(dropped);
+        let mut reader = SyncIoBridge::new(StreamReader::new(chunks));
+        within(deadline, tokio::task::spawn_blocking(move || parse(&mut reader))).await?.map_err(Error::no_answer)
     }
 
     /// The whole response, whatever its status. The server is not told of the time limit.

@@ -53,7 +53,7 @@ impl Events {
     /// None when the server ends the watch. Dropping this future loses nothing.
     pub async fn next(&mut self) -> Result<Option<Event>, Error> {
         loop {
-            if let Some(end) = self.buffer.iter().position(|byte| *byte == b'\n') {
+            if let Some(end) = memchr::memchr(b'\n', &self.buffer) {
                 return serde_json::from_slice(&self.buffer.split_to(end + 1)).map_err(Error::no_answer);
             }
             let Some(frame) = within(self.deadline, async { self.body.frame().await.transpose() }).await? else {

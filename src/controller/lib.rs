@@ -5,6 +5,7 @@ mod engine;
 mod executor;
 mod metrics;
 mod options;
+mod page;
 mod queue;
 mod reflector;
 mod server;

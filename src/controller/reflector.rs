@@ -8,16 +8,15 @@ use std::convert::Infallible;
 use std::ops::{Range, RangeInclusive};
 use std::time::Duration;
 
-use bytes::Bytes;
 use http::StatusCode;
-use serde::Deserialize;
-use serde_json::value::RawValue;
 use tokio::time::Instant;
 
 use connection::watch::{Event, EventType};
 use connection::{Client, Error, Request, Verb};
 use snapshot_core::api::{GroupApiVersion, Kind, Meta, Object, Reference, Scope, Version, decode};
 use snapshot_core::cache::WatchEvent;
+
+use crate::page::Page;
 
 /// Each page costs the API server a walk over all that is left, so a longer list gets longer pages, not more of them.
 const PAGES: usize = 20;
@@ -45,24 +44,6 @@ pub enum Freshness {
     Cached,
 }
 
-#[derive(Deserialize)]
-struct Page<'a> {
-    metadata: Position,
-    #[serde(borrow)]
-    items: Option<Vec<&'a RawValue>>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Position {
-    resource_version: String,
-    #[serde(default)]
-    r#continue: String,
-    /// Not given for a list with a selector.
-    #[serde(default)]
-    remaining_item_count: usize,
-}
-
 impl Source {
     pub fn new(scope: Scope, groups: GroupApiVersion) -> Source {
         Source { scope, groups, label_selector: None }
@@ -79,7 +60,8 @@ impl Source {
 
 /// The kind's present version, at the least cost.
 pub async fn probe(client: &Client, source: &Source) -> Result<Version, Error> {
-    let (position, _) = page(source.scope.kind, client.send(source.request(Verb::List).query("limit", "1")).await?)?;
+    let Page { position, .. } =
+        Page::get(client, source.scope.kind, source.request(Verb::List).query("limit", "1")).await?;
     position.resource_version.parse().map_err(Error::no_answer)
 }
 
@@ -101,7 +83,7 @@ pub async fn list<Done: Future>(
     };
     let mut taken = 0;
     loop {
-        let (position, objects) = page(source.scope.kind, client.send(request).await?)?;
+        let Page { position, objects } = Page::get(client, source.scope.kind, request).await?;
         taken += objects.len();
         take(objects).await;
         if position.r#continue.is_empty() {
@@ -189,12 +171,6 @@ pub async fn watch<Done: Future>(
             }
         }
     }
-}
-
-fn page(kind: Kind, body: Bytes) -> Result<(Position, Vec<Object>), Error> {
-    let Page { metadata, items } = serde_json::from_slice(&body).map_err(Error::no_answer)?;
-    let objects = items.into_iter().flatten().map(|item| decode::object(kind, item.get()));
-    Ok((metadata, objects.collect::<Result<_, _>>().map_err(Error::no_answer)?))
 }
 
 fn decode_event(kind: Kind, event: &Event) -> Result<(Version, WatchEvent), Error> {

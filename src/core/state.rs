@@ -9,7 +9,7 @@ use crate::cache::{Cache, Change, Known, WatchEvent};
 use crate::plan::wake::{self, Wakes};
 use crate::plan::{
     self, Driver, Groups, Key, KeyState, Leader, Now, Outcome, Plan, Reason, Reconciler, Settings, Step, Takeover,
-    View, Wait,
+    View, Wait, Write,
 };
 
 /// What one lease lets a process do.
@@ -56,6 +56,8 @@ pub struct State {
     pub key_states: BTreeMap<Key, KeyState>,
     /// Keys, each after an object whose change ends its wait.
     pub blocked: BTreeSet<(Id, Key)>,
+    /// Keys that wait for another key's write to be answered.
+    pub awaiting_a_write: BTreeSet<Key>,
     /// See [`Leader::restored`].
     pub restored: BTreeSet<Id>,
 }
@@ -107,6 +109,9 @@ impl State {
     pub fn rest(&mut self, key: &Key, plan: &Plan, now: Now) {
         let Plan::Wait(wait) = plan else { return drop(self.key_states.remove(key)) };
         self.blocked.extend(wait.reason.blocker().map(|blocker| (blocker.clone(), key.clone())));
+        if (&wait.reason, wait.until) == (&Reason::WriteInDoubt, None) {
+            self.awaiting_a_write.insert(key.clone());
+        }
         if matches!(wait.reason, Reason::Relisting | Reason::GroupsUnknown) {
             // Every key that has a state is woken when these end.
             self.key_state(key);
@@ -132,6 +137,7 @@ impl State {
         let mut wakes = if is_trusted { self.merge_reply(&running, &outcome) } else { Wakes::new() };
         let RunningStep { key, step, began, .. } = running;
         wakes.insert(key.clone());
+        wakes.append(&mut self.awaiting_a_write);
         // With its object gone or replaced, the key has lost its state, and this step says nothing about a successor.
         let Some(state) = self.key_states.get_mut(&key) else { return wakes };
         match (outcome, &step) {
@@ -152,13 +158,19 @@ impl State {
                         wakes.insert(backend);
                     }
                 }
+                // Likewise, a member that its group has just made need not be read to know that it lives.
+                if let Step::Write(Write::Create(Object::Snapshot(member))) = &step
+                    && matches!(outcome, Outcome::Object(_))
+                    && self.cache.object(&member.meta.id).is_some()
+                {
+                    let own = Reconciler::Snapshot.of(member.meta.id.clone());
+                    self.key_state(&own).see(&own.id, &outcome, began, now);
+                    wakes.insert(own);
+                }
             }
         }
-        // A snapshot's plan reads its claim's state, and the reverse.
-        if matches!(key.reconciler, Reconciler::Snapshot | Reconciler::Claim)
-            && let Some(object) = self.cache.object(&key.id)
-        {
-            wake::readers(&self.cache, object, &mut wakes);
+        if let Some(claim) = self.cache.readable(&key.id) {
+            wake::claim_and_takers(&self.cache, claim, &mut wakes);
         }
         wakes
     }
@@ -255,7 +267,7 @@ impl State {
                     self.forget_empty_namespace(id);
                 }
             }
-            change.iter().flatten().for_each(|object| wake::readers(&self.cache, object, &mut wakes));
+            wake::changed(&self.cache, change, &mut wakes);
         }
         wakes
     }

@@ -6,12 +6,11 @@ use serde_json::{Value, json};
 
 use crate::cluster::Cluster;
 use crate::name::Target;
+use crate::role::{ROLE, Role};
 use snapshot_core::api::{Family, Kind, names};
 
 /// A label or an annotation, with any value. It is a stored format.
 pub const HOLD: &str = "snapshot-controller/hold";
-/// A label on the PVCs that the plugin works with.
-pub const ROLE: &str = "snapshot-controller/role";
 
 pub fn is_held(snapshot: &ObjectMeta) -> bool {
     [&snapshot.labels, &snapshot.annotations].into_iter().flatten().any(|marks| marks.contains_key(HOLD))
@@ -25,7 +24,8 @@ pub fn is_being_restored(snapshot: &ObjectMeta) -> bool {
 /// The namespace and name of the snapshot that a PVC still needs. A scratch PVC needs it even when bound: Longhorn
 /// copies the data after that.
 pub fn restored_snapshot<'a>(claim: &'a ObjectMeta, spec: &'a Value, status: &Value) -> Option<(&'a str, &'a str)> {
-    let is_scratch = claim.labels.as_ref().and_then(|labels| labels.get(ROLE)).is_some_and(|role| role == "scratch");
+    let is_scratch =
+        claim.labels.as_ref().and_then(|labels| labels.get(ROLE)).is_some_and(|role| role == Role::Scratch.as_str());
     if !is_scratch && matches!(status["phase"].as_str(), Some("Bound" | "Lost")) {
         return None;
     }

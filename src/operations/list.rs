@@ -12,9 +12,9 @@ use serde_json::value::RawValue;
 
 use crate::cluster::{Cluster, if_allowed};
 use crate::diagnosis::State;
+use crate::hold;
 use crate::orphans::{self, Orphan};
 use crate::provenance::Provenance;
-use crate::hold;
 use crate::schedule::marks::SCHEDULE;
 use crate::survey::Survey;
 use crate::verify::{VERIFIED_AT, Verified};

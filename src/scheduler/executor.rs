@@ -20,8 +20,9 @@ use tokio::time::Instant;
 use crate::object::Object;
 use crate::plan::{Deletion, NewSnapshot};
 use crate::records::{Claim, Schedule, ScheduleId, Snapshot, State};
-use operations::hold::{self, ROLE};
+use operations::hold;
 use operations::origin::Origin;
+use operations::role::ROLE;
 use operations::schedule::api::{Expression, Operator, Spec, Status};
 use snapshot_core::api::{Family, GroupApiVersion, Kind, Scope, Text};
 

@@ -7,7 +7,9 @@ use kube::ResourceExt;
 use serde::Deserialize;
 
 use crate::object::Object;
-use operations::hold::{self, ROLE};
+use operations::hold;
+use operations::role::{ROLE, Role};
+use operations::rollback::PREVIOUS_UIDS;
 use operations::schedule::api::{ScheduleKind, Status};
 use operations::schedule::marks::{ClaimRef, Source};
 use operations::schedule::{Rules, storage_class};
@@ -18,8 +20,6 @@ use snapshot_core::api::{Family, Labels, Text};
 pub const LONGEST_MESSAGE: usize = 512;
 /// By how much our clock may be ahead of the API server's before we take it for wrong.
 const CLOCK_SKEW: SignedDuration = SignedDuration::from_hours(1);
-
-const PREVIOUS_UIDS: &str = "snapshot-controller/previous-claim-uids";
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ScheduleId {
@@ -133,7 +133,7 @@ impl Claim {
     }
 
     pub fn is_rolling_back(&self) -> bool {
-        self.labels.get(ROLE).is_some_and(|role| &**role == "rolling-back")
+        self.labels.get(ROLE).is_some_and(|role| &**role == Role::RollingBack.as_str())
     }
 }
 

@@ -53,7 +53,12 @@ impl<'a> Run<'a> {
             return Ok(Self { site, contender, actor: Actor::Floor(Floor::new(&site.cluster).await?.into()) });
         };
         let builder = adjust(Deployment::builder(&site.cluster, mode, &[&site.sandbox.driver]));
-        let builder = if contender == Contender::UpstreamTuned { builder.unthrottled() } else { builder };
+        let builder = match contender {
+            Contender::UpstreamTuned => builder.unthrottled(),
+            Contender::Direct => builder.controller_account(Account::PatchingDirect),
+            Contender::Pair => builder.controller_account(Account::PatchingController),
+            _ => builder,
+        };
         Ok(Self { site, contender, actor: Actor::Processes(builder.build().await?) })
     }
 

@@ -4,6 +4,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Instant;
 
 use anyhow::Result;
+use futures::{StreamExt, stream};
 
 use super::observer::Observer;
 use super::seed;
@@ -11,8 +12,8 @@ use super::usage::Usage;
 use crate::cluster::Options;
 use crate::prelude::*;
 
-/// A new leader is wary of contents that are younger than ten seconds, which a cluster's stock is not.
-const SETTLED_AGE: Duration = Duration::from_secs(11);
+/// A new leader is wary of contents that are younger than a write's timeout, which a cluster's stock is not.
+const SETTLED_AGE: Duration = Duration::from_secs(36);
 
 pub struct Site {
     pub observer: Observer,
@@ -26,8 +27,13 @@ pub struct Site {
 
 impl Site {
     pub async fn start(name: &str, claims: usize, snapshots: usize) -> Result<Self> {
+        Self::start_with(name, claims, snapshots, false).await
+    }
+
+    /// With or without the group CRDs.
+    pub async fn start_with(name: &str, claims: usize, snapshots: usize, groups: bool) -> Result<Self> {
         eprintln!("{name}: starting a control plane; PVCs: {claims}, settled snapshots: {snapshots}");
-        let options = Options { groups: false, fsync: true, ..Options::default() };
+        let options = Options { groups, fsync: true, ..Options::default() };
         let cluster = Cluster::start(&format!("bench-{name}"), options).await?;
         let driver = Driver::start(&cluster, Driver::NAME, Profile::Full)?;
         let provisioner = Provisioner::start(&cluster.api, &[&driver]).await?;
@@ -46,6 +52,11 @@ impl Site {
     /// The seconds that the API server and etcd have used.
     pub fn control_plane_cpu(&self) -> Result<f64> {
         Ok(Usage::of([self.cluster.api_server.pid(), self.cluster.etcd.pid()].into_iter())?.cpu)
+    }
+
+    pub async fn patch_claims(&self, patch: &Value) {
+        let patches = stream::iter(&self.claims);
+        patches.for_each_concurrent(8, async |claim| drop(claim.patch(patch.clone()).await)).await
     }
 
     /// The user's one write.

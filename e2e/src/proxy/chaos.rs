@@ -10,7 +10,7 @@ use super::{Fault, Request, Verb};
 const REQUESTS: u32 = 40;
 /// One watch event in so many. A fault there also delays or loses the events behind it.
 const EVENTS: u32 = 2000;
-/// Leaves a busy API server most of the 10 s within which a write must land.
+/// Leaves a busy API server most of the 34 s within which a write must land.
 const LONGEST_DELAY: Duration = Duration::from_secs(3);
 
 pub(super) fn fault(dice: &mut Rng, request: &Request) -> Option<Fault> {

@@ -10,7 +10,7 @@ use tokio::sync::watch;
 use super::Request;
 use crate::wait::until;
 
-/// Keep a write's delay under 10 s: nothing is promised about one that lands after its timeout.
+/// Keep a write's delay under 34 s: nothing is promised about one that lands after its timeout.
 #[derive(Clone, Copy, Debug)]
 pub enum Fault {
     /// Answers with this status, and passes nothing on. In place of a watch event, it ends the watch.

@@ -85,7 +85,7 @@ async fn a_failing_driver_can_be_waited_for_or_given_up(t: Test) {
     kept.gone().await;
     assert_eq!(t.driver.snapshots(&volume.handle).len(), 1);
 
-    t.driver.on(Rpc::Create, &volume.handle, Act::fail(Code::Aborted, "backup target is not available"));
+    t.driver.on(Rpc::Create, &volume.handle, Act::fail(Code::Unavailable, "backup target is not available"));
     let doubtful = t.snapshot("doubtful", &volume).await;
     let failing = explained(&t.admin, "doubtful", "driver_failed").await;
     assert!(failing.text("/message").contains("backup target is not available"), "{failing}");

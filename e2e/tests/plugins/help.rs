@@ -53,6 +53,7 @@ async fn every_command_ends_its_help_with_examples_that_run(t: Test) {
 
 /// Default classes, the retained content `snapcontent-1234`, and another of the deleted namespace `shop`.
 async fn furnish_cluster(t: &Test) {
+    e2e::deployment::scheduler::install(&t.stage.cluster).await.unwrap();
     t.class.patch(json!({"metadata": {"annotations": {IS_DEFAULT_CLASS: "true"}}})).await;
     let is_default = json!({"groupsnapshot.storage.kubernetes.io/is-default-class": "true"});
     t.group_class_with("groups", json!({"metadata": {"annotations": is_default}})).await;

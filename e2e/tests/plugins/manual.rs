@@ -30,7 +30,7 @@ async fn take_and_restore(t: Test) {
 }
 
 async fn groups(t: Test) {
-    follow(&t, "docs/groups.md", &["data-copy"]).await;
+    follow(&t, "docs/groups.md", &["db-copy-data"]).await;
 }
 
 async fn unstick(t: Test) {

@@ -147,7 +147,8 @@ impl Engine {
         permit.iter().for_each(|permit| self.requests.begin(permit, now.tick));
         self.occupied.extend(step.occupies().map(|id| (id, Vec::new())));
         self.workqueue.begin(&key, now.tick);
-        let (is_write, snapshot) = (matches!(step, Step::Write(_)), report::snapshot_of(&self.state.cache, &key.id).cloned());
+        let (is_write, snapshot) =
+            (matches!(step, Step::Write(_)), report::snapshot_of(&self.state.cache, &key.id).cloned());
         self.running.insert(key.clone(), Running { role, is_write, permit, events, snapshot });
         let mut secrets = self.secrets.remove(&key).unwrap_or_default();
         let running = Box::new(self.state.begin(key, step, now));

@@ -62,8 +62,8 @@ struct WireMeta {
 impl WireMeta {
     fn record(&self, kind: Kind) -> Result<Meta> {
         Ok(Meta {
-            id: kind.within(&shared(&self.namespace), self.name.clone()),
-            uid: self.uid.clone(),
+            id: kind.within(&shared(&self.namespace), shared(&self.name)),
+            uid: if matches!(kind, Kind::Snapshot(_) | Kind::Claim) { shared(&self.uid) } else { self.uid.clone() },
             version: self.resource_version.parse().context("its resourceVersion is not a number")?,
             created: self.creation_timestamp.unwrap_or_default(),
             deleted: self.deletion_timestamp,
@@ -84,8 +84,8 @@ struct WireReference {
 impl WireReference {
     fn record(self, kind: Kind) -> Reference {
         Reference {
-            id: kind.within(&shared(&self.namespace), self.name),
-            uid: non_empty(self.uid),
+            id: kind.within(&shared(&self.namespace), shared(&self.name)),
+            uid: non_empty(self.uid).as_deref().map(shared),
             version: self.resource_version.parse().ok(),
         }
     }
@@ -160,7 +160,7 @@ fn snapshot(kind: Kind, json: &str) -> Result<Snapshot> {
         },
         class: spec.class.as_deref().map(shared),
         status: SnapshotStatus {
-            content: non_empty(status.content),
+            content: non_empty(status.content).as_deref().map(shared),
             ready: status.ready_to_use,
             cut_at: status.creation_time,
             size: status.restore_size.map(|size| size.as_str().map_or_else(|| size.to_string().into(), shared)),
@@ -347,7 +347,7 @@ fn claim(json: &str) -> Result<Claim> {
         })
         .map(|from| snapshot.within(non_empty(from.namespace).as_ref().unwrap_or(&meta.id.namespace), from.name));
     let phase = match (status.unwrap_or_default().phase.as_str(), spec.volume_name) {
-        ("Bound", Some(volume)) => ClaimPhase::Bound { volume },
+        ("Bound", Some(volume)) => ClaimPhase::Bound { volume: shared(&volume) },
         ("Lost", _) => ClaimPhase::Lost,
         _ => ClaimPhase::Pending { restores },
     };

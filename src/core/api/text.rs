@@ -1,11 +1,13 @@
 //! Strings that are cheap to copy, and foreign text made fit to show.
 
 use std::collections::HashSet;
-use std::sync::{Arc, LazyLock, Mutex, PoisonError};
+use std::sync::{LazyLock, Mutex, PoisonError};
 
-pub type Text = Arc<str>;
+/// One word wide, where `Arc<str>` takes two. Records are mostly these.
+pub type Text = arcstr::ArcStr;
 
-/// One allocation for a string that many objects repeat, such as a namespace or a finalizer.
+/// One allocation for a string that many objects repeat, such as a finalizer, or that a snapshot and its content
+/// both have.
 pub fn shared(text: &str) -> Text {
     static POOL: LazyLock<Mutex<HashSet<Text>>> = LazyLock::new(Mutex::default);
     let mut pool = POOL.lock().unwrap_or_else(PoisonError::into_inner);
@@ -13,7 +15,7 @@ pub fn shared(text: &str) -> Text {
         return known.clone();
     }
     if pool.len() == pool.capacity() {
-        pool.retain(|known| Arc::strong_count(known) > 1);
+        pool.retain(|known| Text::strong_count(known) > Some(1));
         let kept = pool.len();
         pool.reserve(kept);
     }

@@ -1,6 +1,6 @@
 //! The relations that the cache indexes, so that neither a plan nor a wake-up scans.
 
-use crate::api::{Family, Id, Kind, Object, SnapshotSource, Text};
+use crate::api::{Family, Id, Kind, Object, SnapshotSource, Text, names};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Index {
@@ -12,6 +12,8 @@ pub enum Index {
     SelectsIn(Text),
     /// Pending claims that restore this snapshot.
     Restores(Id),
+    /// All such claims, and the snapshots that have the provisioner's finalizer.
+    AnyRestore,
     /// The member snapshots of this group.
     MemberOf(Id),
     /// Contents of this backend snapshot. Handles are not unique.
@@ -24,7 +26,7 @@ pub enum Index {
 
 pub fn of(object: &Object) -> Vec<Index> {
     let (id, family) = (&object.meta().id, object.meta().family());
-    let mut keys = Vec::new();
+    let mut keys = Vec::from_iter(object.meta().has(names::PROVISIONER_RESTORING).then_some(Index::AnyRestore));
     match object {
         Object::Snapshot(snapshot) => {
             keys.extend(snapshot.group_id().map(Index::MemberOf));
@@ -48,7 +50,9 @@ pub fn of(object: &Object) -> Vec<Index> {
             );
             keys.extend(content.class_id().filter(|_| !content.is_ready()).map(Index::Needs));
         }
-        Object::Claim(claim) => keys.extend(claim.restores().cloned().map(Index::Restores)),
+        Object::Claim(claim) => {
+            keys.extend(claim.restores().into_iter().flat_map(|id| [Index::Restores(id.clone()), Index::AnyRestore]));
+        }
         Object::Volume(volume) => {
             keys.extend(volume.csi.clone().map(|csi| Index::Volume { driver: csi.driver, handle: csi.handle }));
         }

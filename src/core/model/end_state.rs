@@ -58,7 +58,12 @@ impl World {
             SaysWhy.demands(snapshot.status.error.is_none(), id, "ready with an error")?;
             let volumes =
                 content.filter(|_| id.kind.family() == Family::Group).map_or(0, |content| content.volumes().len());
+            // An earlier group of this name may have left a member that a user has disowned.
+            let is_cut_with_it = |member: &Snapshot| {
+                self.cluster.content_of(member).and_then(Content::group_handle) == content.and_then(Content::handle)
+            };
             let members = self.cluster.members_of(snapshot).filter(|member| member.is_ready() && !member.is_import());
+            let members = members.filter(|member| !member.owners.is_empty() || is_cut_with_it(member));
             Settles.demands(members.count() == volumes, id, "has not one ready member per volume")
         } else if let Some(group) = self.cluster.owner_of(snapshot) {
             Settles.demands(

@@ -99,7 +99,7 @@ fn check(name: &str, script: &Script, faults: Faults) {
 }
 
 worlds! {
-    take_and_delete: direct ONE_FAULT ONE_FAULT, pair NO_FAULT ONE_FAILURE,
+    take_and_delete: direct ONE_FAILURE ONE_FAULT, pair NO_FAULT ONE_FAILURE,
         with_claim(&[&[TAKE, DELETE]]);
     delete_passes_the_finalizer: direct NO_FAULT ONE_FAULT, pair NO_FAULT ONE_CRASH,
         with_claim(&[&[TAKE, BeginDelete(Snapshot("s")), EndDelete(Snapshot("s"))]]);

@@ -8,6 +8,11 @@ use operations::manifest::full_name;
 use operations::name::Target;
 
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  # Keep a snapshot, whatever the retention rules say
+  kubectl volumesnapshot hold nightly
+  # Leave it to the rules again
+  kubectl volumesnapshot release nightly")]
 pub struct Hold {
     /// Snapshots, or groups as vgs/NAME
     #[arg(id = "snapshot_or_group", value_name = "SNAPSHOT", required = true, value_parser = arguments::target)]

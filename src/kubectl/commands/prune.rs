@@ -12,9 +12,14 @@ use operations::schedule::api::Keep;
 use operations::timetable;
 
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  # See what a week of daily snapshots and half a year of monthly ones would keep
+  kubectl volumesnapshot prune --keep-daily 7 --keep-monthly 6 --dry-run
+  # Delete all but the three newest snapshots of one PVC, without asking
+  kubectl volumesnapshot prune --pvc data --keep-last 3 --yes")]
 pub struct Prune {
     /// Only the snapshots of this PVC
-    #[arg(long, value_name = "CLAIM", value_parser = arguments::name)]
+    #[arg(long, value_name = "CLAIM", value_parser = arguments::pvc)]
     pvc: Option<String>,
     /// Only those with these labels, such as app=db
     #[arg(short = 'l', long)]
@@ -45,7 +50,7 @@ impl Prune {
         let request = Request { selector, pvc, schedule, policy, zone };
         let cluster = access.connect().await?;
         let plan = request.plan(&cluster).await?;
-        match output {
+        match &output {
             Some(format) => format.print(&json!({"items": Vec::from_iter(plan.iter().map(document))}))?,
             None if plan.is_empty() => {}
             None => {

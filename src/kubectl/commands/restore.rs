@@ -45,10 +45,10 @@ impl Restore {
         };
         let moving = request.prepare_elsewhere(&cluster, &namespace, &pod.into()).await?;
         render::notices(&moving.notices);
-        if flags.dry_run != DryRun::None {
-            return flags.print_dry_run(moving.manifests());
+        if flags.output.dry_run != DryRun::None {
+            return flags.output.print_dry_run(moving.manifests());
         }
         moving.run(&cluster, Poll::new(&Progress::observer(), flags.timeout)).await?;
-        flags.print_dry_run(moving.claims(&cluster).await?)
+        flags.output.print_dry_run(moving.claims(&cluster).await?)
     }
 }

@@ -13,13 +13,21 @@ use operations::manifest::Metadata;
 use operations::schedule::api::{Claims, Keep, Spec};
 use operations::schedule::create::Draft;
 
+const EXAMPLES: &str = "Examples:
+  # Every night at two, of the PVCs with a label, and keep a week
+  kubectl volumesnapshot schedule create nightly --cron '0 2 * * *' -l app=db --keep-daily 7
+  # Only print a manifest, for every PVC of the namespace
+  kubectl volumesnapshot schedule create weekly --cron @weekly --time-zone Europe/Berlin --keep-last 4 --dry-run=client -o yaml";
+
 #[derive(clap::Subcommand)]
+#[command(after_help = EXAMPLES)]
 pub enum Schedule {
     /// Make a SnapshotSchedule in the namespace, and show its next runs
     Create(Create),
 }
 
 #[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
 pub struct Create {
     /// The name to give it
     #[arg(id = "new_name", value_name = "NAME", value_parser = name)]
@@ -34,10 +42,10 @@ pub struct Create {
     #[arg(short = 'l', long, value_parser = labels::selector)]
     selector: Option<Value>,
     /// Only PVCs of these storage classes
-    #[arg(long, value_name = "CLASS,...", value_delimiter = ',', value_parser = arguments::name)]
+    #[arg(long, value_name = "CLASS,...", value_delimiter = ',', value_parser = arguments::storage_class)]
     storage_class: Vec<String>,
     /// The VolumeSnapshotClass, if not the driver's default
-    #[arg(long, value_parser = arguments::name)]
+    #[arg(long, value_parser = arguments::class)]
     class: Option<String>,
     /// Take one group snapshot of this VolumeGroupSnapshotClass, in place of a snapshot for each PVC
     #[arg(long, value_name = "CLASS", conflicts_with_all = ["class", "storage_class"], value_parser = arguments::name)]

@@ -17,7 +17,7 @@ mod swap;
 mod unfinished;
 
 pub use member::Member;
-pub use record::ClaimName;
+pub use record::{ClaimName, PREVIOUS_UIDS};
 pub use report::Report;
 pub use request::{Action, Request};
 pub use run::Rollback;

@@ -28,7 +28,8 @@ impl Draft {
     }
 
     pub async fn create(&self, cluster: &Cluster, dry_run: bool) -> Result<Value> {
-        match cluster.create_at(&ScheduleKind::Namespaced.path(Some(&cluster.namespace)), &self.manifest, dry_run).await {
+        match cluster.create_at(&ScheduleKind::Namespaced.path(Some(&cluster.namespace)), &self.manifest, dry_run).await
+        {
             Err(Error::Unserved(_)) => Err(anyhow!(
                 "the cluster has no schedules; install the scheduler, with `kubectl apply -k deploy/scheduler`"
             )),

@@ -2,6 +2,7 @@
 
 mod burst;
 mod failover;
+mod groups;
 mod schedule;
 mod single;
 mod stock;
@@ -25,6 +26,10 @@ pub enum Measure {
     Growth,
     /// 1,000 snapshots at once, of one namespace and of one PVC.
     Crowd,
+    /// Groups of 30, 300 and 1,000 volumes: time and CPU.
+    Groups,
+    /// Memory over 1,000 PVCs with 200 KiB of annotations each.
+    LargeClaims,
     /// The scheduler, with 5,000 PVCs due in one minute. One round, shown under direct mode.
     Schedule,
 }
@@ -46,6 +51,8 @@ impl Bench {
             Measure::Failover => failover::measure(self).await,
             Measure::Growth => stock::measure_growth(self).await,
             Measure::Crowd => burst::measure_crowds(self).await,
+            Measure::Groups => groups::measure(self).await,
+            Measure::LargeClaims => stock::measure_large_claims(self).await,
             Measure::Schedule => schedule::measure(self).await,
         }
     }

@@ -1,6 +1,7 @@
 //! A start over many settled snapshots, five of each PVC and all in one namespace.
 
 use anyhow::Result;
+use serde_json::json;
 
 use super::single::SAMPLES;
 use super::{Bench, Contender, Figure};
@@ -23,6 +24,16 @@ pub async fn measure_growth(bench: &mut Bench) -> Result<()> {
         let (snapshots, median) = run.take_singly(&site.claims[..site.claims.len().min(3 * SAMPLES)]).await?;
         bench.record(who, Figure::GrownLatency, median.as_secs_f64() * 1e3);
         run.delete(&snapshots).await?;
+    }
+    Ok(())
+}
+
+pub async fn measure_large_claims(bench: &mut Bench) -> Result<()> {
+    let site = Site::start("large-claims", bench.count(1000), 1).await?;
+    site.patch_claims(&json!({"metadata": {"annotations": {"example.com/notes": "x".repeat(200 << 10)}}})).await;
+    for who in bench.large_turns().into_iter().filter(|who| *who != Contender::Floor) {
+        let run = Run::new(&site, who).await?.warm_up().await?;
+        bench.record(who, Figure::LargeClaimsMemory, run.usage()?.peak);
     }
     Ok(())
 }

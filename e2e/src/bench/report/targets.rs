@@ -16,7 +16,7 @@ enum Limit {
     Own(f64, Figure),
 }
 
-const TARGETS: [(Figure, Contender, Limit); 22] = [
+const TARGETS: [(Figure, Contender, Limit); 27] = [
     (CreateRequests, Direct, Limit::Fixed(10.0)),
     (CreateReads, Direct, Limit::Fixed(0.0)),
     (CreateRequests, Pair, Limit::Fixed(12.0)),
@@ -24,20 +24,25 @@ const TARGETS: [(Figure, Contender, Limit); 22] = [
     (DeleteRequests, Pair, Limit::Fixed(6.0)),
     (Latency, Direct, Limit::Beside(0.6, UpstreamTuned)),
     (Burst, Direct, Limit::Beside(0.5, UpstreamTuned)),
-    (Burst, Direct, Limit::Beside(1.4, Floor)),
-    (BurstCpu, Direct, Limit::Beside(0.25, UpstreamTuned)),
+    (Burst, Direct, Limit::Beside(1.2, Floor)),
+    (BurstCpu, Direct, Limit::Beside(0.12, UpstreamTuned)),
     (IdleMemory, Direct, Limit::Fixed(15.0)),
-    (StockMemory, Direct, Limit::Fixed(40.0)),
+    (StockMemory, Direct, Limit::Fixed(24.0)),
     (StockStart, Direct, Limit::Beside(1.0, UpstreamTuned)),
     (StockWrites, Direct, Limit::Fixed(0.0)),
     (AfterSigterm, Direct, Limit::Fixed(1.0)),
     (AfterSigkill, Direct, Limit::Fixed(16.0)),
     (GrownMemory, Direct, Limit::Own(10.0, StockMemory)),
+    (GrownMemory, Direct, Limit::Fixed(120.0)),
     (GrownStart, Direct, Limit::Own(10.0, StockStart)),
     (GrownLatency, Direct, Limit::Own(NOISE, Latency)),
     (OneNamespaceCpuEach, Direct, Limit::Own(NOISE, BurstCpuEach)),
     (OneClaimCpuEach, Direct, Limit::Own(NOISE, BurstCpuEach)),
     (NeighboursWait, Direct, Limit::Fixed(1.0)),
+    (Group300, Direct, Limit::Beside(0.7, UpstreamTuned)),
+    (Group300Cpu, Direct, Limit::Beside(0.25, UpstreamTuned)),
+    (Group300Cpu, Direct, Limit::Own(12.0, Group30Cpu)),
+    (LargeClaimsMemory, Direct, Limit::Fixed(40.0)),
     (ScheduleMemory, Direct, Limit::Fixed(50.0)),
 ];
 
@@ -71,7 +76,7 @@ mod tests {
         let mut results = Results::default();
         [6.0, 1.0, 7.0].into_iter().for_each(|seconds| results.add(Burst, Direct, seconds));
         results.add(Burst, Floor, 4.0);
-        assert_eq!(verdicts(&results, Burst), ["0.5 × upstream tuned: not measured", "1.4 × floor: **missed**, 1.5"]);
+        assert_eq!(verdicts(&results, Burst), ["0.5 × upstream tuned: not measured", "1.2 × floor: **missed**, 1.5"]);
         [11.0, 13.0].into_iter().for_each(|seconds| results.add(Burst, UpstreamTuned, seconds));
         assert_eq!(verdicts(&results, Burst)[0], "0.5 × upstream tuned: met, 0.5");
     }

@@ -55,7 +55,9 @@ pub fn by_restore_of(cache: &Cache, content: &Content) -> Option<Reason> {
     // An unbound import has no snapshot to restore from. Nor has a content that never got ready, and once its delete
     // call may have left, to go on creating it would cut the snapshot anew.
     let is_past_saving = content.being_deleted && content.meta.is_terminating() && !content.is_ready();
-    if content.snapshot.uid.is_none() || is_past_saving {
+    // Most of the time there is no restore, and a large group is spared a look at every member.
+    let is_calm = cache.indexed_ids(Index::AnyRestore).next().is_none();
+    if content.snapshot.uid.is_none() || is_past_saving || is_calm {
         return None;
     }
     sources(cache, content).into_iter().find_map(|snapshot| restoring(cache, snapshot))

@@ -5,7 +5,7 @@ use std::ops::ControlFlow::Continue;
 use crate::api::text::sha256_hex;
 use crate::api::*;
 use crate::cache::{Cache, Index};
-use crate::plan::flow::{DONE, Flow, run, update, update_status, wait};
+use crate::plan::flow::{Amend, DONE, Flow, run, update, update_status, wait};
 use crate::plan::{Groups, Reason, View, Write};
 
 /// The snapshots that name a group of this name as theirs. None for a single snapshot.
@@ -47,17 +47,18 @@ pub fn restore_list(view: &View, content: &Content) -> Flow {
     if content.is_covered_by(&list) { update_status(content, |content| content.status.members = list) } else { DONE }
 }
 
-/// The snapshot and the content for one of a group's volumes.
-fn member_ids(view: &View, group: &Snapshot, content: &Content, volume: &str) -> (Id, Id) {
-    let ids = |uid: &str| {
-        let hash = sha256_hex(&[uid, volume]);
-        let snapshot =
-            Kind::Snapshot(Family::Single).within(&group.meta.id.namespace, format!("{}{hash}", names::MEMBER_PREFIX));
-        (snapshot, Kind::Content(Family::Single).named(format!("{}{hash}", Family::Single.names().content_prefix)))
+/// The snapshot for one of a group's volumes.
+fn member_id(view: &View, group: &Snapshot, content: &Content, volume: &str) -> Id {
+    let snapshot = |hash: &str| {
+        Kind::Snapshot(Family::Single).within(&group.meta.id.namespace, format!("{}{hash}", names::MEMBER_PREFIX))
     };
     // Upstream v8.2 derived the names from the content's UID.
-    let older = ids(&content.meta.uid);
-    if view.cache.object(&older.0).or(view.cache.object(&older.1)).is_some() { older } else { ids(&group.meta.uid) }
+    let older = sha256_hex(&[&content.meta.uid, volume]);
+    let its_content = Kind::Content(Family::Single).named(format!("{}{older}", Family::Single.names().content_prefix));
+    match view.cache.object(&snapshot(&older)).or(view.cache.object(&its_content)) {
+        Some(_) => snapshot(&older),
+        None => snapshot(&sha256_hex(&[&group.meta.uid, volume])),
+    }
 }
 
 /// Call it before making anything for a snapshot. Our cache may still show one that an earlier leader has let go, and
@@ -66,41 +67,74 @@ pub fn make_sure_it_lives(view: &View, snapshot: &Snapshot) -> Flow {
     view.confirm_once(&snapshot.meta.id)
 }
 
-/// Gives an unready group one snapshot and one content per volume, as soon as the driver has listed them.
+/// Gives an unready group one snapshot per volume, as soon as the driver has listed them. Each makes its own content.
 pub fn make(view: &View, group: &Snapshot, content: &Content) -> Flow {
-    if !content.is_dynamic_group() || group.is_ready() || !content.is_covered_by(&content.status.members) {
+    let listed = &content.status.members;
+    if !content.is_dynamic_group() || group.is_ready() || !content.is_covered_by(listed) {
         return DONE;
     }
-    for member in &content.status.members {
-        let (snapshot_id, content_id) = member_ids(view, group, content, &member.volume);
-        // The snapshot comes first, so that its content is bound and protected from the start.
-        let Some(snapshot) = view.get::<Snapshot>(&snapshot_id)? else {
+    // They are made in order, so their count says where to go on, and spares each pass a hash of every name. If an
+    // earlier group of this name has left some behind, the count is too high, and the laggard shows the gap.
+    let made = view.cache.indexed_ids(Index::MemberOf(group.meta.id.clone())).count();
+    let laggard = laggard(view, group, content).filter(|id| view.cache.object(id).is_none());
+    if made >= listed.len() && laggard.is_none() {
+        return DONE;
+    }
+    let (earlier, later) = listed.split_at(made.min(listed.len()));
+    for member in later.iter().chain(earlier) {
+        let id = member_id(view, group, content, &member.volume);
+        if view.get::<Snapshot>(&id)?.is_none() {
             make_sure_it_lives(view, group)?;
-            return run(Write::Create(new_snapshot(view, group, content, member, snapshot_id).into()));
-        };
-        let Some(made) = view.get::<Content>(&content_id)? else {
-            make_sure_it_lives(view, group)?;
-            return run(Write::Create(new_content(view, snapshot, content, member, content_id).into()));
-        };
-        if made.snapshot.id != snapshot_id || made.is_ready() {
-            continue;
+            return run(Write::Create(new_snapshot(view, group, content, member, id).into()));
         }
-        // Upstream makes the content first, and may have stopped there.
-        update(made, |made| made.snapshot.uid = made.snapshot.uid.take().or(Some(snapshot.meta.uid.clone())))?;
-        let ready = member.ready || content.is_ready();
-        if made.status.handle.is_some() && !ready {
-            // Until then, whoever polls the member has the say.
-            continue;
-        }
-        update_status(made, |Content { status, .. }| {
-            (status.handle, status.group_handle) = (Some(member.handle.clone()), content.status.handle.clone());
-            status.cut_at = member.cut_at.or(status.cut_at).or(content.status.cut_at);
-            status.size = member.size.or(status.size);
-            status.ready = Some(ready);
-            status.error.take_if(|_| ready);
-        })?;
     }
     DONE
+}
+
+/// Gives the member of an unready group its content, and that the status which the driver gave for it.
+pub fn make_content(view: &View, member: &Snapshot) -> Flow {
+    if !member.is_made_by_group() || member.is_ready() {
+        return DONE;
+    }
+    let is_being_taken = |group: &&Snapshot| !group.is_ready() && !group.meta.is_terminating();
+    let Some(group) = group_of(view, member)?.filter(is_being_taken) else { return DONE };
+    let Some(whole) = view.get::<Content>(&group.content_id())?.filter(|whole| group.is_bound_to(whole)) else {
+        return DONE;
+    };
+    let Some(entry) = entry_of(view, member, group, whole) else { return DONE };
+    let Some(content) = view.get::<Content>(&member.content_id())? else {
+        make_sure_it_lives(view, member).new_work()?;
+        return run(Write::Create(new_content(view, member, whole, entry).into()));
+    };
+    if content.snapshot.id != member.meta.id || content.is_ready() {
+        return DONE;
+    }
+    // Upstream makes the content first, and may have stopped there.
+    update(content, |content| content.snapshot.uid = content.snapshot.uid.take().or(Some(member.meta.uid.clone())))?;
+    let ready = entry.ready || whole.is_ready();
+    if content.status.handle.is_some() && !ready {
+        // Until then, whoever polls the member has the say.
+        return DONE;
+    }
+    update_status(content, |Content { status, .. }| {
+        (status.handle, status.group_handle) = (Some(entry.handle.clone()), whole.status.handle.clone());
+        status.cut_at = entry.cut_at.or(status.cut_at).or(whole.status.cut_at);
+        status.size = entry.size.or(status.size);
+        status.ready = Some(ready);
+        status.error.take_if(|_| ready);
+    })
+}
+
+/// What the driver said of a member. Only the hash in its name proves which that is, but its claim gives a good guess.
+fn entry_of<'a>(view: &View, member: &Snapshot, group: &Snapshot, content: &'a Content) -> Option<&'a Member> {
+    let guess = || {
+        let SnapshotSource::Claim(name) = &member.source else { return None };
+        let claim = view.cache.readable::<Claim>(&Kind::Claim.within(&member.meta.id.namespace, name.clone()))?;
+        let handle = &view.cache.readable::<Volume>(&claim.volume_id()?)?.csi.as_ref()?.handle;
+        content.status.members.iter().find(|entry| entry.volume == *handle)
+    };
+    let mut entries = guess().into_iter().chain(&content.status.members);
+    entries.find(|entry| member_id(view, group, content, &entry.volume) == member.meta.id)
 }
 
 fn volume_of<'a>(view: &View<'a>, group: &Content, member: &Member) -> Option<&'a Volume> {
@@ -132,8 +166,8 @@ fn new_snapshot(view: &View, group: &Snapshot, content: &Content, member: &Membe
     }
 }
 
-fn new_content(view: &View, snapshot: &Snapshot, group: &Content, member: &Member, id: Id) -> Content {
-    let meta = Meta::new(id, &[Family::Single.names().content_finalizer]);
+fn new_content(view: &View, snapshot: &Snapshot, group: &Content, member: &Member) -> Content {
+    let meta = Meta::new(snapshot.content_id(), &[Family::Single.names().content_finalizer]);
     let source = ContentSource::Volumes([member.volume.clone()].into());
     Content {
         volume_mode: volume_of(view, group, member).and_then(|volume| volume.mode.clone()),
@@ -151,7 +185,12 @@ pub fn laggard(view: &View, group: &Snapshot, content: &Content) -> Option<Id> {
     let is_done = |id: &Id| {
         view.cache.readable::<Snapshot>(id).is_some_and(|member| member.is_ready() && member.belongs_to(group))
     };
-    content.volumes().iter().map(|volume| member_ids(view, group, content, volume).0).find(|id| !is_done(id))
+    // The last to be made is nearly always the last to be ready, so looking there first ends the search at once.
+    let last = content.status.members.last().map(|member| &member.volume);
+    last.into_iter()
+        .chain(content.volumes())
+        .map(|volume| member_id(view, group, content, volume))
+        .find(|id| !is_done(id))
 }
 
 /// The group that a snapshot names as its own, if that exists.
@@ -160,7 +199,7 @@ pub fn group_of<'a>(view: &View<'a>, member: &Snapshot) -> Flow<Option<&'a Snaps
     Continue(view.get::<Snapshot>(&id)?.filter(|group| member.belongs_to(group)))
 }
 
-/// A member's content is made and bound by its group, so its absence is no error until the group is ready.
+/// A member's content is made from its group's, so its absence is no error until the group is ready.
 pub fn wait_for_group(view: &View, member: &Snapshot) -> Flow {
     let Some(id) = member.group_id().filter(|_| member.is_made_by_group()) else { return DONE };
     match group_of(view, member)? {

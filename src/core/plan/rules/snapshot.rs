@@ -11,6 +11,7 @@ use crate::plan::flow::{Amend, DONE, Flow, run, update, wait};
 use crate::plan::{Cause, Event, Reason, View, Write, parameters};
 
 pub fn plan(view: &View, snapshot: &Snapshot) -> Flow {
+    members::make_content(view, snapshot)?;
     match view.get::<Content>(&snapshot.content_id())? {
         Some(content) => follow(view, snapshot, content),
         None if snapshot.is_untaken() => take(view, snapshot),

@@ -23,7 +23,8 @@ fn meta(kind: Kind, name: &str, finalizer: &str) -> Meta {
 fn pair(family: Family, name: &str) -> (Snapshot, Content) {
     let snapshot = meta(Kind::Snapshot(family), name, family.names().snapshot_finalizer);
     let content = meta(Kind::Content(family), &format!("{name}-content"), family.names().content_finalizer);
-    let status = SnapshotStatus { content: Some(content.id.name.clone()), ready: Some(true), ..Default::default() };
+    let (bound, cut_at) = (Some(content.id.name.clone()), Some(content.created));
+    let status = SnapshotStatus { content: bound, ready: Some(true), cut_at, ..Default::default() };
     let source = ContentSource::Volumes(["volume".into()].into());
     let mut content = Content::new(content, Reference::to(&snapshot), "driver".into(), Policy::Delete, source);
     (content.status.handle, content.status.ready) = (Some(format!("{name}-handle").into()), Some(true));

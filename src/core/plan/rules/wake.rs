@@ -3,14 +3,32 @@
 use std::collections::BTreeSet;
 
 use super::{claim, members};
-use crate::api::{Content, Id, Kind, Object, Snapshot};
-use crate::cache::{Cache, Index};
+use crate::api::{Claim, Content, Id, Kind, Object, Snapshot};
+use crate::cache::{Cache, Change, Index};
 use crate::plan::Key;
 
 pub type Wakes = BTreeSet<Key>;
 
-/// Call it for the object as it was and as it is.
-pub fn readers(cache: &Cache, object: &Object, wakes: &mut Wakes) {
+pub fn changed(cache: &Cache, change: &Change, wakes: &mut Wakes) {
+    match change {
+        // Whether the other claims of a group are wanted does not depend on this one's finalizer.
+        [Some(Object::Claim(old)), Some(Object::Claim(new))]
+            if (&old.meta.uid, &old.labels, &old.phase, None)
+                == (&new.meta.uid, &new.labels, &new.phase, new.meta.deleted) =>
+        {
+            claim_and_takers(cache, new, wakes)
+        }
+        _ => change.iter().flatten().for_each(|object| readers(cache, object, wakes)),
+    }
+}
+
+/// A snapshot's plan reads the state of its claims' keys, too.
+pub fn claim_and_takers(cache: &Cache, claim: &Claim, wakes: &mut Wakes) {
+    let may_select = |id: &&Id| cache.readable(id).is_none_or(|snapshot| claim::may_select(snapshot, claim));
+    wakes.extend(claim::takers(cache, &claim.meta.id).filter(may_select).chain([&claim.meta.id]).flat_map(Key::all_of));
+}
+
+fn readers(cache: &Cache, object: &Object, wakes: &mut Wakes) {
     let mut waker = Waker { cache, wakes };
     let id = &object.meta().id;
     waker.wakes.extend(Key::all_of(id));
@@ -26,6 +44,7 @@ pub fn readers(cache: &Cache, object: &Object, wakes: &mut Wakes) {
         }
         Object::Content(content) => {
             waker.dependant(&content.snapshot.id);
+            waker.indexed(Index::MemberOf(content.snapshot.id.clone()));
             if let Some(handle) = content.handle().cloned() {
                 // A deleted orphan can go once another content has its handle.
                 waker.indexed(Index::Handle { family: id.kind.family(), driver: content.driver.clone(), handle });

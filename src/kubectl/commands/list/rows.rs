@@ -175,7 +175,10 @@ impl Layout<'_> {
 
 fn retention_cells(retention: Option<&Retention>) -> [Line; 2] {
     let schedule = retention.and_then(|retention| retention.schedule.as_deref());
-    [schedule.unwrap_or(NONE).into(), if retention.is_some_and(|retention| retention.is_held) { "yes" } else { "no" }.into()]
+    [
+        schedule.unwrap_or(NONE).into(),
+        if retention.is_some_and(|retention| retention.is_held) { "yes" } else { "no" }.into(),
+    ]
 }
 
 /// The entry and its members, each with the margin that draws them as a tree.
