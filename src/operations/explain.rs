@@ -5,12 +5,14 @@ use serde_json::Value;
 
 use crate::cluster::{Cluster, Event, if_there};
 use crate::diagnosis::{Forecast, NextTry, Remedy, Verdict};
+use crate::failure::Failure;
 use crate::name::Target;
+use crate::orphans;
 use crate::provenance::Provenance;
 use crate::rollback::Unfinished;
 use crate::survey::Survey;
 use crate::verify::Verified;
-use snapshot_core::api::{Family, Kind, Object, Record, Snapshot, decode, names};
+use snapshot_core::api::{Family, Id, Kind, Object, Record, Snapshot, decode, names};
 use snapshot_core::plan::{Cause, Reason};
 
 const EVENTS_SHOWN: usize = 5;
@@ -36,7 +38,7 @@ pub struct Explanation {
 }
 
 pub async fn run(cluster: &Cluster, target: &Target) -> Result<Explanation> {
-    let (object, json) = find(cluster, target).await?;
+    let Some((object, json)) = lookup(cluster, target).await? else { bail!(missing(cluster, target).await?) };
     let (meta, id) = (object.meta(), &object.meta().id);
     let mut survey = Survey::around(cluster, object.clone()).await?;
     survey.investigate(cluster).await?;
@@ -65,7 +67,18 @@ pub async fn run(cluster: &Cluster, target: &Target) -> Result<Explanation> {
 }
 
 pub(crate) async fn find(cluster: &Cluster, target: &Target) -> Result<(Object, Value)> {
-    let mut id = cluster.id(Kind::Snapshot(target.family.unwrap_or(Family::Single)), &target.name);
+    match lookup(cluster, target).await? {
+        Some(found) => Ok(found),
+        None => bail!(cluster.not_found(&id_of(cluster, target)).await),
+    }
+}
+
+fn id_of(cluster: &Cluster, target: &Target) -> Id {
+    cluster.id(Kind::Snapshot(target.family.unwrap_or(Family::Single)), &target.name)
+}
+
+async fn lookup(cluster: &Cluster, target: &Target) -> Result<Option<(Object, Value)>> {
+    let mut id = id_of(cluster, target);
     let mut found = cluster.object(&id).await?;
     if found.is_none() && target.family.is_none() {
         let group = cluster.id(Kind::Snapshot(Family::Group), &target.name);
@@ -73,10 +86,29 @@ pub(crate) async fn find(cluster: &Cluster, target: &Target) -> Result<(Object, 
             (id, found) = (group, Some(json));
         }
     }
-    match found {
-        Some(json) => Ok((decode::object(id.kind, &json.to_string())?, json)),
-        None => bail!(cluster.not_found(&id).await),
+    found.map(|json| Ok((decode::object(id.kind, &json.to_string())?, json))).transpose()
+}
+
+/// A snapshot that is gone may have left a content that waits for a decision.
+async fn missing(cluster: &Cluster, target: &Target) -> Result<Failure> {
+    let id = id_of(cluster, target);
+    let mut survey = Survey::default();
+    if id.kind.family() == Family::Group {
+        survey.groups = cluster.groups().await?;
     }
+    survey.list(cluster, Kind::Content(id.kind.family()).everywhere()).await?;
+    // What holds a content is in its snapshot's namespace.
+    for kind in [Kind::Snapshot(Family::Single), Kind::Claim] {
+        survey.list(cluster, id.neighbours(kind)).await?;
+    }
+    let forecast = Forecast::new(&survey, cluster.now());
+    let (mut message, mut remedies) = (cluster.not_found(&id).await, Vec::new());
+    for content in orphans::among(&survey).filter(|content| content.snapshot.id == id) {
+        let Some(waiting) = forecast.wait_of(content).map(Verdict::Waiting) else { continue };
+        message = format!("{}. {} outlives it: {}", message.trim_end_matches('.'), content.meta.id, waiting.message());
+        remedies.extend(waiting.remedies(&content.meta.id, &survey.cache));
+    }
+    Ok(Failure::new(cluster, message, remedies))
 }
 
 /// The events of the snapshot, of its content, and of the PVC that it waits for.

@@ -8,6 +8,7 @@ pub fn tests() -> Vec<Case> {
         shared(naming_a_class_unblocks_a_snapshot),
         shared(giving_up_a_restore_unblocks_a_deletion),
         shared(a_failing_driver_can_be_waited_for_or_given_up),
+        shared(a_content_that_outlives_its_snapshot_is_explained),
         shared(a_member_goes_with_its_group),
         shared(a_refused_write_shows_through_the_controllers_events),
         alone(a_missing_controller_is_named),
@@ -92,6 +93,20 @@ async fn a_failing_driver_can_be_waited_for_or_given_up(t: Test) {
     doubtful.delete().await;
     t.admin.follow(&explained(&t.admin, "doubtful", "call_in_doubt").await["remedies"][1]).await;
     doubtful.gone().await;
+}
+
+async fn a_content_that_outlives_its_snapshot_is_explained(t: Test) {
+    let volume = t.volume("data").await;
+    let content = t.copied_content("elsewhere", "0b7e1c52-copied", &volume).await;
+    content.ready().await;
+    content.delete().await;
+
+    t.user().await.run("volumesnapshot explain elsewhere").await.fails(&["not found"]);
+    let handle = &t.driver.snapshots(&volume.handle)[0].id;
+    let output = t.admin.run("volumesnapshot explain elsewhere").await.fails(&["not found", &content.name, handle]);
+    t.admin.follow(&output.remedy()).await;
+    content.gone().await;
+    assert_eq!(t.driver.snapshots(&volume.handle).len(), 1, "the first way out keeps the data");
 }
 
 async fn a_member_goes_with_its_group(t: Test) {

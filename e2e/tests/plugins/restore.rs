@@ -3,6 +3,7 @@ use crate::support::*;
 pub fn tests() -> Vec<Case> {
     vec![
         shared(a_user_restores_like_the_source_even_once_it_is_gone),
+        shared(a_source_recorded_in_format_1_is_followed),
         shared(what_could_never_be_bound_is_refused),
         shared(waiting_for_a_first_consumer_is_no_failure),
         shared(with_nothing_to_go_by_it_takes_the_only_class_or_names_the_flags),
@@ -39,6 +40,22 @@ async fn a_user_restores_like_the_source_even_once_it_is_gone(t: Test) {
     user.run("volumesnapshot restore noted --to data").await.fails(&["never overwrites"]);
     volume.remove().await;
     restores("noted", "data").await;
+}
+
+async fn a_source_recorded_in_format_1_is_followed(t: Test) {
+    let stored: Value = serde_json::from_str(include_str!("../fixtures/format-1.json")).unwrap();
+    let class = e2e::sandbox::manifest(kind::STORAGE_CLASS, "", "format-1");
+    let class = t.api.create(merged(class, json!({"provisioner": t.driver.name()}))).await;
+    let volume = t.volume_with("data", json!({"spec": {"volumeMode": "Block"}})).await;
+    t.ready_snapshot("old", &volume).await.patch(json!({"metadata": {"annotations": stored["snapshot"]}})).await;
+    volume.remove().await;
+
+    let made = t.admin.run("volumesnapshot restore old --to data --dry-run=server -o json").await.json();
+    let fields =
+        ["/storageClassName", "/volumeMode", "/resources/requests/storage", "/accessModes/0", "/accessModes/1"];
+    let expected = ["format-1", "Block", "3Gi", "ReadWriteMany", "ReadOnlyMany"];
+    assert_eq!(fields.map(|field| made["spec"].text(field)), expected);
+    class.remove().await;
 }
 
 async fn what_could_never_be_bound_is_refused(t: Test) {

@@ -20,6 +20,7 @@ mod neighbours;
 mod requests;
 mod schedules;
 mod startup;
+mod stored_format;
 mod swap;
 
 fn main() -> std::process::ExitCode {
@@ -41,6 +42,7 @@ fn main() -> std::process::ExitCode {
         requests::scenarios(),
         schedules::scenarios(),
         startup::scenarios(),
+        stored_format::scenarios(),
         swap::scenarios(),
     ])
 }

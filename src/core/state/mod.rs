@@ -1,5 +1,8 @@
 //! All that the engine knows, and how each event and reply changes it. No I/O, so the model check runs this very code.
 
+#[cfg(test)]
+mod tests;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
