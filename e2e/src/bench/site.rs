@@ -33,7 +33,7 @@ impl Site {
     /// With or without the group CRDs.
     pub async fn start_with(name: &str, claims: usize, snapshots: usize, groups: bool) -> Result<Self> {
         eprintln!("{name}: starting a control plane; PVCs: {claims}, settled snapshots: {snapshots}");
-        let options = Options { groups, fsync: true, ..Options::default() };
+        let options = Options { groups, fsync: true, api_server_gc_percent: 100, ..Options::default() };
         let cluster = Cluster::start(&format!("bench-{name}"), options).await?;
         let driver = Driver::start(&cluster, Driver::NAME, Profile::Full)?;
         let provisioner = Provisioner::start(&cluster.api, &[&driver]).await?;

@@ -46,12 +46,7 @@ async fn main() -> Result<()> {
 async fn soak(mode: Mode, options: Options) -> Result<bool> {
     let name = mode.name();
     // The garbage collector must not get the credit for deleting members.
-    let plane = e2e::cluster::Options {
-        audit: false,
-        collects_garbage: false,
-        api_server_gc_percent: 400,
-        ..Default::default()
-    };
+    let plane = e2e::cluster::Options { audit: false, collects_garbage: false, ..Default::default() };
     let cluster = Cluster::start(&format!("soak-{name}"), plane).await?;
     let driver = Driver::start(&cluster, Driver::NAME, Profile::Full)?;
     let _provisioner = Provisioner::start(&cluster.api, &[&driver]).await?;

@@ -91,8 +91,9 @@ impl Request {
         })
     }
 
+    /// Asking for one's own rights is a `create` that stores nothing.
     pub fn is_write(&self) -> bool {
-        !matches!(self.verb.as_str(), "get" | "list" | "watch")
+        !matches!(self.verb.as_str(), "get" | "list" | "watch") && self.resource != "selfsubjectaccessreviews"
     }
 
     /// Watches and leases, which go on whether or not there is work.

@@ -58,7 +58,7 @@ impl Default for Options {
             collects_garbage: true,
             serves_node: false,
             api_server_flags: Vec::new(),
-            api_server_gc_percent: 100,
+            api_server_gc_percent: 400,
         }
     }
 }

@@ -66,8 +66,7 @@ async fn slips_are_caught_before_anything_is_made(t: Test) {
     assert!(t.list(kind::SNAPSHOT).await.is_empty());
 
     create(&user, "forced --pvc later --force").await.prints(&["/forced created"]).notes("\"later\" not found");
-    // This user may not read classes, so that check is passed over.
-    create(&user, "unchecked --pvc data --class unknown").await.prints(&["/unchecked created"]);
+    create(&user, "s --pvc data --class unknown").await.fails(&["\"unknown\" not found"]);
 }
 
 async fn a_wait_outlasts_driver_errors_and_a_lost_connection(t: Test) {

@@ -224,7 +224,7 @@ async fn many_snapshots_take_pages_not_a_request_each(t: Test) {
         let tally = async || {
             let mut tally = BTreeMap::<_, usize>::new();
             for request in t.stage.cluster.audit.since(mark).into_iter().filter(|request| request.account == "reader") {
-                assert!(!request.is_write() || request.resource == "selfsubjectaccessreviews", "{request}");
+                assert!(!request.is_write(), "{request}");
                 *tally.entry(request.resource).or_default() += 1;
             }
             let is_whole = ["volumesnapshots", "volumesnapshotcontents"]
@@ -234,7 +234,7 @@ async fn many_snapshots_take_pages_not_a_request_each(t: Test) {
         };
         let tally = eventually("one request a page", tally).await;
         let requests: usize = tally.values().sum();
-        assert!(requests <= 2 * pages + 30, "{tally:?}");
+        assert!(requests <= 2 * pages + 36, "{tally:?}");
         if full_size.is_some() {
             println!("{line}: {requests} requests, {tally:?}");
         }

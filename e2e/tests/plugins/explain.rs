@@ -104,7 +104,8 @@ async fn a_content_that_outlives_its_snapshot_is_explained(t: Test) {
     t.user().await.run("volumesnapshot explain elsewhere").await.fails(&["not found"]);
     let handle = &t.driver.snapshots(&volume.handle)[0].id;
     let output = t.admin.run("volumesnapshot explain elsewhere").await.fails(&["not found", &content.name, handle]);
-    t.admin.follow(&output.remedy()).await;
+    let command = output.stderr.lines().map(str::trim).find(|line| line.starts_with("kubectl "));
+    t.admin.follow(&json!({"command": command})).await;
     content.gone().await;
     assert_eq!(t.driver.snapshots(&volume.handle).len(), 1, "the first way out keeps the data");
 }

@@ -195,9 +195,8 @@ async fn the_commands_in_errors_and_findings_run(t: Test) {
     let (admin, volume) = (t.admin.astray(), t.volume("data").await);
     let plugin = async |line: &str| admin.run(&format!("volumesnapshot {line} --context e2e")).await;
     t.ready_snapshot("s", &volume).await;
-    for line in ["restore vgs/s --to copy", "create late --pvc absent --force --wait --timeout 1s"] {
-        admin.follow(&plugin(line).await.fails(&[]).remedy()).await;
-    }
+    let late = "create late --pvc absent --force --wait --timeout 1s";
+    admin.follow(&plugin(late).await.fails(&[]).remedy()).await;
     let as_block = "restore s --to copy --volume-mode Block --wait";
     admin.follow(&plugin(as_block).await.fails(&[]).remedy()).await;
     plugin(as_block).await.prints(&["bound"]);

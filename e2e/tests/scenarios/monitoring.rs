@@ -133,8 +133,9 @@ async fn one_search_tells_a_snapshots_story_and_a_kept_one_is_counted(t: Test) -
     forced.remove().await;
     let told: String = system.servers().map(|server| server.log()).collect();
     system.restart().await?;
-    kept.remove().await;
     system.controller().metric_until(KEPT, &[("type", "Warning")], |count| count == 1.0).await;
+    kept.remove().await;
+    system.controller().metric_until(KEPT, &[("type", "Warning")], |count| count == 2.0).await;
     assert_eq!(t.driver.snapshots(&handle).len(), 1);
     system.controller().logged("reason=BackendSnapshotKept").await;
 

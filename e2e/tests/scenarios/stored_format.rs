@@ -2,6 +2,8 @@
 
 use std::time::{Duration, Instant};
 
+use e2e::sandbox::manifest;
+
 use crate::runner::*;
 
 pub fn scenarios() -> Vec<Scenario> {
@@ -28,7 +30,8 @@ async fn format_1_work_under_way_is_finished(t: Test) -> Result<()> {
                 "volumeSnapshotRef": {"namespace": t.namespace, "name": name, "uid": uid},
             },
         });
-        (volume, snapshot, t.create(kind::CONTENT, &format!("snapcontent-{uid}"), content).await)
+        let content = merged(manifest(kind::CONTENT, "", &format!("snapcontent-{uid}")), content);
+        (volume, snapshot, t.api.create(content).await)
     };
     // The backend has cut this one, under a name and with parameters that no flag or class would give today.
     let (volume, snapshot, _) = stored("taking", "contentBeingCreated").await;
@@ -54,7 +57,7 @@ async fn format_1_work_under_way_is_finished(t: Test) -> Result<()> {
 async fn format_1_lease_tells_of_late_writes(t: Test) -> Result<()> {
     let lease = t.controller_lease();
     let released = json!({"spec": format_1("releasedLease")});
-    t.api.create(merged(e2e::sandbox::manifest(kind::LEASE, &lease.namespace, &lease.name), released)).await;
+    t.api.create(merged(manifest(kind::LEASE, &lease.namespace, &lease.name), released)).await;
     // The last leader may have sent the create of its content.
     let protected = json!({"metadata": {"finalizers": [SOURCE_FINALIZER, BOUND_FINALIZER]}});
     let snapshot = t.snapshot_with("first", &*t.volume("data").await, protected).await;

@@ -15,7 +15,7 @@ impl KeptSnapshots {
     pub fn new(metrics: &Metrics) -> Result<KeptSnapshots> {
         let opts = Opts::new(
             "snapshot_controller_backend_snapshots_kept_total",
-            "Snapshots left on the backend when their objects went, by the type of the event BackendSnapshotKept.",
+            "Announcements of a snapshot left on the backend, by the type of the event BackendSnapshotKept.",
         );
         let kept = add(&metrics.registry, IntCounterVec::new(opts, &["type"]))?;
         Ok(KeptSnapshots { normal: kept.with_label_values(&["Normal"]), warning: kept.with_label_values(&["Warning"]) })

@@ -111,6 +111,18 @@ impl Orphan {
         Box::new(Orphan { content: content.meta.id.clone(), driver, handle, policy: content.policy })
     }
 
+    /// What [`Reason::Orphaned`] says before its commands.
+    pub fn kept(&self) -> String {
+        let (content, data) = (&self.content, self.backend_snapshot());
+        format!("The snapshot of {content} is gone. The content is kept, and the backend keeps {data}")
+    }
+
+    /// What [`Reason::NoConsent`] says before its commands.
+    pub fn lacks_consent(&self) -> String {
+        let (content, data) = (&self.content, self.backend_snapshot());
+        format!("{content} was deleted, but its snapshot was not deleted in this cluster, so another may need {data}")
+    }
+
     /// As kubectl takes it.
     fn resource(&self) -> String {
         format!("{}/{}", self.content.kind.name().to_lowercase(), self.content.name)
@@ -313,29 +325,18 @@ impl fmt::Display for Reason {
                  are running, or set the content's deletionPolicy to Retain to leave it on the backend",
                 content.kind.family().pick(Family::Single.noun(), "snapshots")
             ),
-            Reason::Orphaned(orphan) => {
-                write!(
-                    f,
-                    "The snapshot of {} is gone. The content is kept, and the backend keeps {}",
-                    orphan.content,
-                    orphan.backend_snapshot()
-                )?;
-                match orphan.policy {
-                    Policy::Retain => Ok(()),
-                    Policy::Delete => write!(
-                        f,
-                        ". If no cluster needs that, delete both: {} && kubectl delete {}",
-                        orphan.consent_command(),
-                        orphan.resource()
-                    ),
-                }
-            }
+            Reason::Orphaned(orphan) if orphan.policy == Policy::Retain => f.write_str(&orphan.kept()),
+            Reason::Orphaned(orphan) => write!(
+                f,
+                "{}. If no cluster needs that, delete both: {} && kubectl delete {}",
+                orphan.kept(),
+                orphan.consent_command(),
+                orphan.resource()
+            ),
             Reason::NoConsent(orphan) => write!(
                 f,
-                "{} was deleted, but its snapshot was not deleted in this cluster, so another may need {}. To keep that: kubectl \
-                 patch {} --type=merge -p '{{\"spec\":{{\"deletionPolicy\":\"Retain\"}}}}'. To delete it: {}",
-                orphan.content,
-                orphan.backend_snapshot(),
+                "{}. To keep that: kubectl patch {} --type=merge -p '{{\"spec\":{{\"deletionPolicy\":\"Retain\"}}}}'. To delete it: {}",
+                orphan.lacks_consent(),
                 orphan.resource(),
                 orphan.consent_command()
             ),

@@ -63,6 +63,9 @@ impl Verdict {
             Verdict::Ready => "Ready to use".into(),
             Verdict::Lost(volume) => format!("It cannot be restored: {}", longhorn::loss(volume)),
             Verdict::Waiting(Reason::Failed(fault)) => cause_of(fault),
+            // Their commands are remedies here, which name the user's context.
+            Verdict::Waiting(Reason::Orphaned(orphan)) => orphan.kept(),
+            Verdict::Waiting(Reason::NoConsent(orphan)) => orphan.lacks_consent(),
             Verdict::Waiting(reason) => reason.to_string(),
             Verdict::Due(step) => format!("Waiting for the snapshot controller to {step}"),
             Verdict::Held(finalizers) => {

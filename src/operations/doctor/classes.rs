@@ -19,8 +19,11 @@ const VELERO_LABEL: &str = "velero.io/csi-volumesnapshot-class";
 const CLASS: Kind = Kind::Class(Family::Single);
 
 pub async fn check(cluster: &Cluster, survey: &Survey) -> Result<Vec<Finding>> {
-    if !survey.sees(CLASS) {
-        return Ok(vec![Check::Classes.skipped("Classes, and those that CDI and Velero would pick", CLASS.resource())]);
+    // A tenant may read classes, but can neither tell which drivers are in use nor mend a class.
+    if let Some(hidden) = [CLASS, Kind::Volume].into_iter().find(|kind| !survey.sees(*kind)) {
+        return Ok(vec![
+            Check::Classes.skipped("Classes, and those that CDI and Velero would pick", hidden.resource()),
+        ]);
     }
     let list = async |path: &str| if_there(cluster.list::<Value>(path, ListParams::default()).await);
     let profiles = list("/apis/cdi.kubevirt.io/v1beta1/storageprofiles").await?;

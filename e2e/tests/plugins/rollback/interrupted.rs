@@ -223,7 +223,7 @@ async fn a_stored_record_is_shown_and_finished(t: Test) {
         t.api.object(kind::PV, "", &volume.handle).patch(patch).await;
         volume.remove().await;
     }
-    let said = format!("a rollback of PVC {}/data to data-a is half done", t.namespace);
+    let said = format!("rollback of PVC {}/data to data-a is half done", t.namespace);
     t.admin.run("volumesnapshot explain data-a").await.prints(&[&said, "--abort"]);
     let doctor = t.admin.run("volumesnapshot doctor").await.fails(&[]);
     t.object(kind::SNAPSHOT, "data-a").remove().await;
