@@ -2,9 +2,19 @@
 
 .PHONY: test demo up
 
-# ARGS goes to the test programs, as in `make test ARGS=direct::`.
+# ARGS goes to the test programs, as in `make test ARGS=direct::`. They spend much time waiting, and cargo runs them one
+# after the other, so the scenarios run beside the rest.
 test:
-	cargo test --workspace --locked -- $(ARGS)
+	cargo test --workspace --locked --no-run
+	$(MAKE) --no-print-directory --jobs=2 --keep-going test-scenarios test-rest
+
+.PHONY: test-scenarios test-rest
+test-scenarios:
+	cargo test --workspace --locked --test scenarios -- $(ARGS)
+
+test-rest: programs = $(filter-out scenarios fixtures,$(basename $(notdir $(wildcard e2e/tests/*))))
+test-rest:
+	cargo test --workspace --locked --no-fail-fast --lib $(addprefix --test ,$(programs)) -- $(ARGS)
 
 # Scenarios on a real kubelet. Needs root. FORM=short leaves out the long ones.
 .PHONY: test-node

@@ -65,10 +65,10 @@ async fn gives_up_on_a_silent_server(t: Test) -> Result<()> {
 }
 
 async fn is_not_ready_until_its_cache_is_full(t: Test) -> Result<()> {
-    // This account may list snapshots, but no PVCs.
+    // This account may list snapshots, but no PVs or PVCs.
     let controller = t.deploy().controller_account(Account::Longhorn).controller().await?;
     controller.start()?;
-    controller.logged("persistentvolumeclaims").await;
+    controller.logged("cannot list persistentvolume").await;
     stays("it is not ready", async || matches!(controller.http_get("/readyz").await, Ok((503, _)))).await;
     Ok(())
 }
