@@ -9,6 +9,7 @@ use crate::json::Fields;
 use crate::name::{self, Target};
 use crate::origin::Origin;
 use crate::provenance::{self, Provenance};
+use crate::rollback::PREVIOUS_UIDS;
 use crate::shell::kubectl;
 use crate::survey::{Survey, record};
 use crate::{longhorn, quantity};
@@ -132,10 +133,12 @@ impl Source {
             Some(claim) => if_allowed(cluster.object(&claim).await)?.flatten(),
             None => None,
         };
-        // A PVC that was made after the cut only shares the source's name.
+        // A PVC that was made after the cut only shares the source's name, unless a rollback made it.
         let taken = snapshot.status.cut_at.map(|cut| cut.max(snapshot.meta.created));
-        let is_source =
-            |claim: &Value| taken.is_none() || claim.text("/metadata/creationTimestamp").parse().ok() <= taken;
+        let is_source = |claim: &Value| {
+            let made = claim.text("/metadata/creationTimestamp").parse().ok();
+            taken.is_none() || made <= taken || claim.annotation(PREVIOUS_UIDS).is_some()
+        };
         let live = claim.filter(is_source).as_ref().map(Origin::of_claim).unwrap_or_default();
         let exact_size = match (&content, &snapshot.class) {
             (Some(content), _) => longhorn::host_size(cluster, content).await?,

@@ -99,14 +99,8 @@ async fn verify_blames_the_pod_and_not_the_snapshot(t: Test) -> Result<()> {
 
 async fn a_group_is_verified_as_its_workloads_user(t: Test) -> Result<()> {
     t.node.kubectl(&["apply", "-f", "deploy/crds/groups.yaml"]).succeeds()?;
+    t.node.longhorn.enable_groups()?;
     let t = crate::install::install_direct(&t).await?;
-    let controller = t.api.object(kind::DEPLOYMENT, "kube-system", "snapshot-controller");
-    let turn_on = |it: &mut Value| {
-        let arguments = it["spec"]["template"]["spec"]["containers"][0]["args"].as_array_mut().expect("arguments");
-        arguments.push("--feature-gates=CSIVolumeGroupSnapshot=true".into());
-    };
-    controller.try_update(turn_on).await?;
-    t.node.rolled_out("kube-system", "snapshot-controller").await;
     let set = t.stateful_set("db", 2).await;
     set.patch(json!({"spec": {"template": {"spec": {"securityContext": {"runAsUser": 999}}}}})).await;
     for name in ["db-0", "db-1"] {
@@ -120,7 +114,7 @@ async fn a_group_is_verified_as_its_workloads_user(t: Test) -> Result<()> {
     let output = plugin(&t, "verify vgs/g", &["cat", "/data/data-db-0/file", "/data/data-db-1/file"]).succeeds()?;
     assert!(output.starts_with("db-0\ndb-1\n"), "{output}");
 
-    // The other scenarios' sidecar has no rights on groups.
+    // The other scenarios run on a default install.
     t.object(kind::GROUP, "g").remove().await;
     t.node.kubectl(&["delete", "-f", "deploy/crds/groups.yaml"]).succeeds().map(drop)
 }

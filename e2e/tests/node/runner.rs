@@ -109,7 +109,7 @@ impl Scenario {
 
 /// Undoes what an exclusive scenario may have left, apart from CRDs and roles.
 async fn reset(node: &Node) -> Result<()> {
-    node.kubectl(&["delete", "deployments,replicasets,pods", "--all", "--all-namespaces"]).succeeds()?;
+    node.kubectl(&["delete", "deployments,statefulsets,replicasets,pods", "--all", "-A", "--timeout=3m"]).succeeds()?;
     node.kubectl(&["label", "namespace/kube-system", "pod-security.kubernetes.io/enforce-"]).succeeds()?;
     node.kubectl(&["uncordon", e2e::node::NAME]).succeeds()?;
     let pods =
