@@ -2,10 +2,11 @@
 
 .PHONY: test demo up
 
-# ARGS goes to the test programs, as in `make test ARGS=direct::`. They spend much time waiting, and cargo runs them one
-# after the other, so the scenarios run beside the rest.
+# FORM=whole adds the long tests. ARGS goes to the test programs, as in `make test ARGS=direct::`. They spend much time
+# waiting, and cargo runs them one after the other, so the scenarios run beside the rest.
+test: export E2E_FORM = $(or $(FORM),short)
 test:
-	cargo test --workspace --locked --no-run
+	cargo test --workspace --locked --no-run --lib --test '*'
 	$(MAKE) --no-print-directory --jobs=2 --keep-going test-scenarios test-rest
 
 .PHONY: test-scenarios test-rest
@@ -19,7 +20,7 @@ test-rest:
 # Scenarios on a real kubelet. Needs root. FORM=short leaves out the long ones.
 .PHONY: test-node
 test-node:
-	E2E_NODE=$(or $(FORM),whole) cargo test --workspace --locked --test node -- $(ARGS)
+	E2E_NODE=1 E2E_FORM=$(FORM) cargo test --workspace --locked --test node -- $(ARGS)
 
 # Not `cargo run`, which takes one package, and so would build the dependencies a second time.
 demo up:

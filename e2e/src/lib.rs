@@ -9,6 +9,7 @@ pub mod cluster;
 pub mod command;
 pub mod deployment;
 pub mod driver;
+pub mod form;
 pub mod groups;
 pub mod manual;
 pub mod names;

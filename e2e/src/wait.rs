@@ -47,5 +47,5 @@ pub async fn stays(what: &str, mut holds: impl AsyncFnMut() -> bool) {
 
 /// Short at first, and longer once the wait has proved slow.
 pub(crate) fn pause(since: Instant) -> Duration {
-    (since.elapsed() / 4).clamp(Duration::from_millis(20), Duration::from_millis(250))
+    (since.elapsed() / 2).clamp(Duration::from_millis(40), Duration::from_millis(250))
 }

@@ -53,15 +53,11 @@ where
 impl Scenario {
     /// Leaves it out of the short form, which `.ci/run` runs.
     pub fn long(self) -> Self {
-        self.skip_if(std::env::var("E2E_NODE").is_ok_and(|form| form == "short"), "not in the short form")
+        Self { skip: self.skip.or(e2e::form::reason_to_skip_long()), ..self }
     }
 
     pub fn needs_peer(self) -> Self {
-        self.skip_if(e2e::paths::peer().is_none(), "PEER is not set")
-    }
-
-    fn skip_if(self, condition: bool, reason: &'static str) -> Self {
-        Self { skip: self.skip.or(condition.then_some(reason)), ..self }
+        Self { skip: self.skip.or(e2e::paths::peer().is_none().then_some("PEER is not set")), ..self }
     }
 
     fn trial(self, obstacle: Option<String>) -> Trial {

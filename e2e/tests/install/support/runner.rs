@@ -27,6 +27,8 @@ pub enum Need {
     /// A program that conda-forge does not provide.
     Program(&'static str),
     StaticBinaries,
+    /// More than the short form has.
+    Time,
 }
 
 /// A case named after its function.
@@ -54,6 +56,7 @@ impl Need {
             Self::Pods => super::pod::obstacle(),
             Self::Program(name) => tools::installed(name).is_none().then(|| format!("{name} is not on PATH")),
             Self::StaticBinaries => std::env::var_os("BINARIES").is_none().then(|| "BINARIES is not set".into()),
+            Self::Time => e2e::form::reason_to_skip_long().map(String::from),
         }
     }
 }

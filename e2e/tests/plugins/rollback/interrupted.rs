@@ -11,9 +11,9 @@ const WRITES: usize = 13;
 pub fn tests() -> Vec<Case> {
     vec![
         shared(killed_before_any_write_the_same_command_finishes),
-        shared(killed_before_any_write_an_abort_takes_it_back),
-        shared(an_undo_and_an_abort_can_be_killed_too),
-        shared(a_group_that_is_killed_goes_back_once),
+        shared(killed_before_any_write_an_abort_takes_it_back).long(),
+        shared(an_undo_and_an_abort_can_be_killed_too).long(),
+        shared(a_group_that_is_killed_goes_back_once).long(),
         shared(a_claim_that_is_made_again_gets_the_snapshots_data_or_is_left_to_the_user),
         shared(an_abort_keeps_what_was_written_to_the_new_volume),
         shared(a_delete_that_arrives_after_the_abort_does_nothing),

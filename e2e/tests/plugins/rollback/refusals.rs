@@ -81,6 +81,10 @@ async fn what_does_not_fit_is_refused_even_with_force(t: Test) {
 
 async fn missing_rights_and_quota_are_found_before_the_first_write(t: Test) {
     t.ready_group(&t.admin).await;
+    // The controller's release of the sources must not pass for a change that the command made.
+    for name in ["a", "b"] {
+        t.object(kind::PVC, name).loses_finalizer(PVC_FINALIZER).await;
+    }
     let line = rollback("--to vgs/g");
     refused(&t, &t.user().await, &line, &["PersistentVolumes", "forbidden"]).await;
     let rules = json!({"rules": [

@@ -21,14 +21,14 @@ const RBAC: &str = "rbac.authorization.k8s.io/v1";
 pub struct Case {
     name: &'static str,
     is_alone: bool,
-    needs_peer: bool,
+    skip: Option<&'static str>,
     body: Box<dyn FnOnce(Test) -> LocalBoxFuture<'static, ()> + Send>,
 }
 
 /// A test in a namespace of its own, with the controller running.
 pub fn shared<F: Fn(Test) -> R + Send + 'static, R: Future<Output = ()> + 'static>(body: F) -> Case {
     let name = std::any::type_name::<F>().trim_start_matches("plugins::");
-    Case { name, is_alone: false, needs_peer: false, body: Box::new(move |test| body(test).boxed_local()) }
+    Case { name, is_alone: false, skip: None, body: Box::new(move |test| body(test).boxed_local()) }
 }
 
 /// A test on an emptied cluster, with no controller.
@@ -38,7 +38,12 @@ pub fn alone<F: Fn(Test) -> R + Send + 'static, R: Future<Output = ()> + 'static
 
 impl Case {
     pub fn needs_peer(self) -> Case {
-        Case { needs_peer: true, ..self }
+        Case { skip: self.skip.or(paths::peer().is_none().then_some("PEER is not set")), ..self }
+    }
+
+    /// Leaves it out of the short form.
+    pub fn long(self) -> Case {
+        Case { skip: self.skip.or(e2e::form::reason_to_skip_long()), ..self }
     }
 }
 
@@ -66,8 +71,8 @@ pub fn run(mut cases: Vec<Case>) -> ExitCode {
     let stage = Arc::new(OnceCell::new());
     cases.sort_by_key(|case| case.is_alone);
     let trial = |(index, case): (usize, Case)| {
-        if case.needs_peer && paths::peer().is_none() {
-            return Trial::ignorable_test(case.name, || Ok(Completion::ignored_with("PEER is not set")));
+        if let Some(reason) = case.skip {
+            return Trial::ignorable_test(case.name, move || Ok(Completion::ignored_with(reason)));
         }
         let (runtime, stage) = (runtime.handle().clone(), stage.clone());
         Trial::test(case.name, move || {

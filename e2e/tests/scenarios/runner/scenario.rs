@@ -111,6 +111,12 @@ impl Scenario {
     }
 
     pub(super) fn reason_to_skip(&self, mode: Mode) -> Option<&'static str> {
+        // The pair runs the same plans as direct mode, and a control plane for each scenario is what costs the time.
+        let repeats_direct = mode == Mode::Pair && self.is_listed(Mode::Direct);
+        let is_long = repeats_direct && !matches!(self.isolation, Isolation::Shared);
+        if let Some(reason) = e2e::form::reason_to_skip_long().filter(|_| is_long) {
+            return Some(reason);
+        }
         let peer = mode.needs_peer().then_some(Need::Peer);
         peer.iter().chain(&self.needs).find_map(|need| match need {
             Need::Peer if paths::peer().is_none() => Some("PEER names no folder with upstream's binaries"),
