@@ -71,11 +71,11 @@ fn orphan(view: &View, content: &Content) -> Flow {
 }
 
 /// Upstream's sidecar can sleep through a deletion that began during its create call: its own removal of the
-/// being-created mark does not wake it. A change to any other annotation does.
+/// being-created mark does not wake it. A change to any other annotation does. An error on the content may be that
+/// call's, and is no sign that the sidecar has seen the deletion.
 fn nudge_sidecar(view: &View, content: &Content) -> Flow {
     let is_ours = view.is_dry_run() || view.drivers.contains_key(&content.driver);
-    let is_awake = content.being_created || content.status.error.is_some();
-    let Some(deleted) = content.meta.deleted.filter(|_| !is_ours && !is_awake && !content.nudged) else {
+    let Some(deleted) = content.meta.deleted.filter(|_| !is_ours && !content.being_created && !content.nudged) else {
         return DONE;
     };
     match SIDECAR_PATIENCE.saturating_sub(view.now.wall.duration_since(deleted).unsigned_abs()) {

@@ -53,13 +53,37 @@ struct Case {
     history: Option<Meta>,
     /// The driver's answer to every call.
     answer: Answer,
+    /// Whether another process calls the driver.
+    has_sidecar: bool,
+    /// Whether an earlier leader may have worked on it.
+    is_inherited: bool,
+}
+
+/// How a key's run ended.
+struct End {
+    steps: String,
+    content: Content,
+    /// How long its last wait is, if that has a timer.
+    timer: Option<Duration>,
 }
 
 fn single() -> Case {
     let (snapshot, content) = pair(Family::Single, "s");
-    let (member, is_missing, others, was_restored_from, history) = Default::default();
+    let (member, is_missing, others, was_restored_from, history, has_sidecar, is_inherited) = Default::default();
     let (groups, answer) = (Groups::On(GroupApiVersion::V1), Answer::Deleted);
-    Case { snapshot, content, member, is_missing, others, groups, was_restored_from, history, answer }
+    Case {
+        snapshot,
+        content,
+        member,
+        is_missing,
+        others,
+        groups,
+        was_restored_from,
+        history,
+        answer,
+        has_sidecar,
+        is_inherited,
+    }
 }
 
 fn group() -> Case {
@@ -140,7 +164,7 @@ impl Case {
     }
 
     /// The key's steps until it waits or settles, in a few words each. Nothing else changes meanwhile.
-    fn steps(&self, reconciler: Reconciler) -> String {
+    fn run(&self, reconciler: Reconciler) -> End {
         let mut objects = BTreeMap::new();
         let pairs = self.member.iter().flat_map(|(member, part)| [member.clone().into(), part.clone().into()]);
         let own =
@@ -151,11 +175,12 @@ impl Case {
         let key =
             reconciler.of(if reconciler == Controller { &self.snapshot.meta } else { &self.content.meta }.id.clone());
         let restored = BTreeSet::from_iter(objects.keys().filter(|_| self.was_restored_from).cloned());
-        let drivers = BTreeMap::from([("driver".into(), Driver { lists: true, busy: false })]);
-        let (settings, takeover) = (Settings::default(), Takeover::default());
+        let drivers = (!self.has_sidecar).then(|| ("driver".into(), Driver { lists: true, busy: false }));
+        let drivers = BTreeMap::from_iter(drivers);
+        let (settings, mut takeover, mut timer) = (Settings::default(), Takeover::default(), None);
         let now = Now { tick: Duration::from_secs(100), wall: ago(0).unwrap() };
         let (mut key_states, mut told) = (BTreeMap::from([(key.clone(), KeyState::NEW)]), Vec::new());
-        key_states.get_mut(&key).unwrap().fenced = true;
+        key_states.get_mut(&key).unwrap().fenced = !self.is_inherited;
         loop {
             assert!(told.len() < 12, "{told:?}");
             let mut cache = Cache::default();
@@ -172,7 +197,10 @@ impl Case {
             };
             let Action { step, events, .. } = match plan(&view) {
                 Plan::Do(action) => *action,
-                Plan::Wait(wait) => break told.push(format!("wait: {}", wait.reason.label())),
+                Plan::Wait(wait) => {
+                    timer = wait.until.map(|until| until.saturating_sub(now.tick));
+                    break told.push(format!("wait: {}", wait.reason.label()));
+                }
                 Plan::Settled => break,
             };
             told.push(describe(&step));
@@ -185,7 +213,10 @@ impl Case {
                     state.note_answer(&call.rpc, content, answer, now);
                     continue;
                 }
-                Step::List(_) => Outcome::Listed(1, Vec::new()),
+                Step::List(scope) => {
+                    takeover.listed.insert(scope.clone());
+                    Outcome::Listed(1, Vec::new())
+                }
                 Step::ReadHistory(_) => Outcome::History(self.history.clone()),
                 Step::Write(Write::Update { to, .. } | Write::Status { to, .. }) => {
                     objects.insert(to.meta().id.clone(), to.clone());
@@ -204,7 +235,7 @@ impl Case {
             };
             state.finish(&key, &step, &outcome, now.tick, now, &settings);
         }
-        told.join(", ")
+        End { steps: told.join(", "), content: Content::of(&objects[&self.content.meta.id]).unwrap().clone(), timer }
     }
 }
 
@@ -213,6 +244,7 @@ fn describe(step: &Step) -> String {
         Step::Read(id) => format!("read {}", id.name),
         Step::ReadHistory(_) => "history".into(),
         Step::List(scope) if scope.kind == Kind::Claim => "list claims".into(),
+        Step::List(_) => "list snapshots".into(),
         Step::Write(Write::Delete(meta)) => format!("delete {}", meta.id.name),
         Step::Write(Write::Status { to, .. }) => format!("status of {}", to.meta().id.name),
         Step::Write(Write::Update { from, to }) => match (Content::of(from), Content::of(to)) {
@@ -231,7 +263,7 @@ fn describe(step: &Step) -> String {
 /// Checks every row, and shows all that differ.
 #[track_caller]
 fn check<const N: usize>(reconciler: Reconciler, rows: [(Case, &str); N]) {
-    let found = rows.iter().enumerate().map(|(row, (case, expected))| (row, case.steps(reconciler), expected));
+    let found = rows.iter().enumerate().map(|(row, (case, expected))| (row, case.run(reconciler).steps, expected));
     let wrong = Vec::from_iter(found.filter(|(_, steps, expected)| steps != *expected));
     assert!(wrong.is_empty(), "row, found, expected: {wrong:#?}");
 }
@@ -469,4 +501,59 @@ fn nothing_goes_on_offering_what_was_deleted() {
             ),
         ],
     );
+}
+
+#[test]
+fn a_content_records_what_the_backend_still_has() {
+    let two_handles = |case: &mut Case| case.content.answered_handles = ["earlier".into(), "s-handle".into()].into();
+    let left = single().orphaned().content_deleted().marked().with(two_handles).run(Sidecar).content;
+    assert_eq!(*left.answered_handles, ["s-handle"]);
+
+    let outlasting = |case: Case| {
+        let case = case.with(|case| case.content.meta.add("example.com/other")).with(|case| case.member = None);
+        case.orphaned().content_deleted().marked().run(Sidecar).content.status
+    };
+    assert_eq!(outlasting(single()), ContentStatus::default());
+    // The API server refuses a change to a group's handle.
+    let ContentStatus { handle, members, .. } = group().content.status;
+    assert_eq!(outlasting(group()), ContentStatus { handle, members, ..ContentStatus::default() });
+}
+
+#[test]
+fn a_new_leader_lists_the_members_before_it_deletes_a_group() {
+    let lists = |case: Case, reconciler| {
+        case.with(|case| case.is_inherited = true).run(reconciler).steps.contains("list snapshots, delete m")
+    };
+    assert!(lists(group().deleted(), Controller) && lists(group().raced(), Keeper));
+    check(Controller, [(single().deleted().with(|case| case.is_inherited = true), HANDED_OVER)]);
+}
+
+#[test]
+fn a_sidecar_that_sleeps_through_a_deletion_is_woken_once() {
+    let deleted = |seconds| {
+        single().deleted().marked().with(|case| (case.has_sidecar, case.content.meta.deleted) = (true, ago(seconds)))
+    };
+    check(
+        Keeper,
+        [
+            (deleted(5), "update s-content"),
+            // An error that its create call left does not show that it has seen the deletion.
+            (deleted(5).with(|case| case.content.status.error = Some("no".into())), "update s-content"),
+            (deleted(5).with(|case| case.content.being_created = true), ""),
+            (deleted(5).with(|case| case.has_sidecar = false), ""),
+        ],
+    );
+    assert_eq!(deleted(3).run(Keeper).timer, Some(Duration::from_secs(2)));
+}
+
+#[test]
+fn a_restore_shows_to_someone_who_may_not_read_contents() {
+    let hold = |case: Case| {
+        let mut cache = Cache::default();
+        let members = case.member.into_iter().map(|(member, _)| member.into());
+        members.chain(case.others).for_each(|object| drop(cache.put(object)));
+        restore_hold(&cache, &case.snapshot.meta.id).map(|reason| reason.label())
+    };
+    assert_eq!([hold(single().restoring("s")), hold(group().restoring("m"))], [Some("restoring"); 2]);
+    assert_eq!(hold(single().restoring("another")), None);
 }
