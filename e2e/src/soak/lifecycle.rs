@@ -162,7 +162,10 @@ impl World {
     async fn copy_and_prune(&self, name: &str, uid: &str, volume: &Volume, dice: &mut Rng) {
         self.sandbox.driver.add_named_snapshot(&format!("snapshot-{uid}"), &volume.handle);
         let copy = self.sandbox.copied_content(name, uid, volume).await;
-        copy.ready().await;
+        // Retries give way to first tries, so under this load only a stall of the whole soak shows a wedge.
+        while !copy.get().await.is_ready() {
+            sleep(Duration::from_millis(500)).await;
+        }
         copy.delete().await;
         sleep(Duration::from_millis(dice.u64(..5000))).await;
         // If it has gone already, the ledger will say how.
