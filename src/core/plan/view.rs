@@ -126,7 +126,10 @@ impl View<'_> {
     /// Lists the snapshots in `scope` once after a takeover. Our watches may have lagged while we stood by, and so
     /// lack one that the last leader was working on.
     pub(super) fn catch_up_with_all(&self, scope: Scope) -> Flow {
-        let is_needed = !self.key_state().fenced && (scope.kind.family() == Family::Single || self.groups.is_on());
+        // A claim is shared. Unless we protected it ourselves, a snapshot that we have yet to see may rely on it.
+        let state = self.key_state();
+        let is_ours = if self.key.reconciler == Reconciler::Claim { state.protects_claim } else { state.fenced };
+        let is_needed = !is_ours && (scope.kind.family() == Family::Single || self.groups.is_on());
         match self.leader {
             Some(leader) if is_needed && !leader.takeover.listed.contains(&scope) => run(Step::List(scope)),
             _ => DONE,

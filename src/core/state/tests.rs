@@ -75,3 +75,16 @@ fn a_leader_that_resigns_passes_on_how_long_its_predecessors_writes_can_land() {
         assert_eq!(state.role_of(&key()), None);
     }
 }
+
+#[test]
+fn a_claim_that_an_earlier_leader_protected_is_released_only_after_a_list() {
+    let Object::Claim(held) = claim(11) else { unreachable!() };
+    let mut held = Claim::clone(&held);
+    held.meta.add(names::CLAIM_AS_SOURCE);
+    let mut state = leader(Duration::ZERO);
+    state.set_groups(Groups::Off, at(0));
+    state.apply_event(Kind::Claim, WatchEvent::Changed(held.into()));
+    // A write of ours has gone through, which says nothing of the snapshots that our watches have yet to bring.
+    state.key_state(&key()).fenced = true;
+    assert!(matches!(state.plan(&key(), at(1)), Plan::Do(action) if matches!(action.step, Step::List(_))));
+}

@@ -38,6 +38,10 @@ fn readers(cache: &Cache, object: &Object, wakes: &mut Wakes) {
             waker.claims_of(snapshot);
             waker.content_and_group_of(snapshot);
             waker.indexed(Index::MemberOf(id.clone()));
+            // A group holds its members' contents, even once its own content has gone.
+            for member in members::of(cache, id) {
+                waker.wakes.extend(Key::all_of(&member.content_id()));
+            }
             if let Some(content) = cache.readable::<Content>(&snapshot.content_id()) {
                 members::contents(cache, content).for_each(|member| waker.content(member));
             }
@@ -122,6 +126,20 @@ mod tests {
     fn object(kind: Kind, set: &str, spec: Value) -> Object {
         let metadata = json!({"namespace": "shop", "name": "a", "resourceVersion": "1", "labels": {"set": set}});
         decode::object(kind, &json!({"metadata": metadata, "spec": spec}).to_string()).unwrap()
+    }
+
+    #[test]
+    fn a_group_wakes_the_contents_that_it_holds() {
+        let group = object(Kind::Snapshot(Family::Group), "", json!({"source": {"selector": {}}}));
+        let member = json!({
+            "metadata": {"namespace": "shop", "name": "member", "resourceVersion": "1"},
+            "spec": {"source": {"volumeSnapshotContentName": "part"}},
+            "status": {"volumeGroupSnapshotName": "a"},
+        });
+        let (mut cache, mut wakes) = (Cache::default(), Wakes::new());
+        cache.put(decode::object(Kind::Snapshot(Family::Single), &member.to_string()).unwrap());
+        changed(&cache, &[Some(group), None], &mut wakes);
+        assert!(wakes.contains(&Reconciler::Backend.of(Kind::Content(Family::Single).named("part"))));
     }
 
     #[test]
