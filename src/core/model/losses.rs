@@ -46,7 +46,13 @@ impl World {
         {
             // Nothing ties a member that was imported too late to the group that took its backend snapshot along.
             let is_stray = |handle: &Text| snapshot.is_import() && handle.contains('/');
-            let handle = self.cluster.content_of(snapshot).and_then(Content::handle);
+            // A restore of etcd can take the handle off a content, and the backend still knows what it cut for that.
+            let cut_for = |content: &Content| {
+                let mut cuts = self.backend.cuts.iter();
+                cuts.find(|(_, cut)| cut.origin.as_ref().is_some_and(|(_, uid)| *uid == content.meta.uid))
+            };
+            let content = self.cluster.content_of(snapshot);
+            let handle = content.and_then(|content| content.handle().or(cut_for(content).map(|(handle, _)| handle)));
             let is_backed = handle.is_some_and(|handle| self.is_intact(handle) || is_stray(handle));
             NoLoss.demands(is_backed, &snapshot.meta.id, "says ready, and the backend lacks it")?;
         }
