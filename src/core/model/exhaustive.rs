@@ -200,6 +200,8 @@ worlds! {
         script(&[&[OfferGroup("g", "m")]], &[&[ImportGroup("g"), Delete(Group("g"))], &[Import("m", "m")]]);
     member_deleted_first: direct ONE_FAILURE TWO_FAILURES, pair NO_FAULT ONE_FAULT,
         with_group_class(&[TakeGroup("g")], &[&[Delete(Member("a"))], &[Delete(Group("g"))]]);
+    member_deleted_early: direct NO_FAULT ONE_CRASH, pair - -,
+        with_group_class(&[], &[&[TakeGroup("g"), Delete(Member("a"))]]);
     member_restored: direct ONE_CRASH ONE_FAULT, pair NO_FAULT ONE_FAILURE,
         with_group_class(&[TakeGroup("g")], &[&[Restore("r", Member("a")), StartCopy("r"), FinishCopy("r")], &[Delete(Group("g"))]]);
     member_restored_twice: direct NO_FAULT ONE_FAILURE, pair - ONE_CRASH,

@@ -1,7 +1,7 @@
 //! A deleted snapshot: wait for what holds it, hand its content to the sidecar, and let it go.
 
 use super::consent::{self, Consent};
-use super::{claim, holds};
+use super::{claim, holds, members};
 use crate::api::{Content, Family, Kind, Policy, Reference, Snapshot};
 use crate::plan::flow::{DONE, Flow, update, update_status, wait};
 use crate::plan::{Reason, View};
@@ -17,6 +17,8 @@ pub fn plan(view: &View, snapshot: &Snapshot) -> Flow {
     }
     let content = view.get::<Content>(&snapshot.content_id())?.filter(|content| snapshot.is_bound_to(content));
     if let Some(hold) = holds::by_group(view, snapshot)? {
+        // A group is ready only once every member is, even one that was deleted before it had a content.
+        members::make_content(view, snapshot)?;
         content.into_iter().try_for_each(|content| consent::keep_usable(view, content, consent))?;
         return wait(hold);
     }
