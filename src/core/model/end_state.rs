@@ -56,6 +56,7 @@ impl World {
             SaysWhy.demands(self.is_told(id, id), id, "stays with no event")
         } else if snapshot.is_ready() {
             SaysWhy.demands(snapshot.status.error.is_none(), id, "ready with an error")?;
+            NoLoss.demands(content.is_some(), id, "says ready for good, and has no content")?;
             let volumes =
                 content.filter(|_| id.kind.family() == Family::Group).map_or(0, |content| content.volumes().len());
             // An earlier group of this name may have left a member that a user has disowned.

@@ -54,7 +54,9 @@ impl World {
             let content = self.cluster.content_of(snapshot);
             let handle = content.and_then(|content| content.handle().or(cut_for(content).map(|(handle, _)| handle)));
             let is_backed = handle.is_some_and(|handle| self.is_intact(handle) || is_stray(handle));
-            NoLoss.demands(is_backed, &snapshot.meta.id, "says ready, and the backend lacks it")?;
+            // It can also undo the content of a snapshot whose status is on its way. That must not last: see the end state.
+            let is_undone = self.etcd_was_restored() && content.is_none();
+            NoLoss.demands(is_backed || is_undone, &snapshot.meta.id, "says ready, and the backend lacks it")?;
         }
         Ok(())
     }

@@ -65,6 +65,8 @@ impl World {
             }
             _ if self.cluster.object(&class_id(snapshot.meta.family())).is_none() => true,
             _ if has_content => false,
+            // Its status reached a restored etcd, and tells of a content that the restore has undone.
+            _ if self.etcd_was_restored() && snapshot.status.cut_at.is_some() => true,
             SnapshotSource::Claim(name) => !claims.any(|claim| claim.meta.id.name == *name && is_usable(claim)),
             SnapshotSource::Claims(selector) => {
                 let selected: Vec<_> = claims.filter(|claim| selector.matches(&claim.labels)).collect();
