@@ -3,7 +3,6 @@
 //! kube's watcher does not tell the version of a list, which the cache needs to weigh it against newer replies. It also
 //! resumes after an outage, when the server may have gone back in time and will never send what it waits for.
 
-use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::ops::{Range, RangeInclusive};
 use std::time::Duration;
@@ -128,7 +127,7 @@ pub async fn fill<Done: Future>(
     freshness: Freshness,
     tell: impl Fn(WatchEvent) -> Done,
 ) -> Result<Version, Error> {
-    let mut present = BTreeSet::new();
+    let mut present = Vec::new();
     let take = |objects: Vec<Object>| {
         present.extend(objects.iter().map(|object| object.meta().id.clone()));
         tell(WatchEvent::Page(objects))

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use snapshot_core::api::Timestamp;
 
-pub fn age(since: Timestamp, now: Timestamp) -> String {
+pub fn age(since: impl Into<Timestamp>, now: Timestamp) -> String {
     span(snapshot_core::api::time::age(since, now))
 }
 

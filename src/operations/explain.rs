@@ -60,7 +60,7 @@ pub async fn run(cluster: &Cluster, target: &Target) -> Result<Explanation> {
 
     let events = events(cluster, &object, &verdict, &survey).await?;
     let is_failing = Snapshot::of(&object).is_some_and(|snapshot| verdict.is_driver_failing(snapshot, &survey));
-    let next_try = is_failing.then(|| NextTry::of(&events, meta.deleted.unwrap_or(meta.created), cluster.now()));
+    let next_try = is_failing.then(|| NextTry::of(&events, meta.deleted.unwrap_or(meta.created).into(), cluster.now()));
     let events = latest_news(events, &verdict);
     let provenance = Some(Provenance::recorded_on(&json)).filter(|recorded| *recorded != Provenance::default());
     Ok(Explanation { object, survey, verdict, message, next_try, provenance, verified, rollbacks, remedies, events })
@@ -127,7 +127,7 @@ async fn events(cluster: &Cluster, object: &Object, verdict: &Verdict, survey: &
     };
     let mut events = cluster.events(object.meta()).await?;
     // How it was taken does not bear on its deletion.
-    events.retain(|event| Some(event.at) >= object.meta().deleted);
+    events.retain(|event| Some(event.at.into()) >= object.meta().deleted);
     for other in claim.into_iter().chain(snapshot.map(Snapshot::content_id)).filter_map(|id| survey.cache.object(&id)) {
         events.extend(cluster.events(other.meta()).await?);
     }

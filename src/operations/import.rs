@@ -224,8 +224,8 @@ impl Request {
 
 impl Import<'_> {
     fn content_id(&self) -> Id {
-        let old = self.old.as_ref().map_or("", |old| &old.content.meta.uid);
-        let identity = [&self.id.namespace, &self.id.name, &self.driver, &self.handle, old].join("\0");
+        let old = self.old.as_ref().map(|old| old.content.meta.uid.to_string()).unwrap_or_default();
+        let identity = [&*self.id.namespace, &self.id.name, &self.driver, &self.handle, &old].join("\0");
         CONTENT.named(format!("import-{:.32}", sha256_hex(&[&identity])))
     }
 

@@ -33,7 +33,7 @@ pub fn among(survey: &Survey) -> impl Iterator<Item = &Content> {
 pub fn spare_name(content: &Content) -> String {
     let old = &content.snapshot.id.name;
     let stem = if is_dns_subdomain(old) { old[..old.len().min(240)].trim_end_matches(['.', '-']) } else { "snapshot" };
-    format!("{stem}-{:.8}", sha256_hex(&[&content.meta.uid]))
+    format!("{stem}-{:.8}", sha256_hex(&[&content.meta.uid.to_string()]))
 }
 
 /// Those whose snapshot was in `namespace`, or anywhere if that is empty, in order of their snapshots' names.

@@ -144,7 +144,7 @@ impl Request {
             None => {
                 let present = claims.iter().find(|claim| claim.metadata.name.as_deref() == Some(&pvc));
                 let made = present.and_then(|claim| claim.metadata.creation_timestamp.as_ref());
-                Volume::Hidden { is_before_present_pvc: made.is_none_or(|made| snapshot.meta.created < made.0) }
+                Volume::Hidden { is_before_present_pvc: made.is_none_or(|made| snapshot.meta.created < made.0.into()) }
             }
         };
         Ok(History { pvc, class: snapshot.class.clone(), volume })
@@ -171,5 +171,5 @@ impl Verdict {
 }
 
 fn time(snapshot: &Snapshot) -> Timestamp {
-    snapshot.status.cut_at.unwrap_or(snapshot.meta.created)
+    snapshot.status.cut_at.unwrap_or(snapshot.meta.created).into()
 }

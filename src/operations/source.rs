@@ -14,7 +14,7 @@ use crate::shell::kubectl;
 use crate::survey::{Survey, record};
 use crate::{longhorn, quantity};
 use snapshot_core::api::text::some_of;
-use snapshot_core::api::{Content, Family, Kind, Snapshot};
+use snapshot_core::api::{Content, Family, Kind, Snapshot, Timestamp};
 
 const SNAPSHOT: Kind = Kind::Snapshot(Family::Single);
 const GROUP: Kind = Kind::Snapshot(Family::Group);
@@ -80,7 +80,8 @@ impl Selection {
                 let mut all = all().await?;
                 all.retain(|(it, json)| claim_of(json) == Some(claim) && it.is_ready() && !it.meta.is_terminating());
                 let cut = |(it, json): &(Snapshot, Value)| {
-                    let cut = Provenance::recorded_on(json).taken_at.or(it.status.cut_at).unwrap_or(it.meta.created);
+                    let recorded = Provenance::recorded_on(json).taken_at;
+                    let cut = recorded.unwrap_or(it.status.cut_at.unwrap_or(it.meta.created).into());
                     // Times are whole seconds. Within one, the later snapshot is the one that was written later.
                     (cut, it.meta.created, it.meta.version)
                 };
@@ -134,7 +135,7 @@ impl Source {
             None => None,
         };
         // A PVC that was made after the cut only shares the source's name, unless a rollback made it.
-        let taken = snapshot.status.cut_at.map(|cut| cut.max(snapshot.meta.created));
+        let taken = snapshot.status.cut_at.map(|cut| Timestamp::from(cut.max(snapshot.meta.created)));
         let is_source = |claim: &Value| {
             let made = claim.text("/metadata/creationTimestamp").parse().ok();
             taken.is_none() || made <= taken || claim.annotation(PREVIOUS_UIDS).is_some()

@@ -11,7 +11,7 @@ use crate::drivers::KnownDrivers;
 use crate::longhorn;
 use snapshot_core::api::{
     Claim, Class, Content, ContentStatus, Family, GroupApiVersion, Id, Kind, Object, Record, Scope, Snapshot,
-    SnapshotSource, Text, decode,
+    SnapshotSource, Text, Uid, decode,
 };
 use snapshot_core::cache::{Cache, Index};
 
@@ -105,7 +105,7 @@ impl Survey {
             snapshots.extend(survey.cache.readable(&group).cloned());
         }
         // One that is yet to be created has no UID, and neither members nor a content of its own.
-        let exists = !snapshot.meta.uid.is_empty();
+        let exists = snapshot.meta.uid != Uid::default();
         if family == Family::Group && exists {
             survey.list(cluster, id.neighbours(Kind::Snapshot(Family::Single))).await?;
             snapshots.extend(survey.members(&snapshot).cloned());

@@ -95,7 +95,7 @@ async fn poll(
     object: &mut Value,
     wants_reason: impl Fn(bool) -> bool,
 ) -> Result<Status> {
-    let found = cluster.object(&meta.id).await?.filter(|found| found["metadata"]["uid"] == *meta.uid);
+    let found = cluster.object(&meta.id).await?.filter(|found| found["metadata"]["uid"] == meta.uid.to_string());
     let Some(found) = found.filter(|found| found["metadata"]["deletionTimestamp"].is_null()) else {
         return Ok(Status::Failed("was deleted"));
     };

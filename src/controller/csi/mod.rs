@@ -25,7 +25,7 @@ pub use self::secrets::Secrets;
 use crate::metrics::Metrics;
 use snapshot_core::api::decode::{nanoseconds, non_empty};
 use snapshot_core::api::text::some_of;
-use snapshot_core::api::{Family, Member, Text, Timestamp};
+use snapshot_core::api::{Family, List, Member, Text, Timestamp};
 use snapshot_core::plan::{Answer, Failure, Found, Rpc};
 
 /// One connection to a driver that has told us who it is. A new connection may lead to another driver.
@@ -233,7 +233,7 @@ fn found(snapshot: proto::Snapshot) -> Option<Found> {
         cut_at: time(snapshot.creation_time),
         size: Some(snapshot.size_bytes).filter(|size| *size > 0),
         group_handle: non_empty(Some(snapshot.group_snapshot_id.into())),
-        members: Box::default(),
+        members: List::default(),
     })
 }
 
@@ -243,7 +243,7 @@ fn found_group(group: proto::VolumeGroupSnapshot) -> Option<Found> {
         let Found { handle, ready, cut_at, size, .. } = found(snapshot)?;
         Some(Member { volume, handle, cut_at, size, ready })
     };
-    let mut members: Box<[Member]> = group.snapshots.into_iter().filter_map(member).collect();
+    let mut members: Vec<Member> = group.snapshots.into_iter().filter_map(member).collect();
     members.sort();
     let handle = non_empty(Some(group.group_snapshot_id.into()))?;
     Some(Found {
@@ -252,7 +252,7 @@ fn found_group(group: proto::VolumeGroupSnapshot) -> Option<Found> {
         cut_at: time(group.creation_time),
         size: None,
         group_handle: None,
-        members,
+        members: List::from_iter(members),
     })
 }
 

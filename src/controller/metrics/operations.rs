@@ -6,7 +6,7 @@ use std::time::Duration;
 use prometheus::{HistogramOpts, HistogramVec, IntGauge, Result};
 
 use super::{Metrics, add, driver_of};
-use snapshot_core::api::{Id, Snapshot, Text};
+use snapshot_core::api::{Id, Snapshot, Text, Uid};
 use snapshot_core::cache::Cache;
 
 const BUCKETS: [f64; 13] = [0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 15.0, 30.0, 60.0, 120.0, 300.0, 600.0];
@@ -24,7 +24,7 @@ pub struct Operations {
 }
 
 struct Open {
-    uid: Text,
+    uid: Uid,
     driver: Option<Text>,
     is_import: bool,
     /// In the order of `NAMES`.

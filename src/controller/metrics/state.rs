@@ -66,7 +66,7 @@ impl StateMetrics {
             if state == "ready" {
                 continue;
             }
-            let seconds = now.as_second() - meta.deleted.unwrap_or(meta.created).as_second();
+            let seconds = now.as_second() - Timestamp::from(meta.deleted.unwrap_or(meta.created)).as_second();
             let oldest = if meta.is_terminating() { &mut oldest_terminating } else { &mut oldest_unready };
             *oldest = seconds.max(*oldest);
             let reason = reason_of(&meta.id).map(Reason::label);

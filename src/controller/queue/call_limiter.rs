@@ -50,7 +50,7 @@ impl CallLimiter {
     pub fn leave(&mut self, key: &Key) {
         self.wanted.remove(key);
         if let Some(Ticket { slot, .. }) = self.held.remove(key) {
-            for volume in &slot.volumes {
+            for volume in slot.volumes.iter() {
                 self.busy_volumes.remove(volume);
             }
             self.call_up(&slot.volumes);
@@ -74,7 +74,7 @@ impl CallLimiter {
             if self.wanted.get(&ticket.key) == Some(&ticket.slot) {
                 let Some(busy) = volumes.iter().find(|volume| self.busy_volumes.contains(*volume)) else {
                     self.wanted.remove(&ticket.key);
-                    self.busy_volumes.extend(volumes);
+                    self.busy_volumes.extend(volumes.iter().cloned());
                     let key = ticket.key.clone();
                     self.held.insert(key.clone(), ticket);
                     return Some(key);

@@ -49,25 +49,25 @@ struct OnlyMeta {
 struct WireMeta {
     namespace: String,
     name: Text,
-    uid: Text,
+    uid: Uid,
     resource_version: String,
-    creation_timestamp: Option<Timestamp>,
-    deletion_timestamp: Option<Timestamp>,
-    finalizers: Vec<String>,
+    creation_timestamp: Option<Time>,
+    deletion_timestamp: Option<Time>,
+    finalizers: Vec<Text>,
     labels: Labels,
     annotations: BTreeMap<String, Text>,
-    owner_references: Box<[Owner]>,
+    owner_references: List<Owner>,
 }
 
 impl WireMeta {
     fn record(&self, kind: Kind) -> Result<Meta> {
         Ok(Meta {
             id: kind.within(&shared(&self.namespace), shared(&self.name)),
-            uid: if matches!(kind, Kind::Snapshot(_) | Kind::Claim) { shared(&self.uid) } else { self.uid.clone() },
+            uid: self.uid.clone(),
             version: self.resource_version.parse().context("its resourceVersion is not a number")?,
             created: self.creation_timestamp.unwrap_or_default(),
             deleted: self.deletion_timestamp,
-            finalizers: self.finalizers.iter().map(|finalizer| shared(finalizer)).collect(),
+            finalizers: List::shared(&self.finalizers),
         })
     }
 }
@@ -85,7 +85,7 @@ impl WireReference {
     fn record(self, kind: Kind) -> Reference {
         Reference {
             id: kind.within(&shared(&self.namespace), shared(&self.name)),
-            uid: non_empty(self.uid).as_deref().map(shared),
+            uid: non_empty(self.uid).map(Uid::from),
             version: self.resource_version.parse().ok(),
         }
     }
@@ -140,7 +140,7 @@ fn snapshot(kind: Kind, json: &str) -> Result<Snapshot> {
         #[serde(rename = "boundVolumeSnapshotContentName", alias = "boundVolumeGroupSnapshotContentName")]
         content: Option<Text>,
         ready_to_use: Option<bool>,
-        creation_time: Option<Timestamp>,
+        creation_time: Option<Time>,
         /// A string or an integer.
         restore_size: Option<Value>,
         error: Option<WireError>,
@@ -187,7 +187,7 @@ fn content(kind: Kind, json: &str) -> Result<Content> {
     #[serde(rename_all = "camelCase")]
     struct Source {
         volume_handle: Option<String>,
-        volume_handles: Option<Box<[Text]>>,
+        volume_handles: Option<List<Text>>,
         snapshot_handle: Option<Text>,
         group_snapshot_handles: Option<GroupHandles>,
     }
@@ -195,7 +195,7 @@ fn content(kind: Kind, json: &str) -> Result<Content> {
     #[serde(rename_all = "camelCase")]
     struct GroupHandles {
         volume_group_snapshot_handle: Text,
-        volume_snapshot_handles: Box<[Text]>,
+        volume_snapshot_handles: List<Text>,
     }
 
     let family = kind.family();
@@ -214,9 +214,9 @@ fn content(kind: Kind, json: &str) -> Result<Content> {
             source.snapshot_handle,
             source.group_snapshot_handles,
         ) {
-            (Some(volume), None, None, None) => ContentSource::Volumes([shared(&volume)].into()),
+            (Some(volume), None, None, None) => ContentSource::Volumes(List::shared(&[shared(&volume)])),
             (None, Some(volumes), None, None) => ContentSource::Volumes(volumes),
-            (None, None, Some(handle), None) => ContentSource::Handle { handle, members: Box::default() },
+            (None, None, Some(handle), None) => ContentSource::Handle { handle, members: List::default() },
             (None, None, None, Some(group)) => ContentSource::Handle {
                 handle: group.volume_group_snapshot_handle,
                 members: group.volume_snapshot_handles,

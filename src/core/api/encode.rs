@@ -60,8 +60,8 @@ pub fn delete_options(meta: &Meta) -> Value {
 }
 
 /// RFC 3339 in whole seconds.
-pub fn time(at: Timestamp) -> String {
-    format!("{at:.0}")
+pub fn time(at: impl Into<Timestamp>) -> String {
+    format!("{:.0}", at.into())
 }
 
 /// A byte count as Kubernetes writes it: the largest binary suffix that leaves a whole number.

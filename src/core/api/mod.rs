@@ -7,17 +7,22 @@ pub mod decode;
 pub mod encode;
 mod family;
 mod id;
+mod list;
 pub mod names;
+mod pool;
 mod records;
 mod selector;
 #[cfg(test)]
 mod tests;
 pub mod text;
 pub mod time;
+mod uid;
 
 pub use family::Family;
 pub use id::{GroupApiVersion, Id, Kind, Scope};
+pub use list::List;
 pub use records::*;
 pub use selector::{Labels, Operator, Requirement, Selector};
 pub use text::Text;
-pub use time::Timestamp;
+pub use time::{Time, Timestamp};
+pub use uid::Uid;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Family, Id, Kind, Labels, Selector, Text, Timestamp, names, text};
+use super::{Family, Id, Kind, Labels, List, Selector, Text, Time, Timestamp, Uid, names, text};
 
 /// A resourceVersion. Within one kind, a later write has a greater one.
 pub type Version = u64;
@@ -53,18 +53,18 @@ records!(Snapshot, Content, Class, Claim, Volume, Node, Unreadable);
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Meta {
     pub id: Id,
-    pub uid: Text,
+    pub uid: Uid,
     pub version: Version,
-    pub created: Timestamp,
-    pub deleted: Option<Timestamp>,
-    pub finalizers: Box<[Text]>,
+    pub created: Time,
+    pub deleted: Option<Time>,
+    pub finalizers: List<Text>,
 }
 
 impl Meta {
     /// For an object that is yet to be created. The API server fills in the rest.
     pub fn new(id: Id, finalizers: &[&str]) -> Meta {
         let finalizers = finalizers.iter().copied().map(text::shared).collect();
-        Meta { id, uid: Text::default(), version: 0, created: Timestamp::UNIX_EPOCH, deleted: None, finalizers }
+        Meta { id, uid: Uid::default(), version: 0, created: Time::default(), deleted: None, finalizers }
     }
 
     pub fn family(&self) -> Family {
@@ -94,7 +94,7 @@ impl Meta {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Snapshot {
     pub meta: Meta,
-    pub owners: Box<[Owner]>,
+    pub owners: List<Owner>,
     pub source: SnapshotSource,
     pub class: Option<Text>,
     pub status: SnapshotStatus,
@@ -112,7 +112,7 @@ pub enum SnapshotSource {
 pub struct SnapshotStatus {
     pub content: Option<Text>,
     pub ready: Option<bool>,
-    pub cut_at: Option<Timestamp>,
+    pub cut_at: Option<Time>,
     /// A Kubernetes quantity.
     pub size: Option<Text>,
     pub error: Option<Text>,
@@ -126,7 +126,7 @@ pub struct Owner {
     pub api_version: Text,
     pub kind: Text,
     pub name: Text,
-    pub uid: Text,
+    pub uid: Uid,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub controller: Option<bool>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -200,7 +200,8 @@ impl Snapshot {
 
     pub fn derived_content_name(&self) -> Text {
         let hash = self.meta.id.name.strip_prefix(names::MEMBER_PREFIX).filter(|_| self.is_made_by_group());
-        format!("{}{}", self.meta.family().names().content_prefix, hash.unwrap_or(&self.meta.uid)).into()
+        let prefix = self.meta.family().names().content_prefix;
+        hash.map_or_else(|| format!("{prefix}{}", self.meta.uid), |hash| format!("{prefix}{hash}")).into()
     }
 
     /// Each names the other, UID included, and they agree on whether this is an import.
@@ -231,14 +232,14 @@ pub struct Content {
     pub nudged: bool,
     pub request: Option<Arc<CreateRequest>>,
     /// Every handle that the driver has answered with, if that is more than one. Each may be on the backend.
-    pub answered_handles: Box<[Text]>,
+    pub answered_handles: List<Text>,
     pub status: ContentStatus,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Reference {
     pub id: Id,
-    pub uid: Option<Text>,
+    pub uid: Option<Uid>,
     /// The object's when the reference was made.
     pub version: Option<Version>,
 }
@@ -258,9 +259,9 @@ pub enum Policy {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum ContentSource {
     /// The volume handles to cut: one, or a group's.
-    Volumes(Box<[Text]>),
+    Volumes(List<Text>),
     /// An import, with its members' handles if it is a group.
-    Handle { handle: Text, members: Box<[Text]> },
+    Handle { handle: Text, members: List<Text> },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -295,7 +296,7 @@ pub struct ContentStatus {
     /// On a single content, the group that it is part of.
     pub group_handle: Option<Text>,
     /// On a group's content.
-    pub members: Box<[Member]>,
+    pub members: List<Member>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -325,7 +326,7 @@ impl Content {
             being_deleted: false,
             nudged: false,
             request: None,
-            answered_handles: Box::default(),
+            answered_handles: List::default(),
             status: ContentStatus::default(),
         }
     }
@@ -467,7 +468,7 @@ pub struct Volume {
     pub mode: Option<Text>,
     pub claim: Option<Reference>,
     /// A node can reach the volume if it matches any of these.
-    pub nodes: Box<[Selector]>,
+    pub nodes: List<Selector>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

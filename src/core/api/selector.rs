@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
-use super::Text;
+use super::{List, Text};
 
 pub type Labels = BTreeMap<Text, Text>;
 
 /// Matches labels that meet every requirement.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Selector(pub Box<[Requirement]>);
+pub struct Selector(pub List<Requirement>);
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize)]
 pub struct Requirement {

@@ -1,7 +1,6 @@
 //! Strings that are cheap to copy, and foreign text made fit to show.
 
-use std::collections::HashSet;
-use std::sync::{LazyLock, Mutex, PoisonError};
+use super::pool::Pool;
 
 /// One word wide, where `Arc<str>` takes two. Records are mostly these.
 pub type Text = arcstr::ArcStr;
@@ -9,19 +8,8 @@ pub type Text = arcstr::ArcStr;
 /// One allocation for a string that many objects repeat, such as a finalizer, or that a snapshot and its content
 /// both have.
 pub fn shared(text: &str) -> Text {
-    static POOL: LazyLock<Mutex<HashSet<Text>>> = LazyLock::new(Mutex::default);
-    let mut pool = POOL.lock().unwrap_or_else(PoisonError::into_inner);
-    if let Some(known) = pool.get(text) {
-        return known.clone();
-    }
-    if pool.len() == pool.capacity() {
-        pool.retain(|known| Text::strong_count(known) > Some(1));
-        let kept = pool.len();
-        pool.reserve(kept);
-    }
-    let text = Text::from(text);
-    pool.insert(text.clone());
-    text
+    static POOL: Pool<Text> = Pool::new(|text| Text::strong_count(text) > Some(1));
+    POOL.get(text)
 }
 
 /// One line of at most `limit` bytes. The middle is what gets cut: causes stand at the end of an error chain.

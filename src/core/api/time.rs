@@ -1,15 +1,67 @@
 //! Times as the API server keeps them.
 
+use std::fmt;
+use std::num::NonZeroU64;
 use std::time::Duration;
 
 pub use jiff::Timestamp;
+use serde::Deserialize;
 
-/// Zero if `since` is yet to come: the API server's clock may be ahead of ours.
-pub fn age(since: Timestamp, now: Timestamp) -> Duration {
-    now.duration_since(since).try_into().unwrap_or_default()
+/// The API's `Time`: whole seconds. It is one word wide even as an `Option`, where a [`Timestamp`] takes three.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize)]
+#[serde(from = "Timestamp")]
+pub struct Time(NonZeroU64);
+
+impl From<Timestamp> for Time {
+    fn from(at: Timestamp) -> Time {
+        Time(NonZeroU64::MIN.saturating_add(at.as_second().abs_diff(Timestamp::MIN.as_second())))
+    }
 }
 
-/// All that a field of type `Time` holds.
+impl From<Time> for Timestamp {
+    fn from(Time(count): Time) -> Timestamp {
+        Timestamp::MIN.checked_add(Duration::from_secs(count.get() - 1)).unwrap_or(Timestamp::MAX)
+    }
+}
+
+impl Default for Time {
+    fn default() -> Time {
+        Timestamp::UNIX_EPOCH.into()
+    }
+}
+
+impl fmt::Debug for Time {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        Timestamp::from(*self).fmt(f)
+    }
+}
+
+/// Zero if `since` is yet to come: the API server's clock may be ahead of ours.
+pub fn age(since: impl Into<Timestamp>, now: Timestamp) -> Duration {
+    now.duration_since(since.into()).try_into().unwrap_or_default()
+}
+
 pub fn whole_seconds(at: Timestamp) -> Timestamp {
-    Timestamp::from_second(at.as_second()).unwrap_or(at)
+    Time::from(at).into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_time_keeps_its_second_and_its_order() {
+        let at = |text: &str| text.parse::<Timestamp>().unwrap();
+        let rising = [
+            (Timestamp::MIN, "-009999-01-02T01:59:59Z"),
+            (at("0001-01-01T00:00:00Z"), "0001-01-01T00:00:00Z"),
+            (Timestamp::UNIX_EPOCH, "1970-01-01T00:00:00Z"),
+            (at("2026-03-29T01:59:59.999+01:00"), "2026-03-29T00:59:59Z"),
+            (Timestamp::MAX, "9999-12-30T22:00:00Z"),
+        ];
+        for (given, kept) in rising {
+            assert_eq!(whole_seconds(given).to_string(), kept);
+        }
+        assert!(rising.is_sorted_by(|(a, _), (b, _)| Time::from(*a) < Time::from(*b)));
+    }
 }

@@ -4,18 +4,20 @@
 //! server itself goes back in time when etcd is restored, so a watch's list replaces whatever the cache held.
 
 mod index;
+mod objects;
 #[cfg(test)]
 mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 pub use index::Index;
+use objects::Objects;
 
-use crate::api::{Id, Kind, Meta, Object, Record, Scope, Text, Unreadable, Version};
+use crate::api::{Id, Kind, Meta, Object, Record, Scope, Text, Uid, Unreadable, Version};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Cache {
-    objects: BTreeMap<Id, Object>,
+    objects: Objects,
     index: BTreeSet<(Index, Id)>,
     /// How far each watch has come. An object no newer than this that we do not hold has been deleted.
     positions: BTreeMap<Kind, Version>,
@@ -37,7 +39,7 @@ pub enum Known {
     /// It did not exist at this version, or had this UID and was gone.
     Absent {
         at: Option<Version>,
-        deleted_uid: Option<Text>,
+        deleted_uid: Option<Uid>,
     },
 }
 
@@ -64,7 +66,7 @@ pub enum WatchEvent {
     /// Part of a list.
     Page(Vec<Object>),
     /// The end of a list: at this version, nothing but these existed.
-    Listed(Version, BTreeSet<Id>),
+    Listed(Version, Vec<Id>),
 }
 
 /// An object before and after. Either may be absent.
@@ -89,12 +91,12 @@ impl Cache {
     }
 
     pub fn objects(&self) -> impl Iterator<Item = &Object> {
-        self.objects.values()
+        self.objects.iter()
     }
 
     pub fn objects_in(&self, scope: Scope) -> impl Iterator<Item = &Object> {
         let first = scope.kind.within(&scope.namespace, Text::default());
-        self.objects.range(first..).take_while(move |(id, _)| scope.contains(id)).map(|(_, object)| object)
+        self.objects.starting_at(first).take_while(move |object| scope.contains(&object.meta().id))
     }
 
     pub fn all<'a, T: Record + 'a>(&'a self, scope: Scope) -> impl Iterator<Item = &'a T> {
@@ -152,10 +154,11 @@ impl Cache {
                 };
                 return objects.into_iter().filter_map(overwrite).collect();
             }
-            WatchEvent::Listed(version, present) => {
+            WatchEvent::Listed(version, mut present) => {
+                present.sort_unstable();
                 self.tombstones.retain(|id, _| id.kind != kind);
                 let held = self.objects_in(kind.everywhere()).map(|object| &object.meta().id);
-                let gone: Vec<_> = held.filter(|id| !present.contains(id)).cloned().collect();
+                let gone: Vec<_> = held.filter(|id| present.binary_search(id).is_err()).cloned().collect();
                 (version, gone.iter().map(|id| self.replace(id, None)).collect())
             }
         };
@@ -176,8 +179,8 @@ impl Cache {
     }
 
     /// A reply showed that the object with this UID is gone.
-    pub fn mark_deleted(&mut self, id: &Id, uid: &str) -> Option<Change> {
-        let last_seen = self.objects.get(id).map(Object::meta).filter(|held| &*held.uid == uid)?.clone();
+    pub fn mark_deleted(&mut self, id: &Id, uid: &Uid) -> Option<Change> {
+        let last_seen = self.objects.get(id).map(Object::meta).filter(|held| held.uid == *uid)?.clone();
         self.tombstones.insert(id.clone(), Tombstone { last_seen, is_overdue: false });
         Some(self.replace(id, None))
     }
@@ -195,7 +198,7 @@ impl Cache {
 
     fn replace(&mut self, id: &Id, new: Option<Object>) -> Change {
         let old = match &new {
-            Some(object) => self.objects.insert(id.clone(), object.clone()),
+            Some(object) => self.objects.insert(object.clone()),
             None => self.objects.remove(id),
         };
         for key in old.iter().flat_map(index::of) {

@@ -9,8 +9,8 @@ fn node(uid: &str, version: Version) -> Object {
     Node { meta: Meta { uid: uid.into(), version, ..Meta::new(id(), &[]) }, labels: Labels::new() }.into()
 }
 
-fn held(cache: &Cache) -> Option<(&str, Version)> {
-    cache.object(&id()).map(|object| (&*object.meta().uid, object.meta().version))
+fn held(cache: &Cache) -> Option<(Uid, Version)> {
+    cache.object(&id()).map(|object| (object.meta().uid.clone(), object.meta().version))
 }
 
 #[test]
@@ -21,14 +21,14 @@ fn a_lagging_watch_does_not_undo_a_reply() {
     cache.apply_event(Kind::Node, WatchEvent::Deleted(node("old", 4).meta().clone()));
     cache.merge_list(&Kind::Node.everywhere(), 5, &[]);
     cache.apply_event(Kind::Node, WatchEvent::Changed(node("new", 8)));
-    assert_eq!(held(&cache), Some(("new", 9)));
+    assert_eq!(held(&cache), Some(("new".into(), 9)));
 }
 
 #[test]
 fn a_lagging_watch_does_not_bring_back_what_a_reply_showed_gone() {
     let mut cache = Cache::default();
     cache.put(node("a", 3));
-    cache.mark_deleted(&id(), "a");
+    cache.mark_deleted(&id(), &"a".into());
     cache.apply_event(Kind::Node, WatchEvent::Changed(node("a", 4)));
     assert_eq!(held(&cache), None);
     cache.apply_event(Kind::Node, WatchEvent::Deleted(node("a", 5).meta().clone()));
@@ -37,7 +37,7 @@ fn a_lagging_watch_does_not_bring_back_what_a_reply_showed_gone() {
 
 #[test]
 fn a_late_reply_does_not_bring_back_what_the_watch_showed_gone() {
-    for event in [WatchEvent::Deleted(node("a", 5).meta().clone()), WatchEvent::Listed(5, BTreeSet::new())] {
+    for event in [WatchEvent::Deleted(node("a", 5).meta().clone()), WatchEvent::Listed(5, Vec::new())] {
         let mut cache = Cache::default();
         cache.put(node("a", 3));
         cache.apply_event(Kind::Node, event);
@@ -50,20 +50,20 @@ fn a_late_reply_does_not_bring_back_what_the_watch_showed_gone() {
 fn not_found_says_nothing_of_a_namesake_made_since() {
     let mut cache = Cache::default();
     cache.put(node("new", 9));
-    assert_eq!(cache.mark_deleted(&id(), "old"), None);
-    assert_eq!(held(&cache), Some(("new", 9)));
+    assert_eq!(cache.mark_deleted(&id(), &"old".into()), None);
+    assert_eq!(held(&cache), Some(("new".into(), 9)));
 }
 
 #[test]
 fn a_watchs_list_takes_the_cache_back_in_time() {
     let mut cache = Cache::default();
     cache.put(node("a", 9));
-    cache.mark_deleted(&id(), "a");
+    cache.mark_deleted(&id(), &"a".into());
     cache.apply_event(Kind::Node, WatchEvent::Page(vec![node("a", 3)]));
     cache.apply_event(Kind::Node, WatchEvent::Listed(4, [id()].into()));
     cache.apply_event(Kind::Node, WatchEvent::Changed(node("a", 5)));
-    assert_eq!(held(&cache), Some(("a", 5)));
-    cache.apply_event(Kind::Node, WatchEvent::Listed(2, BTreeSet::new()));
+    assert_eq!(held(&cache), Some(("a".into(), 5)));
+    cache.apply_event(Kind::Node, WatchEvent::Listed(2, Vec::new()));
     assert_eq!(held(&cache), None);
 }
 
@@ -76,6 +76,6 @@ fn only_a_reply_from_the_past_contradicts_the_cache() {
     assert_eq!(contradicts(&cache, [node("a", 4), node("a", 5), node("a", 6)]), [true, true, false]);
     cache.put(node("a", 7));
     assert_eq!(contradicts(&cache, [node("a", 6), node("b", 7), node("a", 7)]), [true, true, false]);
-    cache.mark_deleted(&id(), "a");
+    cache.mark_deleted(&id(), &"a".into());
     assert_eq!(contradicts(&cache, [node("a", 7), node("a", 8), node("b", 8)]), [true, true, false]);
 }

@@ -237,7 +237,7 @@ impl World {
     }
 
     fn apply_foreign_content(&mut self, name: Name) -> Option<()> {
-        let uid = Text::from(format!("elsewhere-{name}"));
+        let uid = Uid::from(format!("elsewhere-{name}").as_str());
         let (id, handle) =
             (Kind::Content(Family::Single).named(format!("snapcontent-{uid}")), format!("cut-snapshot-{uid}"));
         let snapshot = Reference { id: snapshot_id(name), uid: Some(uid), version: Some(2) };

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::api::{CreateRequest, Family, Member, Text, Timestamp};
+use crate::api::{CreateRequest, Family, List, Member, Text, Timestamp, Uid};
 use crate::plan::{Answer, Call, Failure, Found, Rpc};
 
 pub const DRIVER: &str = "driver";
@@ -20,9 +20,9 @@ pub struct Backend {
 #[derive(Clone, Default, Hash)]
 pub struct Cut {
     /// The call that made it and that call's content, unless it was there from the start.
-    pub origin: Option<(Arc<CreateRequest>, Text)>,
+    pub origin: Option<(Arc<CreateRequest>, Uid)>,
     /// The volumes of a group.
-    pub volumes: Box<[Text]>,
+    pub volumes: List<Text>,
     pub ready: bool,
     pub deleted: bool,
     /// Another cluster on this backend made it, and has a snapshot for it.
@@ -47,7 +47,7 @@ impl Backend {
         match &call.rpc {
             Rpc::Create { request, volumes } if !self.holds(&handle_for(request)) => {
                 let origin = Some((request.clone(), call.content.uid.clone()));
-                let volumes = if call.family() == Family::Group { volumes.clone() } else { Box::default() };
+                let volumes = if call.family() == Family::Group { volumes.clone() } else { List::default() };
                 self.cuts.insert(handle_for(request), Cut { origin, volumes, ready: !uploads, ..Cut::default() });
                 self.describe(&handle_for(request))
             }

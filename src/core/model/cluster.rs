@@ -13,7 +13,7 @@ pub struct Cluster {
     /// A counter per kind, as nothing may compare versions across kinds. They rise by two: see `restored`.
     versions: BTreeMap<Kind, Version>,
     /// How each removed snapshot was last stored, by UID.
-    history: BTreeMap<Text, Meta>,
+    history: BTreeMap<Uid, Meta>,
     /// What the watches are yet to be told.
     pub changes: Vec<(Change, WatchEvent)>,
 }
@@ -101,12 +101,12 @@ impl Cluster {
     pub fn create(&mut self, mut object: Object, now: Timestamp) -> Outcome {
         let meta = meta_mut(&mut object);
         let version = self.versions.get(&meta.id.kind).copied().unwrap_or_default() + 2;
-        (meta.uid, meta.created) = (format!("{}.{version}", meta.id.name).into(), whole_seconds(now));
+        (meta.uid, meta.created) = (format!("{}.{version}", meta.id.name).as_str().into(), now.into());
         self.store(object)
     }
 
     pub fn delete(&mut self, id: &Id, now: Timestamp) -> Outcome {
-        self.edit_meta(id, |meta| meta.deleted = meta.deleted.or(Some(whole_seconds(now))))
+        self.edit_meta(id, |meta| meta.deleted = meta.deleted.or(Some(now.into())))
     }
 
     pub fn edit_meta(&mut self, id: &Id, edit: impl FnOnce(&mut Meta)) -> Outcome {
@@ -165,8 +165,4 @@ fn with_status_of(status: &Object, rest: &Object) -> Object {
         _ => {}
     }
     object
-}
-
-fn whole_seconds(at: Timestamp) -> Timestamp {
-    Timestamp::from_second(at.as_second()).unwrap()
 }

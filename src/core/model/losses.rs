@@ -4,7 +4,7 @@ use super::process::Program;
 use super::verdict::Promise::NoLoss;
 use super::verdict::Verdict;
 use super::world::World;
-use crate::api::{Content, Policy, Snapshot, Text};
+use crate::api::{Content, Policy, Snapshot, Text, Uid};
 use crate::plan::{Call, Rpc, Step};
 
 impl World {
@@ -30,7 +30,7 @@ impl World {
         }
         NoLoss.demands(!handle.contains('/'), id, "a member is deleted by a call of its own")?;
         NoLoss.demands(!self.backend.cuts[handle].is_foreign, id, "another cluster's snapshot is gone")?;
-        let is_unwanted = |uid: &Text| self.notes.unwanted.contains(uid);
+        let is_unwanted = |uid: &Uid| self.notes.unwanted.contains(uid);
         let was_asked_for = is_unwanted(&content.uid)
             || stored.is_none_or(|content| content.snapshot.uid.as_ref().is_some_and(is_unwanted));
         NoLoss.demands(was_asked_for, id, "nobody deleted its snapshot")

@@ -107,7 +107,7 @@ impl World {
                 }
             },
             Rpc::Delete { handle, members } => {
-                let volumes = self.backend.cuts.get(handle).into_iter().flat_map(|cut| &cut.volumes);
+                let volumes = self.backend.cuts.get(handle).into_iter().flat_map(|cut| cut.volumes.iter());
                 let mut handles = volumes.map(|volume| member_handle(handle, volume));
                 NoLeak.demands(handles.all(|member| members.contains(&member)), id, "the delete call lacks a member")
             }

@@ -7,7 +7,7 @@ use super::backend::Backend;
 use super::cluster::Cluster;
 use super::process::{Process, Program};
 use super::shared::Shared;
-use crate::api::{Id, Text, Timestamp};
+use crate::api::{Id, Text, Timestamp, Uid};
 use crate::plan::{Driver, Now, Step, WRITE_TIMEOUT, Write};
 
 /// Versions and the clock only rise, so a cycle of writes or retries shows as a history that grows past this.
@@ -60,17 +60,17 @@ pub struct World {
 #[derive(Clone, Default, Hash)]
 pub struct Notes {
     /// The UIDs of snapshots that something has really stood in the way of.
-    pub obstructed: BTreeSet<Text>,
+    pub obstructed: BTreeSet<Uid>,
     /// The UIDs of contents whose policy a user changed, or whose snapshot a user tore away.
-    pub tampered: BTreeSet<Text>,
+    pub tampered: BTreeSet<Uid>,
     /// The UIDs of snapshots that a delete request takes away in spite of our finalizer.
-    pub condemned: BTreeSet<Text>,
+    pub condemned: BTreeSet<Uid>,
     /// The handles of backend snapshots that were meant to outlive a content.
     pub kept: BTreeSet<Text>,
     /// The UIDs of snapshots that a user has deleted, and of contents that one has condemned by hand.
-    pub unwanted: BTreeSet<Text>,
+    pub unwanted: BTreeSet<Uid>,
     /// The UIDs of contents that a user, or a tool of theirs, gave the being-deleted mark.
-    pub marked_by_hand: BTreeSet<Text>,
+    pub marked_by_hand: BTreeSet<Uid>,
     /// Once etcd has been restored: the handles that had been deleted by then, which nothing brings back.
     pub deleted_before_restore: Option<BTreeSet<Text>>,
 }

@@ -3,7 +3,7 @@
 use super::fault::ERROR_LIMIT;
 use super::step::Verb;
 use crate::api::text::{fit, some_of};
-use crate::api::{Content, ContentStatus, Family, Member, Text, Timestamp, time};
+use crate::api::{Content, ContentStatus, Family, List, Member, Text, Timestamp, time};
 
 /// A driver that answers with more handles than this for one snapshot is broken.
 const MOST_HANDLES: usize = 16;
@@ -23,7 +23,7 @@ pub struct Found {
     pub cut_at: Option<Timestamp>,
     pub size: Option<i64>,
     pub group_handle: Option<Text>,
-    pub members: Box<[Member]>,
+    pub members: List<Member>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

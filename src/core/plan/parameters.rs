@@ -2,7 +2,7 @@
 
 use super::settings::Settings;
 use crate::api::text::{is_dns_label, is_dns_subdomain};
-use crate::api::{Class, CreateRequest, Family, Id, Parameters, SecretName, Text};
+use crate::api::{Class, CreateRequest, Family, Id, Parameters, SecretName, Text, Uid};
 
 const RESERVED: &str = "csi.storage.k8s.io/";
 /// Each of these has a `-name` and a `-namespace` key.
@@ -32,7 +32,7 @@ pub fn create_request(
     class: &Class,
     content: &Id,
     snapshot: &Id,
-    uid: &str,
+    uid: &Uid,
 ) -> Result<CreateRequest, Text> {
     let family = content.kind.family();
     let mut parameters = for_driver(class)?;
@@ -46,8 +46,8 @@ pub fn create_request(
     }
     let format = family.pick(&settings.snapshot_name, &settings.group_name);
     let uid: String = match format.uuid_length {
-        None => uid.into(),
-        Some(length) => uid.chars().filter(|c| *c != '-').take(length).collect(),
+        None => uid.to_string(),
+        Some(length) => uid.to_string().chars().filter(|c| *c != '-').take(length).collect(),
     };
     Ok(CreateRequest { name: format!("{}-{uid}", format.prefix).into(), parameters })
 }

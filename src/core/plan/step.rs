@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::api::{CreateRequest, Family, Id, Meta, Object, Reference, Scope, SecretName, Text};
+use crate::api::{CreateRequest, Family, Id, List, Meta, Object, Reference, Scope, SecretName, Text, Uid};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Action {
@@ -57,16 +57,16 @@ pub struct Call {
 pub enum Rpc {
     Create {
         request: Arc<CreateRequest>,
-        volumes: Box<[Text]>,
+        volumes: List<Text>,
     },
     /// ListSnapshots or GetVolumeGroupSnapshot.
     Get {
         handle: Text,
-        members: Box<[Text]>,
+        members: List<Text>,
     },
     Delete {
         handle: Text,
-        members: Box<[Text]>,
+        members: List<Text>,
     },
 }
 
@@ -91,7 +91,7 @@ pub enum Priority {
 pub struct CallSlot {
     pub driver: Text,
     /// The volumes that no other create may be cutting.
-    pub volumes: Box<[Text]>,
+    pub volumes: List<Text>,
     pub attempt: Attempt,
 }
 
@@ -106,7 +106,7 @@ pub enum Attempt {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Event {
     pub about: Id,
-    pub uid: Text,
+    pub uid: Uid,
     pub severity: Severity,
     pub reason: &'static str,
     pub message: String,

@@ -7,7 +7,7 @@ use super::fault::Fault;
 use super::key::Key;
 use super::pending_write::WRITE_TIMEOUT;
 use super::step::{Event, Severity};
-use crate::api::{Content, Family, Id, Policy, Text, names};
+use crate::api::{Content, Family, Id, Policy, Text, Uid, names};
 use crate::cache::Cache;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -223,7 +223,7 @@ impl Reason {
         // An orphan's namespace may be gone too, or be another cluster's.
         let is_orphan = matches!(self, Reason::Orphaned(_) | Reason::NoConsent(_));
         let subjects = owner.into_iter().chain((owner.is_none() || is_orphan).then_some((&own.id, &own.uid)));
-        let event = |(about, uid): (&Id, &Text)| Event {
+        let event = |(about, uid): (&Id, &Uid)| Event {
             about: about.clone(),
             uid: uid.clone(),
             severity,

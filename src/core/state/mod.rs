@@ -230,7 +230,7 @@ impl State {
         }
         let mut wakes = Wakes::new();
         for kind in Kind::of_family(Family::Group).into_iter().filter(|_| groups == Groups::Off) {
-            wakes.extend(self.apply_event(kind, WatchEvent::Listed(0, BTreeSet::new())));
+            wakes.extend(self.apply_event(kind, WatchEvent::Listed(0, Vec::new())));
         }
         wakes.extend(self.wake_all(|_| true, now));
         wakes

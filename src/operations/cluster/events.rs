@@ -21,7 +21,7 @@ impl Cluster {
     /// Oldest first. Empty if the user may not read them.
     pub async fn events(&self, about: &Meta) -> Result<Vec<Event>> {
         let namespace = if about.id.namespace.is_empty() { "default" } else { &about.id.namespace };
-        self.events_of(namespace, &about.uid).await
+        self.events_of(namespace, &about.uid.to_string()).await
     }
 
     /// As [`Self::events`], for an object of any kind.

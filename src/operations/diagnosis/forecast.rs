@@ -70,9 +70,11 @@ impl Forecast {
     pub fn apply(&mut self, write: Write) {
         let now = self.now;
         match write {
-            Write::Create(object) => self.store(object, |meta| meta.uid = format!("uid of {}", meta.id).into()),
+            Write::Create(object) => {
+                self.store(object, |meta| meta.uid = format!("uid of {}", meta.id).as_str().into())
+            }
             Write::Update { to, .. } | Write::Status { to, .. } => self.store(to, |_| {}),
-            Write::Delete(meta) => self.edit(&meta.id, |meta| meta.deleted = meta.deleted.or(Some(now))),
+            Write::Delete(meta) => self.edit(&meta.id, |meta| meta.deleted = meta.deleted.or(Some(now.into()))),
         }
     }
 

@@ -11,7 +11,7 @@ use crate::survey::Survey;
 use crate::{longhorn, orphans};
 use snapshot_core::api::text::some_of;
 use snapshot_core::api::{
-    Claim, Content, Family, Id, Kind, Object, Policy, Record, Snapshot, Text, Timestamp, names, time,
+    Claim, Content, Family, Id, Kind, Object, Policy, Record, Snapshot, Text, Time, Timestamp, names, time,
 };
 use snapshot_core::plan::{Cause, Plan, Reason, Reconciler, Step, Write};
 
@@ -82,7 +82,7 @@ impl ObjectChecks<'_> {
         is_bad && time::age(since, self.now) >= GRACE
     }
 
-    fn is_overdue(&self, since: Timestamp) -> bool {
+    fn is_overdue(&self, since: Time) -> bool {
         time::age(since, self.now) >= self.stuck_after
     }
 

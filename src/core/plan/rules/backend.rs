@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::call::{self, call, end_creation, member_handles, write_status};
 use super::{backend_deletion, members};
-use crate::api::{Class, Content, CreateRequest, Family, Policy, Text};
+use crate::api::{Class, Content, CreateRequest, Family, List, Policy, Text, Uid};
 use crate::plan::flow::{Amend, DONE, Flow, update, wait};
 use crate::plan::{Answer, Driver, Found, Reason, Rpc, Verb, View, answer, parameters};
 
@@ -62,7 +62,7 @@ fn create(view: &View, content: &Content) -> Flow {
 }
 
 /// The request as it was first sent if one may have been, or else as the class has it now.
-fn request(view: &View, content: &Content, uid: &str) -> Flow<Arc<CreateRequest>> {
+fn request(view: &View, content: &Content, uid: &Uid) -> Flow<Arc<CreateRequest>> {
     if let Some(request) = content.request.as_ref().filter(|_| content.being_created || content.status.handle.is_some())
     {
         return Continue(request.clone());
@@ -110,7 +110,7 @@ fn get(view: &View, content: &Content, driver: &Driver, handle: &Text) -> Flow {
             cut_at,
             size: None,
             group_handle: None,
-            members: Box::default(),
+            members: List::default(),
         };
         return write_status(content, Verb::Get, Answer::Found(trusted).status(Verb::Get, content, view.now.wall));
     }

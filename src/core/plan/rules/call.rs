@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::members;
-use crate::api::{Content, ContentSource, ContentStatus, SecretName, Text, time};
+use crate::api::{Content, ContentSource, ContentStatus, List, SecretName, Text, time};
 use crate::plan::flow::{Amend, DONE, Flow, run, update, update_status, wait_until};
 use crate::plan::key_state::LastCall;
 use crate::plan::{Answer, Attempt, Call, CallSlot, Event, Failure, Reason, Rpc, Step, Verb, View, answer};
@@ -39,7 +39,7 @@ pub fn call(
         Some(Answer::Failed(Failure::TimedOut, _)) => Attempt::AfterTimeout,
         Some(_) => Attempt::Repeat,
     };
-    let volumes = if verb == Verb::Create { content.volumes().into() } else { Box::default() };
+    let volumes = if verb == Verb::Create { content.volumes().into() } else { List::default() };
     let slot = CallSlot { driver: content.driver.clone(), volumes, attempt };
     let call = Call { content: content.meta.clone(), driver: content.driver.clone(), secret, rpc };
     let steps = || {
@@ -86,7 +86,7 @@ pub fn record_answer(view: &View, content: &Content) -> Flow {
             let mut handles: Vec<_> = content.handles().chain([&found.handle]).cloned().collect();
             handles.sort();
             handles.dedup();
-            update(content, |content| content.answered_handles = handles.into())?;
+            update(content, |content| content.answered_handles = handles[..].into())?;
         }
         write_status(content, last.verb, last.answer.status(last.verb, content, view.now.wall))?;
     }
@@ -122,7 +122,7 @@ pub fn end_creation(content: &Content) -> Flow {
     })
 }
 
-pub fn member_handles(view: &View, content: &Content) -> Box<[Text]> {
+pub fn member_handles(view: &View, content: &Content) -> List<Text> {
     match &content.source {
         ContentSource::Handle { members, .. } => members.clone(),
         _ if content.lacks_member_list() => {

@@ -8,7 +8,7 @@ use std::ops::ControlFlow::Continue;
 use std::time::Duration;
 
 use super::{holds, members, status};
-use crate::api::{Content, Family, Kind, Meta, Owner, Policy, Reference, Snapshot, Timestamp, time};
+use crate::api::{Content, Family, Kind, Meta, Owner, Policy, Reference, Snapshot, Time, Timestamp, time};
 use crate::plan::flow::{Amend, DONE, Flow, run, update, wait};
 use crate::plan::{Step, View, Write};
 
@@ -118,7 +118,7 @@ pub fn keep_usable(view: &View, content: &Content, consent: Consent) -> Flow {
 /// Reads the snapshot, unless it was deleted just now. The deletion in our cache may be one that a restore of etcd
 /// has undone, and no precondition on the content would notice.
 fn confirm(view: &View, consent: Consent) -> Flow {
-    let is_recent = |at| view.now.wall.duration_since(at).unsigned_abs() < RECENTLY;
+    let is_recent = |at: Time| view.now.wall.duration_since(at.into()).unsigned_abs() < RECENTLY;
     match consent {
         Consent::Deleted(snapshot) if !snapshot.meta.deleted.is_some_and(is_recent) => {
             view.confirm_within(&snapshot.meta.id, RECENTLY)

@@ -78,7 +78,7 @@ fn nudge_sidecar(view: &View, content: &Content) -> Flow {
     let Some(deleted) = content.meta.deleted.filter(|_| !is_ours && !content.being_created && !content.nudged) else {
         return DONE;
     };
-    match SIDECAR_PATIENCE.saturating_sub(view.now.wall.duration_since(deleted).unsigned_abs()) {
+    match SIDECAR_PATIENCE.saturating_sub(view.now.wall.duration_since(deleted.into()).unsigned_abs()) {
         Duration::ZERO => update(content, |content| content.nudged = true),
         left => wait_until(view.now.tick + left, Reason::NextCall),
     }

@@ -42,9 +42,13 @@ pub fn restore_list(view: &View, content: &Content) -> Flow {
             ready: member.is_ready(),
         })
     };
-    let mut list: Box<[Member]> = contents(view.cache, content).filter_map(entry).collect();
+    let mut list: Vec<Member> = contents(view.cache, content).filter_map(entry).collect();
     list.sort();
-    if content.is_covered_by(&list) { update_status(content, |content| content.status.members = list) } else { DONE }
+    if content.is_covered_by(&list) {
+        update_status(content, |content| content.status.members = list[..].into())
+    } else {
+        DONE
+    }
 }
 
 /// The snapshot for one of a group's volumes.
@@ -53,11 +57,11 @@ fn member_id(view: &View, group: &Snapshot, content: &Content, volume: &str) -> 
         Kind::Snapshot(Family::Single).within(&group.meta.id.namespace, format!("{}{hash}", names::MEMBER_PREFIX))
     };
     // Upstream v8.2 derived the names from the content's UID.
-    let older = sha256_hex(&[&content.meta.uid, volume]);
+    let older = sha256_hex(&[&content.meta.uid.to_string(), volume]);
     let its_content = Kind::Content(Family::Single).named(format!("{}{older}", Family::Single.names().content_prefix));
     match view.cache.object(&snapshot(&older)).or(view.cache.object(&its_content)) {
         Some(_) => snapshot(&older),
-        None => snapshot(&sha256_hex(&[&group.meta.uid, volume])),
+        None => snapshot(&sha256_hex(&[&group.meta.uid.to_string(), volume])),
     }
 }
 
@@ -133,7 +137,7 @@ fn entry_of<'a>(view: &View, member: &Snapshot, group: &Snapshot, content: &'a C
         let handle = &view.cache.readable::<Volume>(&claim.volume_id()?)?.csi.as_ref()?.handle;
         content.status.members.iter().find(|entry| entry.volume == *handle)
     };
-    let mut entries = guess().into_iter().chain(&content.status.members);
+    let mut entries = guess().into_iter().chain(content.status.members.iter());
     entries.find(|entry| member_id(view, group, content, &entry.volume) == member.meta.id)
 }
 

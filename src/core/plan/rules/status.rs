@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::members;
-use crate::api::{Content, ContentStatus, Kind, Snapshot, SnapshotStatus, encode, time};
+use crate::api::{Content, ContentStatus, Kind, Snapshot, SnapshotStatus, Time, encode};
 use crate::plan::flow::{Amend, DONE, Flow, update_status, wait, wait_until};
 use crate::plan::{Cause, Event, Fault, Reason, Stage, View};
 
@@ -32,7 +32,7 @@ pub fn mirror(view: &View, snapshot: &Snapshot, content: &Content) -> Flow {
 fn mirrored(view: &View, snapshot: &Snapshot, content: &Content) -> SnapshotStatus {
     let (old, from) = (&snapshot.status, &content.status);
     let ready = snapshot.is_ready() || (content.is_ready() && members::laggard(view, snapshot, content).is_none());
-    let (cut_at, size) = (from.cut_at.map(time::whole_seconds), from.size.map(encode::quantity));
+    let (cut_at, size) = (from.cut_at.map(Time::from), from.size.map(encode::quantity));
     // Others rely on what a ready snapshot says, so that stands. Until then the driver may correct itself.
     let (cut_at, size) = if snapshot.is_ready() {
         (old.cut_at.or(cut_at), old.size.clone())

@@ -10,13 +10,13 @@ use Reconciler::{Backend as Sidecar, Content as Keeper, Snapshot as Controller};
 
 const NOW: i64 = 1_000_000;
 
-fn ago(seconds: i64) -> Option<Timestamp> {
-    Timestamp::from_second(NOW - seconds).ok()
+fn ago(seconds: i64) -> Option<Time> {
+    Timestamp::from_second(NOW - seconds).ok().map(Time::from)
 }
 
 fn meta(kind: Kind, name: &str, finalizer: &str) -> Meta {
     let id = if matches!(kind, Kind::Content(_)) { kind.named(name) } else { kind.within(&"ns".into(), name) };
-    Meta { uid: format!("{name}-uid").into(), version: 1, ..Meta::new(id, &[finalizer]) }
+    Meta { uid: format!("{name}-uid").as_str().into(), version: 1, ..Meta::new(id, &[finalizer]) }
 }
 
 /// A ready snapshot or group and its content, which has policy `Delete`. Both are old.
@@ -178,7 +178,7 @@ impl Case {
         let drivers = (!self.has_sidecar).then(|| ("driver".into(), Driver { lists: true, busy: false }));
         let drivers = BTreeMap::from_iter(drivers);
         let (settings, mut takeover, mut timer) = (Settings::default(), Takeover::default(), None);
-        let now = Now { tick: Duration::from_secs(100), wall: ago(0).unwrap() };
+        let now = Now { tick: Duration::from_secs(100), wall: ago(0).unwrap().into() };
         let (mut key_states, mut told) = (BTreeMap::from([(key.clone(), KeyState::NEW)]), Vec::new());
         key_states.get_mut(&key).unwrap().fenced = !self.is_inherited;
         loop {
@@ -339,7 +339,7 @@ fn a_group_takes_its_own_members_along() {
     let disowned = |case: &mut Case| case.member.as_mut().unwrap().0.owners = [].into();
     let of_a_namesake = |case: &mut Case| {
         let (member, part) = case.member.as_mut().unwrap();
-        member.owners[0].uid = "earlier".into();
+        member.owners = [Owner { uid: "earlier".into(), ..member.owners[0].clone() }].into();
         (part.member_of, part.status.group_handle) = (Some("earlier".into()), Some("earlier".into()));
     };
     let alone = |case: &mut Case| {

@@ -13,7 +13,7 @@ use operations::list::{Entry, Listing, Retention};
 use operations::orphans::Orphan;
 use operations::survey::Survey;
 use operations::verify::Verified;
-use snapshot_core::api::{Content, Id, Kind, Object, Record, Snapshot, SnapshotSource, Text, Timestamp};
+use snapshot_core::api::{Content, Id, Kind, Object, Record, Snapshot, SnapshotSource, Text, Timestamp, Uid};
 
 const COLUMNS: [&str; 7] = ["NAME", "SOURCE", "STATE", "SIZE", "POLICY", "DRIVER", "AGE"];
 const WIDE_COLUMNS: [&str; 4] = ["CLASS", "CONTENT", "HANDLE", "ERROR"];
@@ -38,7 +38,7 @@ pub struct Table {
 
 #[derive(Clone)]
 pub struct Row {
-    pub uid: Text,
+    pub uid: Uid,
     /// Changes when the row does, but for its age.
     pub version: (u64, State),
     pub cells: Vec<Line>,
