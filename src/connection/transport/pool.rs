@@ -26,6 +26,8 @@ const SILENCE: Duration = Duration::from_secs(5);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 /// How long a request waits to share a connection that another is opening, before it opens its own.
 const SHARED_DIAL: Duration = Duration::from_secs(1);
+/// How much of a reply the server may send ahead of our reading. At hyper's 2 MiB, each long list holds that much memory.
+const STREAM_WINDOW: u32 = 256 << 10;
 
 pub type Body = UnsyncBoxBody<Bytes, hyper::Error>;
 type Http2Task = http2::Connection<TokioIo<Box<dyn Stream>>, Full<Bytes>, TokioExecutor>;
@@ -97,7 +99,7 @@ impl Sender {
             return Ok(Sender::Http1(Mutex::new(sender)));
         }
         let mut http2 = http2::Builder::new(TokioExecutor::new());
-        http2.timer(TokioTimer::new()).initial_max_send_streams(0);
+        http2.timer(TokioTimer::new()).initial_max_send_streams(0).initial_stream_window_size(STREAM_WINDOW);
         http2.keep_alive_interval(SILENCE).keep_alive_timeout(SILENCE).keep_alive_while_idle(true);
         let (requests, task) = http2.handshake(TokioIo::new(stream)).await?;
         let task = Arc::new(Mutex::new(Some(task)));
