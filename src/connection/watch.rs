@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use bytes::BytesMut;
 use http_body_util::BodyExt;
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 use tokio::time::Instant;
 
@@ -27,7 +27,14 @@ pub struct Events {
 #[derive(Deserialize)]
 pub struct Event {
     pub r#type: EventType,
-    pub object: Box<RawValue>,
+    /// As JSON.
+    #[serde(deserialize_with = "json_text")]
+    pub object: String,
+}
+
+/// A `Box<RawValue>` would parse the text a second time.
+fn json_text<'de, D: Deserializer<'de>>(json: D) -> Result<String, D::Error> {
+    <&RawValue>::deserialize(json).map(|json| json.get().into())
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Deserialize)]

@@ -182,7 +182,7 @@ impl Executor {
 }
 
 fn object(id: &Id, reply: &[u8]) -> Result<Object, Error> {
-    decode::object(id.kind, &String::from_utf8_lossy(reply)).map_err(Error::no_answer)
+    decode::object(id.kind, str::from_utf8(reply).map_err(Error::no_answer)?).map_err(Error::no_answer)
 }
 
 /// `count` is how often it has happened, this time included.

@@ -173,7 +173,7 @@ pub async fn watch<Done: Future>(
 }
 
 fn decode_event(kind: Kind, event: &Event) -> Result<(Version, WatchEvent), Error> {
-    let json = event.object.get();
+    let json = event.object.as_str();
     if event.r#type == EventType::Error {
         let code = serde_json::from_str::<serde_json::Value>(json).ok().and_then(|status| status["code"].as_u64());
         let code = if code == Some(410) { StatusCode::GONE } else { StatusCode::INTERNAL_SERVER_ERROR };

@@ -167,7 +167,12 @@ impl<'a> Run<'a> {
     }
 
     fn requests_since(&self, mark: u64) -> Vec<Request> {
-        self.site.cluster.audit.since(mark).into_iter().filter(|request| !request.is_background()).collect()
+        // While the group CRDs are absent, a timer looks for them, whether or not there is work.
+        let looks_for_groups = |request: &Request| {
+            request.resource.starts_with("volumegroup") && request.code == 404 && request.verb == "list"
+        };
+        let requests = self.site.cluster.audit.since(mark).into_iter();
+        requests.filter(|request| !request.is_background() && !looks_for_groups(request)).collect()
     }
 
     /// Waits until it has made no request for so long, and used next to no CPU.

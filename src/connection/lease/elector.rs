@@ -195,7 +195,7 @@ impl Elector {
         if let Ok(Ok(mut events)) = timeout_at(self.expires, client.watch(request)).await {
             while let Ok(Ok(Some(event))) = timeout_at(self.expires, events.next()).await {
                 if !matches!(event.r#type, EventType::Added | EventType::Modified)
-                    || self.observe(event.object.get().as_bytes()).is_err()
+                    || self.observe(event.object.as_bytes()).is_err()
                 {
                     break;
                 }
