@@ -182,6 +182,8 @@ worlds! {
         script(&[&[Offer("s", Policy::Retain), Import("s", "s")]], &[&[DELETE, Import("s", "s"), DELETE]]);
     copied_import: direct NO_FAULT ONE_FAILURE, pair - ONE_CRASH,
         script(&[], &[&[Import("s", "s"), OfferBound("s")], &[DELETE]]);
+    group_gains_an_unbound_claim: direct NO_FAULT ONE_FAILURE, pair - -,
+        with_group_class(&[], &[&[TakeGroup("g"), AddClaim("b")]]);
     group_of_one: direct NO_FAULT ONE_FAILURE, pair - ONE_CRASH,
         with_group_class(&[], &[&[TakeGroup("g"), Delete(Group("g"))]]);
     group_delete_passes_the_finalizer: direct NO_FAULT ONE_FAILURE, pair - -,

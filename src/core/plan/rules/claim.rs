@@ -123,10 +123,18 @@ fn wants(view: &View, snapshot: &Snapshot, claim: &Claim) -> bool {
             may_select(snapshot, claim)
                 && !snapshot.meta.is_terminating()
                 && snapshot.is_untaken()
-                && template(view, snapshot).is_ok()
+                && can_start(view, snapshot, claim)
         }
         Err(_) => claim.meta.has(CLAIM_AS_SOURCE),
     }
+}
+
+/// Checking a group means checking all its claims, which is too much for each of them to do. So a group that has passed
+/// the check, and got its finalizer, is believed until its own key finds a fault and writes the error.
+fn can_start(view: &View, snapshot: &Snapshot, claim: &Claim) -> bool {
+    let has_passed =
+        snapshot.meta.family() == Family::Group && snapshot.is_protected() && snapshot.status.error.is_none();
+    (has_passed && claim.volume_id().is_some() && !claim.meta.is_terminating()) || template(view, snapshot).is_ok()
 }
 
 /// False only for a group whose selector does not match.
