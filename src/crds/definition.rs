@@ -6,10 +6,7 @@ use schemars::{
 };
 use serde_json::{Value, json};
 
-use super::{
-    rules::VALIDATIONS,
-    schema::{self, Era},
-};
+use super::schema::{self, Era, VALIDATIONS};
 
 #[derive(Clone, Copy)]
 pub enum Api {

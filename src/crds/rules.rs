@@ -3,9 +3,7 @@
 use schemars::{Schema, transform::Transform};
 use serde_json::{Value, json};
 
-use super::schema::Era;
-
-pub const VALIDATIONS: &str = "x-kubernetes-validations";
+use super::schema::{Era, VALIDATIONS};
 
 /// A CEL rule, for `#[schemars(transform = ...)]`.
 pub struct Rule(Value);

@@ -4,7 +4,7 @@ use schemars::{JsonSchema, Schema, generate::SchemaSettings, transform::Recursiv
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::rules::VALIDATIONS;
+pub const VALIDATIONS: &str = "x-kubernetes-validations";
 
 /// Both API groups changed shape once, after `v1beta1`. A field or rule that is marked with an era exists only there.
 #[derive(Clone, Copy, Serialize)]

@@ -22,6 +22,9 @@ pub(crate) const CLAIM: &str = "snapshot-controller/source-pvc";
 const VOLUME: &str = "snapshot-controller/source-volume-handle";
 const TIME: &str = "snapshot-controller/taken-at";
 
+/// On a claim: the UIDs of those that it replaced in rollbacks, oldest first, with commas between them.
+pub const PREVIOUS_UIDS: &str = "snapshot-controller/previous-claim-uids";
+
 const CONTENT: Kind = Kind::Content(Family::Single);
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]

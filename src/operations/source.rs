@@ -8,8 +8,8 @@ use crate::cluster::{CLASSES, Cluster, Resource, SNAPSHOTS, if_allowed, if_there
 use crate::json::Fields;
 use crate::name::{self, Target};
 use crate::origin::Origin;
+use crate::provenance::PREVIOUS_UIDS;
 use crate::provenance::{self, Provenance};
-use crate::rollback::PREVIOUS_UIDS;
 use crate::shell::kubectl;
 use crate::survey::{Survey, record};
 use crate::{longhorn, quantity};

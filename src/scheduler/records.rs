@@ -8,8 +8,8 @@ use serde::Deserialize;
 
 use crate::object::Object;
 use operations::hold;
+use operations::provenance::PREVIOUS_UIDS;
 use operations::role::{ROLE, Role};
-use operations::rollback::PREVIOUS_UIDS;
 use operations::schedule::api::{ScheduleKind, Status};
 use operations::schedule::marks::{ClaimRef, Source};
 use operations::schedule::{Rules, storage_class};

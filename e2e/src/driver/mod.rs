@@ -22,7 +22,7 @@ use backend::Backend;
 pub use backend::{Group, Snapshot};
 pub use node::NodePlugin;
 use script::Script;
-pub use script::{ANY, Act, Rule};
+pub use script::{Act, Rule};
 use tempfile::TempDir;
 use tokio::net::UnixListener;
 use tokio::task::JoinSet;
@@ -31,6 +31,9 @@ use tonic::{Code, Status};
 use crate::cluster::Cluster;
 use crate::names::DRIVER_LEASE_PREFIX;
 use crate::wait::until;
+
+/// The key that matches every call and every snapshot.
+pub const ANY: &str = "*";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Profile {

@@ -11,9 +11,6 @@ use super::backend::Backend;
 use super::{Call, Core, Rpc, csi};
 use crate::wait::until;
 
-/// The key that matches every call and every snapshot.
-pub const ANY: &str = "*";
-
 #[derive(Clone, Debug)]
 pub enum Act {
     /// Does nothing, and answers with this status. `{n}` in the text becomes the number of the call.

@@ -4,7 +4,7 @@ use std::{ffi::OsString, time::Duration};
 
 use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches, ValueEnum};
 
-use super::{Program, gates::Gates, ignored, values};
+use super::{DRIVER, ELECTION, Program, gates::Gates, ignored, values};
 
 pub(super) struct Flags {
     pub general: General,
@@ -143,8 +143,6 @@ pub(super) struct Sidecar {
     pub metrics_address: Option<String>,
 }
 
-pub(super) const DRIVER: &str = "CSI driver";
-
 #[derive(Args)]
 #[command(next_help_heading = DRIVER)]
 pub(super) struct Driver {
@@ -187,8 +185,6 @@ pub(super) struct Api {
     #[arg(long, value_name = "N", value_parser = values::integer)]
     pub kube_api_burst: Option<i64>,
 }
-
-pub(super) const ELECTION: &str = "Leader election";
 
 #[derive(Args)]
 #[command(next_help_heading = ELECTION)]

@@ -2,11 +2,7 @@
 
 use clap::{Arg, ArgAction, ArgMatches, Command, parser::ValueSource};
 
-use super::{
-    Options, Program,
-    flags::{DRIVER, ELECTION},
-    values,
-};
+use super::{DRIVER, ELECTION, Options, Program, values};
 
 #[derive(Clone, Copy)]
 enum Takes {

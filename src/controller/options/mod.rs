@@ -21,6 +21,10 @@ use snapshot_core::plan::NameFormat;
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
+// Headings in `--help`.
+const DRIVER: &str = "CSI driver";
+const ELECTION: &str = "Leader election";
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Program {
     Controller,

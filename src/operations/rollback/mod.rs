@@ -15,9 +15,10 @@ mod request;
 mod run;
 mod swap;
 mod unfinished;
+mod users;
 
 pub use member::Member;
-pub use record::{ClaimName, PREVIOUS_UIDS};
+pub use record::ClaimName;
 pub use report::Report;
 pub use request::{Action, Request};
 pub use run::Rollback;

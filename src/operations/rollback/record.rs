@@ -10,12 +10,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::json::Fields;
+use crate::provenance::PREVIOUS_UIDS;
 use crate::role::{ROLE, Role};
 
 /// On each PV of an unfinished swap: a [`Record`].
 pub const RECORD: &str = "snapshot-controller/rollback";
-/// On a claim: the UIDs of those that it replaced, oldest first, with commas between them.
-pub const PREVIOUS_UIDS: &str = "snapshot-controller/previous-claim-uids";
 /// On a claim: the claim that keeps the volume which it had before.
 pub const KEPT_CLAIM: &str = "snapshot-controller/kept-claim";
 /// On a claim: the snapshot that its volume was restored from.

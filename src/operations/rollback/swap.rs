@@ -7,9 +7,9 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
 
-use super::checks::{in_use, is_source};
 use super::plan::{self, Claim, Obstacle, Phase, RETAIN, State, Step, Volume, Wait, Write};
 use super::record::{ClaimName, Move, RECORD, Record};
+use super::users::{in_use, is_source};
 use crate::cluster::{CLAIMS, Cluster, PODS, VOLUMES};
 use crate::diagnosis::Remedy;
 use crate::failure::Failure;
