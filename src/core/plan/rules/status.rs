@@ -70,7 +70,8 @@ pub fn fail(view: &View, snapshot: &Snapshot, fault: Box<Fault>) -> Flow {
     if snapshot.status.error.as_ref() != Some(&message) || snapshot.is_ready() {
         confirm(view, &fault)?;
         if snapshot.is_protected() {
-            // An earlier leader may have made the content, and then nothing is wrong.
+            // An earlier leader or a create with no answer may have made the content, and then nothing is wrong.
+            view.catch_up(view.key, &snapshot.content_id())?;
             view.confirm(&snapshot.content_id())?;
         }
         // With neither readiness nor a time, it would pass for untaken.
