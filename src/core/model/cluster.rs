@@ -66,7 +66,10 @@ impl Cluster {
     /// counter for a whole cluster, it is rare for one object to get the same version twice.
     pub fn restored(&self) -> Cluster {
         let mut restored = self.clone();
-        restored.versions.values_mut().for_each(|version| *version += 1);
+        // Also for a kind with no objects yet, or a new one would get the UID of one that was undone.
+        for kind in Family::ALL.into_iter().flat_map(Kind::of_family).chain([Kind::Claim, Kind::Volume]) {
+            *restored.versions.entry(kind).or_default() += 1;
+        }
         restored.history.clear();
         restored
     }
