@@ -147,7 +147,8 @@ pub struct Notice {
 }
 
 impl Reason {
-    /// The object whose change may end this wait. A content whose snapshot is gone is not linked to it otherwise.
+    /// The object whose change may end this wait. Needed where `rules/wake.rs` cannot get from that object to the waiting
+    /// key, as for a content whose snapshot is gone.
     pub fn blocker(&self) -> Option<&Id> {
         match self {
             Reason::Restoring { claim: id, .. } | Reason::Provisioning(id) | Reason::MemberAlive(id) => Some(id),

@@ -1,4 +1,8 @@
 //! What keeps a backend snapshot from being deleted, although someone has asked for that.
+//!
+//! Two gates ask, and a new hold goes into both: `consent::give_up`, before a content is marked and deleted, and [`on`],
+//! before the driver is called. One that also holds a snapshot with no content goes into `removal::plan`. [`sources`]
+//! covers a group's members.
 
 use std::collections::BTreeSet;
 use std::ops::ControlFlow::Continue;
@@ -9,7 +13,7 @@ use crate::cache::{Cache, Index};
 use crate::plan::flow::Flow;
 use crate::plan::{Groups, Reason, View};
 
-/// Any hold on the content that the cache shows. A sidecar's cache has no snapshots or claims, and so shows none.
+/// Any hold on a deleted content that the cache shows. A sidecar's cache has no snapshots or claims, and so shows none.
 pub fn on(view: &View, content: &Content) -> Flow<Option<Reason>> {
     let hold = match snapshot_of(view, content)? {
         Some(alive) if !alive.meta.is_terminating() => Some(Reason::ContentHeld(alive.meta.id.clone())),

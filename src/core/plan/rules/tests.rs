@@ -6,7 +6,8 @@ use std::time::Duration;
 use crate::api::*;
 use crate::cache::Cache;
 use crate::plan::*;
-use Reconciler::{Backend as Sidecar, Content as Keeper, Snapshot as Controller};
+// Their own names are those of records, too.
+use Reconciler::{Backend as OfBackend, Content as OfContent, Snapshot as OfSnapshot};
 
 const NOW: i64 = 1_000_000;
 
@@ -173,7 +174,7 @@ impl Case {
             own.chain(pairs).chain(self.others.clone()).map(|object: Object| (object.meta().id.clone(), object)),
         );
         let key =
-            reconciler.of(if reconciler == Controller { &self.snapshot.meta } else { &self.content.meta }.id.clone());
+            reconciler.of(if reconciler == OfSnapshot { &self.snapshot.meta } else { &self.content.meta }.id.clone());
         let restored = BTreeSet::from_iter(objects.keys().filter(|_| self.was_restored_from).cloned());
         let drivers = (!self.has_sidecar).then(|| ("driver".into(), Driver { lists: true, busy: false }));
         let drivers = BTreeMap::from_iter(drivers);
@@ -274,7 +275,7 @@ const HANDED_OVER: &str = "mark, delete s-content, wait: deleting";
 fn a_deleted_snapshot_is_consent() {
     let long_ago = |seconds| single().with(|case| case.snapshot.meta.deleted = ago(seconds));
     check(
-        Controller,
+        OfSnapshot,
         [
             (single().deleted(), HANDED_OVER),
             (long_ago(9), HANDED_OVER),
@@ -303,7 +304,7 @@ fn a_deleted_snapshot_is_consent() {
 #[test]
 fn forced_finalizers_or_anothers_content_are_no_consent() {
     check(
-        Controller,
+        OfSnapshot,
         [
             (single().deleted().with(|case| case.snapshot.meta.finalizers = ["example.com/other".into()].into()), ""),
             (
@@ -320,7 +321,7 @@ fn a_restore_holds_a_deletion() {
     let unready =
         |case: &mut Case| (case.content.status.ready, case.snapshot.status.ready) = (Some(false), Some(false));
     check(
-        Controller,
+        OfSnapshot,
         [
             (single().deleted().restoring("s"), "wait: restoring"),
             (single().deleted().restoring("another"), HANDED_OVER),
@@ -346,7 +347,7 @@ fn a_group_takes_its_own_members_along() {
         (case.member.as_mut().unwrap().1.member_of, case.member.as_mut().unwrap().1.status.group_handle) = (None, None)
     };
     check(
-        Controller,
+        OfSnapshot,
         [
             (group().deleted(), "delete m, mark, delete g-content, wait: deleting"),
             (
@@ -367,7 +368,7 @@ fn a_group_holds_its_members() {
     let member = || group().member().deleted();
     let groups = |groups| move |case: &mut Case| case.groups = groups;
     check(
-        Controller,
+        OfSnapshot,
         [
             (member(), "wait: in_group"),
             (member().marked(), "read m, unmark, wait: in_group"),
@@ -390,7 +391,7 @@ fn a_missing_snapshot_is_no_consent() {
     let in_doubt =
         |case: &mut Case| (case.content.being_created, case.content.status) = (true, ContentStatus::default());
     check(
-        Keeper,
+        OfContent,
         [
             (single(), ""),
             (single().content_deleted(), "wait: content_held"),
@@ -421,7 +422,7 @@ fn history_shows_consent_only_for_a_deletion_that_passed_our_finalizer() {
     let aged = |seconds| single().raced().with(|case| case.content.meta.created = ago(seconds).unwrap());
     let finished = "read s, history, list claims, delete s-content, mark";
     check(
-        Keeper,
+        OfContent,
         [
             (single().raced(), finished),
             (aged(299), finished),
@@ -444,7 +445,7 @@ fn the_driver_is_asked_only_with_consent_and_no_hold() {
     let destroyed = "read s-content, DESTROY s-handle, release s-content";
     let unbound = |case: &mut Case| case.content.snapshot.uid = None;
     check(
-        Sidecar,
+        OfBackend,
         [
             (due(), destroyed),
             (due().orphaned(), destroyed),
@@ -470,7 +471,7 @@ fn a_member_goes_only_with_its_group() {
     let import =
         |case: &mut Case| case.content.source = ContentSource::Handle { handle: "m-handle".into(), members: [].into() };
     check(
-        Sidecar,
+        OfBackend,
         [
             (member(), "release m-content"),
             (member().with(import), "release m-content, Warning BackendSnapshotKept"),
@@ -489,7 +490,7 @@ fn nothing_goes_on_offering_what_was_deleted() {
     let due = || single().orphaned().content_deleted().marked();
     let held_by_another = |case: &mut Case| case.content.meta.add("example.com/other");
     check(
-        Sidecar,
+        OfBackend,
         [
             (
                 single().with(held_by_another).orphaned().content_deleted().marked(),
@@ -506,12 +507,12 @@ fn nothing_goes_on_offering_what_was_deleted() {
 #[test]
 fn a_content_records_what_the_backend_still_has() {
     let two_handles = |case: &mut Case| case.content.answered_handles = ["earlier".into(), "s-handle".into()].into();
-    let left = single().orphaned().content_deleted().marked().with(two_handles).run(Sidecar).content;
+    let left = single().orphaned().content_deleted().marked().with(two_handles).run(OfBackend).content;
     assert_eq!(*left.answered_handles, ["s-handle"]);
 
     let outlasting = |case: Case| {
         let case = case.with(|case| case.content.meta.add("example.com/other")).with(|case| case.member = None);
-        case.orphaned().content_deleted().marked().run(Sidecar).content.status
+        case.orphaned().content_deleted().marked().run(OfBackend).content.status
     };
     assert_eq!(outlasting(single()), ContentStatus::default());
     // The API server refuses a change to a group's handle.
@@ -524,8 +525,8 @@ fn a_new_leader_lists_the_members_before_it_deletes_a_group() {
     let lists = |case: Case, reconciler| {
         case.with(|case| case.is_inherited = true).run(reconciler).steps.contains("list snapshots, delete m")
     };
-    assert!(lists(group().deleted(), Controller) && lists(group().raced(), Keeper));
-    check(Controller, [(single().deleted().with(|case| case.is_inherited = true), HANDED_OVER)]);
+    assert!(lists(group().deleted(), OfSnapshot) && lists(group().raced(), OfContent));
+    check(OfSnapshot, [(single().deleted().with(|case| case.is_inherited = true), HANDED_OVER)]);
 }
 
 #[test]
@@ -534,7 +535,7 @@ fn a_sidecar_that_sleeps_through_a_deletion_is_woken_once() {
         single().deleted().marked().with(|case| (case.has_sidecar, case.content.meta.deleted) = (true, ago(seconds)))
     };
     check(
-        Keeper,
+        OfContent,
         [
             (deleted(5), "update s-content"),
             // An error that its create call left does not show that it has seen the deletion.
@@ -543,7 +544,7 @@ fn a_sidecar_that_sleeps_through_a_deletion_is_woken_once() {
             (deleted(5).with(|case| case.has_sidecar = false), ""),
         ],
     );
-    assert_eq!(deleted(3).run(Keeper).timer, Some(Duration::from_secs(2)));
+    assert_eq!(deleted(3).run(OfContent).timer, Some(Duration::from_secs(2)));
 }
 
 #[test]
