@@ -255,6 +255,12 @@ impl World {
     fn restore_etcd(&mut self) -> Option<()> {
         let (cluster, notes) =
             self.etcd_backup.clone().filter(|_| !self.etcd_was_restored() && self.can_wait_until(Duration::MAX))?;
+        // An unready content whose data has been deleted since would rightly be polled for ever, and never come to rest.
+        let is_gone = |handle: &Text| self.backend.cuts.get(handle).is_some_and(|cut| cut.deleted);
+        let is_polled = |content: &&Content| !content.is_ready() && !content.meta.is_terminating();
+        if cluster.all::<Content>().filter(is_polled).filter_map(Content::handle).any(is_gone) {
+            return None;
+        }
         // What users asked for since the backup is undone with it. So is the provisioner's work, which starts over.
         (self.cluster, self.notes) = (cluster.restored().into(), notes);
         let deleted = self.backend.cuts.iter().filter(|(_, cut)| cut.deleted).map(|(handle, _)| handle.clone());

@@ -74,7 +74,8 @@ impl World {
             )
         } else {
             Settles.demands(self.is_obstructed(snapshot), id, "nothing stands in its way, yet it is not ready")?;
-            SaysWhy.demands(snapshot.status.error.is_some(), id, "cannot get ready, and has no error")
+            let mut with_members = self.cluster.members_of(snapshot).chain([snapshot]);
+            SaysWhy.demands(with_members.any(|it| it.status.error.is_some()), id, "cannot get ready, and has no error")
         }
     }
 

@@ -47,6 +47,10 @@ impl World {
             matches!(claim.phase, ClaimPhase::Bound { .. })
                 && (!claim.meta.is_terminating() || claim.meta.has(names::CLAIM_AS_SOURCE))
         };
+        let is_displaced = |member: &Snapshot| {
+            let mut contents = self.cluster.all::<Content>();
+            contents.any(|content| content.snapshot.id == member.meta.id && self.cluster.snapshot_of(content).is_none())
+        };
         let has_content = self.cluster.content_of(snapshot).is_some();
         let mut claims = self.cluster.all::<Claim>();
         match &snapshot.source {
@@ -64,6 +68,8 @@ impl World {
                         .is_some_and(is_offered)
             }
             _ if self.cluster.object(&class_id(snapshot.meta.family())).is_none() => true,
+            // A content reached a restored etcd, for a member that the restore has undone. Its successor has a new UID.
+            _ if self.etcd_was_restored() && self.cluster.members_of(snapshot).any(is_displaced) => true,
             _ if has_content => false,
             // Its status reached a restored etcd, and tells of a content that the restore has undone.
             _ if self.etcd_was_restored() && snapshot.status.cut_at.is_some() => true,
