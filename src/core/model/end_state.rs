@@ -74,7 +74,9 @@ impl World {
             )
         } else {
             Settles.demands(self.is_obstructed(snapshot), id, "nothing stands in its way, yet it is not ready")?;
-            let mut with_members = self.cluster.members_of(snapshot).chain([snapshot]);
+            // Only a restore of etcd can leave a group waiting for a member that has failed, and so has the error.
+            let members = self.cluster.members_of(snapshot).filter(|_| self.etcd_was_restored());
+            let mut with_members = members.chain([snapshot]);
             SaysWhy.demands(with_members.any(|it| it.status.error.is_some()), id, "cannot get ready, and has no error")
         }
     }
