@@ -4,7 +4,6 @@
 //! Setting something up returns a `Result`. A step that a test relies on panics, and says what it saw.
 
 pub mod api;
-pub mod bench;
 pub mod cluster;
 pub mod command;
 pub mod deployment;

@@ -10,6 +10,7 @@ use http::{Method, Response, StatusCode, header};
 use http_body_util::BodyExt;
 use serde::Deserialize;
 use serde_json::Value;
+use tokio::io::AsyncBufRead;
 use tokio::time::{Instant, timeout_at};
 use tokio_util::io::{StreamReader, SyncIoBridge};
 
@@ -166,16 +167,6 @@ impl Client {
         Client { transport, rate_limiter: Arc::new(RateLimiter::new(None)), observer: self.observer.clone() }
     }
 
-    /// The same connections, for kube's typed API and runtime. Its requests have no deadline, rate limit or lease guard.
-    pub fn kube(&self) -> kube::Client {
-        let transport = self.transport.clone();
-        let send = move |request: http::Request<kube::client::Body>| {
-            let (transport, (head, body)) = (transport.clone(), request.into_parts());
-            async move { transport.send(&http::Request::from_parts(head, body.collect_bytes().await?), None).await }
-        };
-        kube::Client::new(tower::service_fn(send), &self.transport.config.default_namespace)
-    }
-
     pub async fn send(&self, request: Request) -> Result<Bytes, Error> {
         // The server gives up when we do, which bounds how late a write can land.
         let timeout = format!("{}ms", request.timeout.as_millis());
@@ -196,6 +187,12 @@ impl Client {
         let chunks = body.into_data_stream().map_err(io::Error::other).take_until(dropped);
         let mut reader = SyncIoBridge::new(StreamReader::new(chunks));
         within(deadline, tokio::task::spawn_blocking(move || parse(&mut reader))).await?.map_err(Error::no_answer)
+    }
+
+    /// The body as it arrives, for as long as the server goes on. The time limit is for its beginning.
+    pub async fn stream(&self, request: Request) -> Result<impl AsyncBufRead + Unpin + use<>, Error> {
+        let (body, _) = self.open(&request).await?;
+        Ok(StreamReader::new(body.into_data_stream().map_err(io::Error::other)))
     }
 
     /// The whole response, whatever its status. The server is not told of the time limit.

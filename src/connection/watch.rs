@@ -4,8 +4,10 @@ use std::ops::Range;
 use std::time::Duration;
 
 use bytes::BytesMut;
+use http::StatusCode;
 use http_body_util::BodyExt;
 use serde::{Deserialize, Deserializer};
+use serde_json::Value;
 use serde_json::value::RawValue;
 use tokio::time::Instant;
 
@@ -45,6 +47,15 @@ pub enum EventType {
     Deleted,
     Bookmark,
     Error,
+}
+
+impl Event {
+    /// What an event of type `Error` says.
+    pub fn error(&self) -> Error {
+        let code = serde_json::from_str::<Value>(&self.object).ok().and_then(|status| status["code"].as_u64());
+        let code = if code == Some(410) { StatusCode::GONE } else { StatusCode::INTERNAL_SERVER_ERROR };
+        Error::from_status(code, self.object.as_bytes())
+    }
 }
 
 impl Client {

@@ -173,13 +173,10 @@ pub async fn watch<Done: Future>(
 }
 
 fn decode_event(kind: Kind, event: &Event) -> Result<(Version, WatchEvent), Error> {
-    let json = event.object.as_str();
     if event.r#type == EventType::Error {
-        let code = serde_json::from_str::<serde_json::Value>(json).ok().and_then(|status| status["code"].as_u64());
-        let code = if code == Some(410) { StatusCode::GONE } else { StatusCode::INTERNAL_SERVER_ERROR };
-        return Err(Error::from_status(code, json.as_bytes()));
+        return Err(event.error());
     }
-    let object = decode::object(kind, json).map_err(Error::no_answer)?;
+    let object = decode::object(kind, &event.object).map_err(Error::no_answer)?;
     let version = object.meta().version;
     let event = match event.r#type {
         EventType::Deleted => WatchEvent::Deleted(object.meta().clone()),

@@ -3,11 +3,10 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use kube::api::ListParams;
 use serde_json::{Value, json};
 
 use crate::change::{Change, ChangeSet, Notice};
-use crate::cluster::{CLAIMS, Cluster, if_allowed};
+use crate::cluster::{CLAIMS, Cluster, Selector, if_allowed};
 use crate::diagnosis::{Forecast, Remedy, Verdict};
 use crate::manifest::{Metadata, manifest};
 use crate::origin::Origin;
@@ -84,7 +83,7 @@ impl Request {
         let label_selector = if let Source::Selected(selector) = &self.source { selector.clone() } else { None };
         let none = if label_selector.is_some() { "the selector matches no PVC" } else { "there is no PVC" };
         let path = cluster.path(&cluster.id(Kind::Claim, "").neighbours(Kind::Claim)).await?;
-        let claims = cluster.list::<Value>(&path, ListParams { label_selector, ..ListParams::default() }).await?;
+        let claims = cluster.list::<Value>(&path, Selector { labels: label_selector, fields: None }).await?;
         let names: Vec<_> = claims.iter().filter_map(|claim| claim["metadata"]["name"].as_str()).collect();
         ensure!(!names.is_empty(), "{none} in namespace {}. Nothing was created.", cluster.namespace);
         notices.push(Notice::Note(format!("Selected PVCs: {}", some_of(&names))));
@@ -137,7 +136,7 @@ async fn check_admission(cluster: &Cluster, manifests: &[Value]) -> Result<()> {
         cluster.create(SNAPSHOT, manifest, true).await?;
     }
     let path = format!("/api/v1/namespaces/{}/resourcequotas", cluster.namespace);
-    for quota in if_allowed(cluster.list::<Value>(&path, ListParams::default()).await)?.into_iter().flatten() {
+    for quota in if_allowed(cluster.list::<Value>(&path, Selector::ALL).await)?.into_iter().flatten() {
         let count = |field: &str| Some(quantity::bytes(quota["status"][field][COUNT].as_str()?).unwrap_or(0));
         let (Some(hard), Some(used)) = (count("hard"), count("used")) else { continue };
         let (name, room, wanted) = (&quota["metadata"]["name"], hard.saturating_sub(used), manifests.len() as u64);

@@ -4,11 +4,10 @@ use std::collections::BTreeSet;
 use std::fmt;
 
 use anyhow::Result;
-use kube::api::ListParams;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use crate::cluster::{Cluster, STORAGE_CLASSES, if_allowed};
+use crate::cluster::{Cluster, STORAGE_CLASSES, Selector, if_allowed};
 use crate::name::near;
 use snapshot_core::api::Text;
 use snapshot_core::api::text::some_of;
@@ -38,7 +37,7 @@ impl KnownDrivers {
             if wanted.iter().all(|driver| known.contains(&***driver)) {
                 return Ok(KnownDrivers(None));
             }
-            let items = if_allowed(cluster.list::<Box<RawValue>>(path, ListParams::default()).await)?;
+            let items = if_allowed(cluster.list::<Box<RawValue>>(path, Selector::ALL).await)?;
             let Some(items) = items else { return Ok(KnownDrivers(None)) };
             for item in items {
                 match serde_json::from_str::<Value>(item.get())?.pointer(pointer) {

@@ -32,6 +32,7 @@ mod json;
 pub mod longhorn;
 pub mod manifest;
 pub mod name;
+pub mod object;
 pub mod origin;
 pub mod poll;
 pub mod provenance;

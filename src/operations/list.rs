@@ -4,15 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use anyhow::Result;
-use kube::api::ListParams;
-use kube::core::ObjectMeta;
-use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use crate::cluster::{Cluster, if_allowed};
+use crate::cluster::{Cluster, Selector, if_allowed};
 use crate::diagnosis::State;
 use crate::hold;
+use crate::object;
 use crate::orphans::{self, Orphan};
 use crate::provenance::Provenance;
 use crate::schedule::marks::SCHEDULE;
@@ -75,13 +73,9 @@ pub struct Retention {
 
 impl Retention {
     fn of(json: &str) -> Result<Retention> {
-        #[derive(Deserialize)]
-        struct Object {
-            metadata: ObjectMeta,
-        }
-        let Object { metadata } = serde_json::from_str(json)?;
+        let object::Object { mut metadata, .. } = serde_json::from_str(json)?;
         let is_held = hold::is_held(&metadata);
-        Ok(Retention { schedule: metadata.labels.and_then(|mut labels| labels.remove(SCHEDULE)), is_held })
+        Ok(Retention { schedule: metadata.labels.remove(SCHEDULE), is_held })
     }
 }
 
@@ -118,7 +112,7 @@ impl Request {
     /// Those whose snapshot was in the request's namespace, and the survey that holds them.
     pub async fn orphans(&self, cluster: &Cluster) -> Result<(Vec<Orphan>, Survey)> {
         let namespace = self.scope(cluster, Family::Single).namespace;
-        let (mut orphans, survey) = orphans::list(cluster, &namespace, self.params()).await?;
+        let (mut orphans, survey) = orphans::list(cluster, &namespace, self.selector()).await?;
         orphans.retain(|orphan| {
             let object = orphan.content.clone().into();
             self.is_old(&object, cluster)
@@ -140,8 +134,8 @@ impl Request {
         self.pvcs.is_empty() || pvc().is_some_and(|pvc| self.pvcs.contains(&pvc))
     }
 
-    fn params(&self) -> ListParams {
-        ListParams { label_selector: self.selector.clone(), ..ListParams::default() }
+    fn selector(&self) -> Selector {
+        Selector { labels: self.selector.clone(), fields: None }
     }
 
     fn scope(&self, cluster: &Cluster, family: Family) -> Scope {
@@ -150,10 +144,10 @@ impl Request {
     }
 
     async fn fetch(&self, cluster: &Cluster) -> Result<[(Family, Vec<Box<RawValue>>); 2]> {
-        let params = self.params();
-        let singles = cluster.objects(&self.scope(cluster, Family::Single), params.clone()).await?;
+        let selector = self.selector();
+        let singles = cluster.objects(&self.scope(cluster, Family::Single), selector.clone()).await?;
         let groups = match cluster.groups().await? {
-            Some(_) => if_allowed(cluster.objects(&self.scope(cluster, Family::Group), params).await)?,
+            Some(_) => if_allowed(cluster.objects(&self.scope(cluster, Family::Group), selector).await)?,
             None => None,
         };
         Ok([(Family::Single, singles), (Family::Group, groups.unwrap_or_default())])

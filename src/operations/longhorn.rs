@@ -4,10 +4,9 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
-use kube::api::ListParams;
 use serde_json::Value;
 
-use crate::cluster::{self, Cluster, if_allowed, if_there};
+use crate::cluster::{self, Cluster, Selector, if_allowed, if_there};
 use snapshot_core::api::{Content, Kind, Record, Volume, decode};
 
 pub const DRIVER: &str = "driver.longhorn.io";
@@ -45,7 +44,7 @@ pub async fn lost_volumes(cluster: &Cluster, mut volumes: BTreeSet<String>) -> R
         strike_off(&mut volumes, &json.to_string())?;
     }
     if !volumes.is_empty() {
-        let all = if_allowed(cluster.objects(&Kind::Volume.everywhere(), ListParams::default()).await)?;
+        let all = if_allowed(cluster.objects(&Kind::Volume.everywhere(), Selector::ALL).await)?;
         let Some(all) = all else { return Ok(BTreeSet::new()) };
         all.iter().try_for_each(|json| strike_off(&mut volumes, json.get()))?;
     }

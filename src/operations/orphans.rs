@@ -1,10 +1,9 @@
 //! Contents whose snapshot is gone.
 
 use anyhow::{Context, Result};
-use kube::api::ListParams;
 use serde_json::Value;
 
-use crate::cluster::{Cluster, if_allowed};
+use crate::cluster::{Cluster, Selector, if_allowed};
 use crate::provenance::{History, Sources};
 use crate::survey::Survey;
 use snapshot_core::api::text::{is_dns_subdomain, sha256_hex};
@@ -37,12 +36,12 @@ pub fn spare_name(content: &Content) -> String {
 }
 
 /// Those whose snapshot was in `namespace`, or anywhere if that is empty, in order of their snapshots' names.
-pub async fn list(cluster: &Cluster, namespace: &Text, params: ListParams) -> Result<(Vec<Orphan>, Survey)> {
+pub async fn list(cluster: &Cluster, namespace: &Text, selector: Selector) -> Result<(Vec<Orphan>, Survey)> {
     let (mut survey, mut objects) = (Survey::default(), Vec::new());
     let families = if cluster.groups().await?.is_some() { &Family::ALL[..] } else { &[Family::Single] };
     for family in families.iter().copied() {
         // Contents first: a snapshot is older than its content, so one that is made meanwhile is not missed.
-        let contents = cluster.objects(&Kind::Content(family).everywhere(), params.clone()).await;
+        let contents = cluster.objects(&Kind::Content(family).everywhere(), selector.clone()).await;
         let contents = match family {
             Family::Single => contents.context("only those who may read contents can list orphans")?,
             Family::Group => if_allowed(contents)?.unwrap_or_default(),

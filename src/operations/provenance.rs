@@ -3,11 +3,10 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use kube::api::ListParams;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::cluster::{Cluster, if_allowed};
+use crate::cluster::{Cluster, Selector, if_allowed};
 use crate::longhorn;
 use crate::origin::Origin;
 use crate::quantity;
@@ -126,7 +125,7 @@ impl Sources {
     /// Without the contents, so that [`Self::history`] sends no request.
     pub async fn volumes(cluster: &Cluster) -> Result<Sources> {
         let mut sources = Sources { contents: Survey::default(), volumes: BTreeMap::new() };
-        let volumes = if_allowed(cluster.objects(&Kind::Volume.everywhere(), ListParams::default()).await)?;
+        let volumes = if_allowed(cluster.objects(&Kind::Volume.everywhere(), Selector::ALL).await)?;
         for raw in volumes.into_iter().flatten() {
             let pv: Value = serde_json::from_str(raw.get())?;
             let text = |pointer| pv.pointer(pointer).and_then(Value::as_str);

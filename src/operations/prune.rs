@@ -5,13 +5,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result, ensure};
 use jiff::tz::TimeZone;
-use kube::api::ListParams;
-use kube::core::ObjectMeta;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::cluster::Cluster;
+use crate::cluster::{Cluster, Selector};
 use crate::hold;
+use crate::object::{Object, ObjectMeta};
 use crate::retention::Policy;
 use crate::schedule::marks::SCHEDULE;
 use crate::survey::{Survey, record};
@@ -56,22 +55,13 @@ enum Volume {
     },
 }
 
-#[derive(Deserialize)]
-struct Claim {
-    metadata: ObjectMeta,
-    #[serde(default)]
-    spec: Value,
-    #[serde(default)]
-    status: Value,
-}
-
 impl Request {
     /// In order of PVC, and the newest first.
     pub async fn plan(&self, cluster: &Cluster) -> Result<Vec<Verdict>> {
         ensure!(!self.policy.is_empty(), "no rule keeps anything; give at least one, such as --keep-last 3");
         let snapshots = self.snapshots(cluster).await?;
         let path = cluster.path(&cluster.id(Kind::Claim, "").neighbours(Kind::Claim)).await?;
-        let claims: Vec<Claim> = cluster.list(&path, ListParams::default()).await?;
+        let claims: Vec<Object> = cluster.list(&path, Selector::ALL).await?;
         let restored =
             claims.iter().filter_map(|claim| hold::restored_snapshot(&claim.metadata, &claim.spec, &claim.status));
         let restored: BTreeSet<_> = restored.map(|(_, name)| name).collect();
@@ -106,14 +96,14 @@ impl Request {
     async fn snapshots(&self, cluster: &Cluster) -> Result<Vec<(Snapshot, ObjectMeta)>> {
         let of_schedule = self.schedule.as_ref().map(|name| format!("{SCHEDULE}={name}"));
         let selectors: Vec<_> = self.selector.iter().cloned().chain(of_schedule).collect();
-        let params = ListParams::default().labels(&selectors.join(","));
+        let selector = Selector::labels(selectors.join(","));
         let mut snapshots = Vec::new();
-        for raw in cluster.objects(&cluster.id(SNAPSHOT, "").neighbours(SNAPSHOT), params).await? {
+        for raw in cluster.objects(&cluster.id(SNAPSHOT, "").neighbours(SNAPSHOT), selector).await? {
             let json: Value = serde_json::from_str(raw.get())?;
             let snapshot: Snapshot = record(SNAPSHOT, &json)?;
             let source = Survey::source_of(&snapshot);
             if self.pvc.as_ref().is_none_or(|wanted| source.is_some_and(|claim| *claim.name == **wanted)) {
-                let metadata = ObjectMeta { managed_fields: None, ..ObjectMeta::deserialize(&json["metadata"])? };
+                let metadata = ObjectMeta::deserialize(&json["metadata"])?;
                 snapshots.push((snapshot, metadata));
             }
         }
@@ -127,9 +117,9 @@ impl Request {
         snapshot: &Snapshot,
         metadata: &ObjectMeta,
         survey: &Survey,
-        claims: &[Claim],
+        claims: &[Object],
     ) -> Result<History, String> {
-        let schedule = metadata.labels.as_ref().and_then(|labels| labels.get(SCHEDULE));
+        let schedule = metadata.labels.get(SCHEDULE);
         let pvc = match (Survey::source_of(snapshot), schedule) {
             _ if snapshot.meta.is_terminating() => return Err("already being deleted".into()),
             _ if snapshot.group_id().is_some() => return Err("member of a group".into()),
@@ -142,9 +132,9 @@ impl Request {
         let volume = match content.and_then(|content| content.volumes().first()) {
             Some(handle) => Volume::Handle(handle.clone()),
             None => {
-                let present = claims.iter().find(|claim| claim.metadata.name.as_deref() == Some(&pvc));
-                let made = present.and_then(|claim| claim.metadata.creation_timestamp.as_ref());
-                Volume::Hidden { is_before_present_pvc: made.is_none_or(|made| snapshot.meta.created < made.0.into()) }
+                let present = claims.iter().find(|claim| claim.metadata.name == *pvc);
+                let made = present.and_then(|claim| claim.metadata.creation_timestamp);
+                Volume::Hidden { is_before_present_pvc: made.is_none_or(|made| snapshot.meta.created < made.into()) }
             }
         };
         Ok(History { pvc, class: snapshot.class.clone(), volume })

@@ -3,10 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result};
-use kube::api::ListParams;
 use serde_json::Value;
 
-use crate::cluster::{Cluster, NamespaceState, if_allowed};
+use crate::cluster::{Cluster, NamespaceState, Selector, if_allowed};
 use crate::drivers::KnownDrivers;
 use crate::longhorn;
 use snapshot_core::api::{
@@ -152,7 +151,7 @@ impl Survey {
     }
 
     pub async fn list(&mut self, cluster: &Cluster, scope: Scope) -> Result<()> {
-        match if_allowed(cluster.objects(&scope, ListParams::default()).await)? {
+        match if_allowed(cluster.objects(&scope, Selector::ALL).await)? {
             Some(items) => items.iter().try_for_each(|item| self.add(scope.kind, item.get()).map(drop))?,
             None => drop(self.hidden.insert(scope.kind)),
         }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use kube::core::ApiResource;
+use crate::resource::Resource;
 
 use crate::records::{Claim, Namespace, Schedule, ScheduleId, Snapshot};
 use operations::schedule::api::ScheduleKind;
@@ -26,7 +26,7 @@ pub struct Cache {
 /// The objects of one kind, by namespace and name.
 pub struct Store<T> {
     /// Where the kind is served. None until it has been listed whole, and from when its watch fails.
-    pub listed: Option<ApiResource>,
+    pub listed: Option<Resource>,
     records: BTreeMap<Key, T>,
 }
 

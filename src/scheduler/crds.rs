@@ -3,10 +3,11 @@
 use std::path::Path;
 use std::{env, fs};
 
-use kube::CustomResourceExt;
+use schemars::JsonSchema;
+use schemars::generate::SchemaSettings;
 use serde_json::{Value, json};
 
-use operations::schedule::api::{ClusterSnapshotSchedule, SnapshotSchedule};
+use operations::schedule::api::{API_VERSION, ClusterSpec, ScheduleKind, Spec, Status};
 
 const HEADER: &str = "\
 # Generated from src/operations/schedule/api.rs and src/scheduler/crds.rs by `make crds`. Do not edit.
@@ -73,18 +74,73 @@ fn spec_rules(spec: &mut Value) {
 fn tidy(schema: &mut Value) {
     let Value::Object(fields) = schema else { return };
     fields.remove("nullable");
+    if let Some(Value::Array(required)) = fields.get_mut("required") {
+        required.sort_by_key(Value::to_string);
+    }
     if fields.get("format").is_some_and(|format| format == "uint32") {
         fields.extend([("format", json!("int32")), ("minimum", json!(0))].map(|(key, value)| (key.into(), value)));
     }
     fields.values_mut().for_each(tidy);
 }
 
-fn definition<K: CustomResourceExt>(short_name: &str) -> Value {
-    let mut crd = json!(K::crd());
-    crd["metadata"]["labels"] = json!({"app.kubernetes.io/version": env!("CARGO_PKG_VERSION")});
-    crd["metadata"]["annotations"] = json!({"helm.sh/resource-policy": "keep"});
-    crd["spec"]["names"]["shortNames"] = json!([short_name]);
-    let version = &mut crd["spec"]["versions"][0];
+fn schema_of<T: JsonSchema>() -> Value {
+    let settings = SchemaSettings::openapi3().with(|settings| settings.inline_subschemas = true);
+    let mut schema = settings.into_generator().into_root_schema_for::<T>();
+    schema.remove("$schema");
+    schema.remove("title");
+    schema.to_value()
+}
+
+fn definition(kind: ScheduleKind) -> Value {
+    let (scope, short_name, reach, mut spec) = match kind {
+        ScheduleKind::Namespaced => ("Namespaced", "snapsched", "its namespace", schema_of::<Spec>()),
+        ScheduleKind::Cluster => ("Cluster", "csnapsched", "many namespaces", schema_of::<ClusterSpec>()),
+    };
+    spec_rules(&mut spec);
+    let mut schema = json!({
+        "title": kind.name(),
+        "description": format!("Takes snapshots of PVCs in {reach}, and deletes those that its rules no longer keep."),
+        "type": "object",
+        "required": ["spec"],
+        "properties": {"spec": spec, "status": schema_of::<Status>()},
+    });
+    tidy(&mut schema);
+    rule(
+        &mut schema,
+        "size(self.metadata.name) <= 63",
+        "the name goes into a label, so it may have 63 characters at most",
+    );
+    let (group, version) = API_VERSION.split_once('/').unwrap();
+    json!({
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {
+            "name": format!("{}.{group}", kind.plural()),
+            "labels": {"app.kubernetes.io/version": env!("CARGO_PKG_VERSION")},
+            "annotations": {"helm.sh/resource-policy": "keep"},
+        },
+        "spec": {
+            "group": group,
+            "scope": scope,
+            "names": {
+                "kind": kind.name(),
+                "plural": kind.plural(),
+                "singular": kind.name().to_lowercase(),
+                "shortNames": [short_name],
+            },
+            "versions": [{
+                "name": version,
+                "served": true,
+                "storage": true,
+                "schema": {"openAPIV3Schema": schema},
+                "subresources": {"status": {}},
+                "additionalPrinterColumns": columns(),
+            }],
+        },
+    })
+}
+
+fn columns() -> Value {
     let ready = |field| format!(".status.conditions[?(@.type==\"Ready\")].{field}");
     // A column of type date shows a time in the future as invalid.
     let columns = [
@@ -101,18 +157,12 @@ fn definition<K: CustomResourceExt>(short_name: &str) -> Value {
     ];
     let column =
         |(name, kind, path, priority)| json!({"name": name, "type": kind, "jsonPath": path, "priority": priority});
-    version["additionalPrinterColumns"] = json!(columns.map(column));
-    let schema = &mut version["schema"]["openAPIV3Schema"];
-    tidy(schema);
-    rule(schema, "size(self.metadata.name) <= 63", "the name goes into a label, so it may have 63 characters at most");
-    spec_rules(&mut schema["properties"]["spec"]);
-    crd
+    json!(columns.map(column))
 }
 
 #[test]
 fn the_shipped_crds_are_current() {
-    let definitions =
-        [definition::<SnapshotSchedule>("snapsched"), definition::<ClusterSnapshotSchedule>("csnapsched")];
+    let definitions = ScheduleKind::ALL.map(definition);
     let documents = definitions.iter().map(|definition| serde_saphyr::to_string(definition).unwrap());
     let rendered = documents.fold(HEADER.to_owned(), |file, document| file + "---\n" + &document);
     let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../deploy/scheduler/crds.yaml");

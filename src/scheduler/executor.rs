@@ -9,18 +9,16 @@ use anyhow::{Context, Result, bail};
 use connection::{Client, LeaseGuard, Request, Verb};
 use http::StatusCode;
 use jiff::Timestamp;
-use kube::core::{ApiResource, ListMeta};
-use kube::{Resource, ResourceExt};
-use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
-use crate::object::Object;
 use crate::plan::{Deletion, NewSnapshot};
 use crate::records::{Claim, Schedule, ScheduleId, Snapshot, State};
+use crate::resource::{self, Resource};
 use operations::hold;
+use operations::object::Object;
 use operations::origin::Origin;
 use operations::role::ROLE;
 use operations::schedule::api::{Expression, Operator, Spec, Status};
@@ -30,7 +28,7 @@ use snapshot_core::api::{Family, GroupApiVersion, Kind, Scope, Text};
 const WRITE_TIMEOUT: Duration = Duration::from_secs(40);
 
 /// A kind of snapshot as it is served, and a namespace.
-type Place = (ApiResource, Text);
+type Place = (Resource, Text);
 
 pub enum Outcome {
     Done,
@@ -77,7 +75,7 @@ impl Executor {
             let class = spec.volume_group_snapshot_class_name;
             manifest["spec"] = json!({"source": {"selector": selector}, "volumeGroupSnapshotClassName": class});
         }
-        let (collection, name) = (Object::url_path(&resource, Some(&namespace)), source.name(slot));
+        let (collection, name) = (resource.path(Some(&namespace)), source.name(slot));
         match self.write(Verb::Create, &collection, &manifest).await {
             Ok(()) => tracing::info!(%namespace, name, "created {}", resource.kind),
             // A webhook may answer 409 too, so only the object itself shows that it exists.
@@ -92,7 +90,7 @@ impl Executor {
 
     pub async fn delete(&self, id: Rc<ScheduleId>, place: Place, deletion: Deletion) -> Result<Outcome> {
         let ((resource, namespace), name) = (&place, &deletion.name);
-        let collection = Object::url_path(resource, Some(namespace));
+        let collection = resource.path(Some(namespace));
         let Some(live) = self.get::<Object>(&collection, name).await?.filter(|live| !live.is_terminating()) else {
             return Ok(Outcome::Done);
         };
@@ -103,7 +101,8 @@ impl Executor {
             return Ok(Outcome::Postponed);
         }
         // With the version, a hold that was set since the read refuses the deletion.
-        let options = json!({"preconditions": {"uid": live.uid(), "resourceVersion": live.resource_version()}});
+        let options =
+            json!({"preconditions": {"uid": live.metadata.uid, "resourceVersion": live.metadata.resource_version}});
         match self.write(Verb::Delete, &format!("{collection}/{name}"), &options).await {
             Ok(()) => tracing::info!(%namespace, %name, "deleted {}", resource.kind),
             Err(error) if error.is_object_missing() => {}
@@ -135,7 +134,7 @@ impl Executor {
             return Ok(false);
         }
         for name in &deletion.replaced_by {
-            let newer = self.get(&Object::url_path(resource, Some(namespace)), name).await?;
+            let newer = self.get(&resource.path(Some(namespace)), name).await?;
             let newer = newer.and_then(|live| Snapshot::read(deletion.snapshot.source.family, &live));
             if newer.is_none_or(|newer| newer.state != State::Ready) {
                 return Ok(false);
@@ -157,7 +156,7 @@ impl Executor {
             self.list(&path(Kind::Snapshot(Family::Single), namespace), |snapshot| {
                 if snapshot.status["volumeGroupSnapshotName"] == *deletion.name {
                     is_pinned |= hold::is_held(&snapshot.metadata) || hold::is_being_restored(&snapshot.metadata);
-                    names.push(snapshot.name_any().into());
+                    names.push(snapshot.metadata.name.into());
                 }
             })
             .await?;
@@ -191,23 +190,9 @@ impl Executor {
         }
     }
 
-    async fn list(&self, collection: &str, mut visit: impl FnMut(Object)) -> Result<()> {
-        #[derive(Deserialize)]
-        struct Page {
-            metadata: ListMeta,
-            items: Vec<Object>,
-        }
-        let mut token = String::new();
-        loop {
-            let request = Request::new(Verb::List, "", collection).query("limit", "500").query("continue", &token);
-            let reply = self.client.send(request).await.with_context(|| format!("cannot list {collection}"))?;
-            let page: Page = serde_json::from_slice(&reply)?;
-            page.items.into_iter().for_each(&mut visit);
-            token = page.metadata.continue_.unwrap_or_default();
-            if token.is_empty() {
-                return Ok(());
-            }
-        }
+    async fn list(&self, collection: &str, visit: impl FnMut(Object)) -> Result<()> {
+        let listed = resource::list(&self.client, || Request::new(Verb::List, "", collection), visit).await;
+        listed.map(drop).with_context(|| format!("cannot list {collection}"))
     }
 
     async fn write(&self, verb: Verb, path: &str, body: &Value) -> Result<(), connection::Error> {

@@ -9,12 +9,12 @@ mod cache;
 mod crds;
 mod executor;
 mod metrics;
-mod object;
 mod options;
 mod pace;
 mod plan;
 mod reconciler;
 mod records;
+mod resource;
 mod server;
 mod watches;
 

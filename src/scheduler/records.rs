@@ -3,11 +3,10 @@
 use std::rc::Rc;
 
 use jiff::{SignedDuration, Timestamp};
-use kube::ResourceExt;
 use serde::Deserialize;
 
-use crate::object::Object;
 use operations::hold;
+use operations::object::Object;
 use operations::provenance::PREVIOUS_UIDS;
 use operations::role::{ROLE, Role};
 use operations::schedule::api::{ScheduleKind, Status};
@@ -77,7 +76,7 @@ pub enum State {
 }
 
 fn labels(object: &Object) -> Labels {
-    object.labels().iter().map(|(key, value)| (shared(key), shared(value))).collect()
+    object.metadata.labels.iter().map(|(key, value)| (shared(key), shared(value))).collect()
 }
 
 impl Schedule {
@@ -85,14 +84,14 @@ impl Schedule {
     pub fn read(kind: ScheduleKind, object: &Object) -> Option<Schedule> {
         let id = ScheduleId {
             kind,
-            namespace: shared(&object.namespace().unwrap_or_default()),
-            name: shared(&object.name_any()),
-            uid: object.uid()?.into(),
-            generation: object.metadata.generation.unwrap_or_default(),
+            namespace: shared(&object.metadata.namespace),
+            name: shared(&object.metadata.name),
+            uid: object.metadata.uid.as_str().into(),
+            generation: object.metadata.generation,
         };
         Some(Schedule {
             id: Rc::new(id),
-            version: object.resource_version()?,
+            version: object.metadata.resource_version.clone(),
             created: object.created(),
             rules: Rules::parse(&object.spec),
             status: Status::deserialize(&object.status).unwrap_or_default(),
@@ -109,14 +108,14 @@ impl Namespace {
 
 impl Claim {
     pub fn read(object: &Object) -> Claim {
-        let previous = object.annotations().get(PREVIOUS_UIDS).into_iter().flat_map(|uids| uids.split(','));
+        let previous = object.metadata.annotations.get(PREVIOUS_UIDS).into_iter().flat_map(|uids| uids.split(','));
         let restored = hold::restored_snapshot(&object.metadata, &object.spec, &object.status);
         Claim {
-            uid: object.uid().unwrap_or_default().into(),
+            uid: object.metadata.uid.as_str().into(),
             previous_uids: previous.map(|uid| uid.trim().into()).collect(),
             created: object.created(),
             labels: labels(object),
-            storage_class: shared(storage_class(object.annotations(), &object.spec)),
+            storage_class: shared(storage_class(&object.metadata.annotations, &object.spec)),
             can_be_snapshotted: object.status["phase"] == "Bound" && !object.is_terminating(),
             restores: restored.map(|(namespace, name)| (shared(namespace), name.into())),
         }
@@ -140,7 +139,8 @@ impl Claim {
 impl Snapshot {
     /// None unless a schedule made it.
     pub fn read(family: Family, object: &Object) -> Option<Snapshot> {
-        let (source, slot) = Source::read(family, &object.name_any(), object.labels(), object.annotations())?;
+        let (source, slot) =
+            Source::read(family, &object.metadata.name, &object.metadata.labels, &object.metadata.annotations)?;
         // A backup tool brings a snapshot back as an import, with its name and labels.
         let is_taken_here = match source.only_claim() {
             Some(claim) => object.spec["source"]["persistentVolumeClaimName"] == *claim.name,

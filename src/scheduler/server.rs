@@ -107,8 +107,7 @@ async fn wait_for_crds(client: &Client) {
 /// Only the leader watches, so a standby costs next to nothing and never takes over with an old cache.
 async fn lead(client: &Client, guard: LeaseGuard, shared: &Shared, options: &Options) {
     let reconciler = Reconciler::new(shared.cache.clone(), Executor::new(client.clone(), guard), options.rate);
-    let kube = client.kube();
-    tokio::join!(watches::run(&kube, &shared.cache), reconciler.run());
+    tokio::join!(watches::run(client, &shared.cache), reconciler.run());
 }
 
 async fn serve(listener: TcpListener, shared: Shared) {

@@ -1,31 +1,30 @@
-//! Keeps the cache current, with one of kube's watchers for each kind.
+//! Keeps the cache current, with a list and then a watch of each kind.
 
 use std::cell::RefCell;
+use std::convert::Infallible;
 use std::time::Duration;
 
-use anyhow::{Context, Error, anyhow};
-use futures::StreamExt;
-use kube::core::{ApiResource, GroupVersionKind};
-use kube::runtime::watcher::{self, Event};
-use kube::{Api, ResourceExt};
-use tokio::time::{Instant, sleep, timeout};
+use connection::watch::EventType;
+use connection::{Client, Error, Request, Verb};
+use http::StatusCode;
+use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::cache::{Cache, Key, Store};
-use crate::object::Object;
 use crate::records::{Claim, Namespace, Schedule, Snapshot};
-use operations::schedule::api::{ClusterSnapshotSchedule, ScheduleKind, SnapshotSchedule};
+use crate::resource::{self, Resource};
+use operations::object::Object;
+use operations::schedule::api::ScheduleKind;
 use operations::schedule::marks;
-use snapshot_core::api::Family;
 use snapshot_core::api::text::shared;
+use snapshot_core::api::{Family, Kind};
 
-/// kube puts no time limit on a list.
 const PAGE_TIMEOUT: Duration = Duration::from_secs(120);
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(15);
 
 struct Watch<T> {
     /// The versions in which the kind may be served, the best first.
-    resources: Vec<ApiResource>,
+    resources: Vec<Resource>,
     /// A label that the objects must have.
     label: Option<&'static str>,
     store: fn(&mut Cache) -> &mut Store<T>,
@@ -33,42 +32,49 @@ struct Watch<T> {
 }
 
 /// Never ends.
-pub async fn run(client: &kube::Client, cache: &RefCell<Cache>) {
-    let resources = |group, versions: &[&str], kind| {
-        versions.iter().map(|version| ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind))).collect()
+pub async fn run(client: &Client, cache: &RefCell<Cache>) {
+    let core = |kind, plural| vec![Resource { api_version: "v1".into(), kind, plural }];
+    let of_family = |family: Family, versions: &[&str]| {
+        let (group, kind) = (family.names().api_group, Kind::Snapshot(family));
+        let resource = |version| Resource {
+            api_version: format!("{group}/{version}"),
+            kind: kind.name(),
+            plural: kind.resource(),
+        };
+        versions.iter().map(resource).collect()
     };
     let schedules = Watch {
-        resources: vec![ApiResource::erase::<SnapshotSchedule>(&())],
+        resources: vec![Resource::of_schedules(ScheduleKind::Namespaced)],
         label: None,
         store: |cache| &mut cache.schedules,
         read: |object, _, _| Schedule::read(ScheduleKind::Namespaced, object),
     };
     let cluster_schedules = Watch {
-        resources: vec![ApiResource::erase::<ClusterSnapshotSchedule>(&())],
+        resources: vec![Resource::of_schedules(ScheduleKind::Cluster)],
         label: None,
         store: |cache| &mut cache.cluster_schedules,
         read: |object, _, _| Schedule::read(ScheduleKind::Cluster, object),
     };
     let namespaces = Watch {
-        resources: resources("", &["v1"], "Namespace"),
+        resources: core("Namespace", "namespaces"),
         label: None,
         store: |cache| &mut cache.namespaces,
         read: |object, _, _| Some(Namespace::read(object)),
     };
     let claims = Watch {
-        resources: resources("", &["v1"], "PersistentVolumeClaim"),
+        resources: core(Kind::Claim.name(), Kind::Claim.resource()),
         label: None,
         store: |cache| &mut cache.claims,
         read: |object, _, _| Some(Claim::read(object)),
     };
     let snapshots = Watch {
-        resources: resources(Family::Single.names().api_group, &["v1"], "VolumeSnapshot"),
+        resources: of_family(Family::Single, &["v1"]),
         label: Some(marks::SCHEDULE),
         store: |cache| &mut cache.snapshots,
         read: |object, key, store| Some(store.with_shared_source(key, Snapshot::read(Family::Single, object)?)),
     };
     let groups = Watch {
-        resources: resources(Family::Group.names().api_group, &["v1", "v1beta2", "v1beta1"], "VolumeGroupSnapshot"),
+        resources: of_family(Family::Group, &["v1", "v1beta2", "v1beta1"]),
         label: Some(marks::SCHEDULE),
         store: |cache| &mut cache.groups,
         read: |object, key, store| Some(store.with_shared_source(key, Snapshot::read(Family::Group, object)?)),
@@ -85,17 +91,15 @@ pub async fn run(client: &kube::Client, cache: &RefCell<Cache>) {
 
 impl<T> Watch<T> {
     /// After any error it starts again with a list. To resume would miss that etcd was restored meanwhile.
-    async fn run(&self, client: &kube::Client, cache: &RefCell<Cache>) {
+    async fn run(&self, client: &Client, cache: &RefCell<Cache>) {
         let (mut pause, mut logged) = (FIRST_PAUSE, String::new());
         loop {
             let (began, mut cause) = (Instant::now(), String::new());
             for resource in &self.resources {
-                let error = self.follow(client, resource, cache).await;
+                let Err(error) = self.follow(client, resource, cache).await;
                 self.change(cache, |store| *store = Store::default());
                 cause = format!("cannot watch {}: {error}", resource.plural);
-                let is_unserved = |error: &kube::Error| matches!(error, kube::Error::Api(status) if status.code == 404);
-                if !matches!(error.downcast_ref(), Some(watcher::Error::InitialListFailed(error)) if is_unserved(error))
-                {
+                if !error.has_code(StatusCode::NOT_FOUND) {
                     break;
                 }
                 cause = format!("the cluster does not serve {}", resource.plural);
@@ -112,30 +116,39 @@ impl<T> Watch<T> {
         }
     }
 
-    async fn follow(&self, client: &kube::Client, resource: &ApiResource, cache: &RefCell<Cache>) -> Error {
-        let config = watcher::Config { label_selector: self.label.map(Into::into), ..watcher::Config::default() };
-        let mut events = watcher::watcher(Api::<Object>::all_with(client.clone(), resource), config).boxed_local();
-        let key =
-            |object: &Object| -> Key { (shared(&object.namespace().unwrap_or_default()), object.name_any().into()) };
-        let mut limit = PAGE_TIMEOUT;
+    async fn follow(&self, client: &Client, resource: &Resource, cache: &RefCell<Cache>) -> Result<Infallible, Error> {
+        let request = |verb| {
+            let request = Request::new(verb, "", resource.path(None));
+            self.label.iter().fold(request, |request, label| request.query("labelSelector", label))
+        };
+        let page = || request(Verb::List).timeout(PAGE_TIMEOUT);
+        let mut version = resource::list(client, page, |object| self.apply(cache, EventType::Added, &object)).await?;
+        self.change(cache, |store| store.listed = Some(resource.clone()));
         loop {
-            let event = match timeout(limit, events.next()).await.context("the list timed out") {
-                Ok(Some(Ok(event))) => event,
-                Ok(Some(Err(error))) => return error.into(),
-                Ok(None) => return anyhow!("the watch ended"),
-                Err(error) => return error,
-            };
-            self.change(cache, |store| match event {
-                Event::Init => (*store, limit) = (Store::default(), PAGE_TIMEOUT),
-                Event::InitDone => (store.listed, limit) = (Some(resource.clone()), Duration::MAX),
-                Event::InitApply(object) | Event::Apply(object) => {
-                    let key = key(&object);
-                    let record = (self.read)(&object, &key, store);
-                    store.set(key, record);
+            let began = Instant::now();
+            let watch = request(Verb::Watch).query("resourceVersion", &version).query("allowWatchBookmarks", "true");
+            let mut events = client.watch(watch).await?;
+            while let Some(event) = events.next().await? {
+                if event.r#type == EventType::Error {
+                    return Err(event.error());
                 }
-                Event::Delete(object) => store.set(key(&object), None),
-            });
+                let object: Object = serde_json::from_str(&event.object).map_err(Error::no_answer)?;
+                if event.r#type != EventType::Bookmark {
+                    self.apply(cache, event.r#type, &object);
+                }
+                version = object.metadata.resource_version;
+            }
+            // A proxy may end every watch at once.
+            sleep_until(began + FIRST_PAUSE).await;
         }
+    }
+
+    fn apply(&self, cache: &RefCell<Cache>, event: EventType, object: &Object) {
+        let key = (shared(&object.metadata.namespace), object.metadata.name.as_str().into());
+        self.change(cache, |store| {
+            let record = if event == EventType::Deleted { None } else { (self.read)(object, &key, store) };
+            store.set(key, record);
+        });
     }
 
     fn change(&self, cache: &RefCell<Cache>, edit: impl FnOnce(&mut Store<T>)) {

@@ -8,7 +8,7 @@ use std::{fs, io};
 
 use tonic::Status;
 
-use super::{ANY, csi};
+use super::ANY;
 use crate::command::Run;
 
 #[derive(Clone, Debug)]

@@ -6,7 +6,6 @@ use std::time::SystemTime;
 use tonic::Status;
 
 use super::backend::Backend;
-use super::csi;
 
 const MAX_MEMBERS: usize = 64;
 

@@ -1,16 +1,12 @@
 //! A CSI driver for tests: real gRPC on a Unix socket, volumes that are files, a ledger, and scripted faults.
 
 mod backend;
+mod grpc;
 mod longhorn;
 mod node;
 mod script;
 mod service;
 mod volumes;
-
-#[allow(clippy::all)]
-mod csi {
-    tonic::include_proto!("csi/csi.v1");
-}
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};

@@ -7,34 +7,18 @@ use std::process::Command;
 use std::sync::Arc;
 
 use anyhow::Result;
+use prost::Message;
 use tokio::net::UnixListener;
 use tokio::task::JoinSet;
-use tokio_stream::wrappers::UnixListenerStream;
-use tonic::transport::Server;
-use tonic::{Request, Response, Status};
+use tonic::Status;
 
+use super::grpc::{self, Reply, Request, Response, Router, constant, unary};
 use super::{Core, Driver};
 use crate::command::Run;
 
-#[allow(clippy::all)]
-mod csi {
-    tonic::include_proto!("node/csi.v1");
-}
-
-#[allow(clippy::all)]
-mod registration {
-    tonic::include_proto!("node/pluginregistration");
-}
-
-use csi::node_server::{Node, NodeServer};
-use csi::{NodeInfo, NodePublishVolumeRequest, NodeUnpublishVolumeRequest, Nothing};
-use registration::registration_server::{Registration, RegistrationServer};
-
-type Reply<T> = Result<Response<T>, Status>;
-
 /// Serves until it is dropped.
 pub struct NodePlugin {
-    _server: JoinSet<Result<(), tonic::transport::Error>>,
+    _server: JoinSet<()>,
 }
 
 #[derive(Clone)]
@@ -50,41 +34,37 @@ impl NodePlugin {
     pub fn start(driver: &Driver, node: &str, socket: &Path, endpoint: &Path) -> Result<Self> {
         let service =
             Service { core: driver.core.clone(), node: node.into(), endpoint: endpoint.display().to_string() };
-        let routes = Server::builder().add_service(RegistrationServer::new(service.clone()));
-        let connections = UnixListenerStream::new(UnixListener::bind(socket)?);
-        let server = routes.add_service(NodeServer::new(service)).serve_with_incoming(connections);
+        let server = grpc::serve(UnixListener::bind(socket)?, move |_| service.clone());
         Ok(Self { _server: JoinSet::from_iter([server]) })
     }
 }
 
-#[tonic::async_trait]
-impl Registration for Service {
-    async fn get_info(&self, _: Request<registration::Nothing>) -> Reply<registration::PluginInfo> {
-        Ok(Response::new(registration::PluginInfo {
-            r#type: "CSIPlugin".into(),
-            name: self.core.name.clone(),
-            endpoint: self.endpoint.clone(),
-            supported_versions: vec!["1.0.0".into()],
-        }))
-    }
-
-    async fn notify_registration_status(&self, _: Request<registration::Nothing>) -> Reply<registration::Nothing> {
-        Ok(registration::Nothing {}.into())
+impl Router for Service {
+    async fn route(self, request: Request) -> Response {
+        match request.uri().path() {
+            "/pluginregistration.Registration/GetInfo" => {
+                let info = PluginInfo {
+                    r#type: "CSIPlugin".into(),
+                    name: self.core.name.clone(),
+                    endpoint: self.endpoint,
+                    supported_versions: vec!["1.0.0".into()],
+                };
+                constant(request, info).await
+            }
+            "/pluginregistration.Registration/NotifyRegistrationStatus" | "/csi.v1.Node/NodeGetCapabilities" => {
+                constant(request, ()).await
+            }
+            "/csi.v1.Node/NodeGetInfo" => constant(request, NodeGetInfoResponse { node_id: self.node }).await,
+            "/csi.v1.Node/NodePublishVolume" => unary(request, |it| self.publish(it)).await,
+            "/csi.v1.Node/NodeUnpublishVolume" => unary(request, |it| self.unpublish(it)).await,
+            _ => grpc::unimplemented(),
+        }
     }
 }
 
-#[tonic::async_trait]
-impl Node for Service {
-    async fn node_get_info(&self, _: Request<Nothing>) -> Reply<NodeInfo> {
-        Ok(NodeInfo { node_id: self.node.clone() }.into())
-    }
-
-    async fn node_get_capabilities(&self, _: Request<Nothing>) -> Reply<Nothing> {
-        Ok(Nothing {}.into())
-    }
-
-    async fn node_publish_volume(&self, request: Request<NodePublishVolumeRequest>) -> Reply<Nothing> {
-        let NodePublishVolumeRequest { volume_id, target_path, volume_capability, readonly } = request.into_inner();
+impl Service {
+    async fn publish(&self, request: NodePublishVolumeRequest) -> Reply<()> {
+        let NodePublishVolumeRequest { volume_id, target_path, volume_capability, readonly } = request;
         if volume_capability.is_some_and(|capability| capability.block.is_some()) {
             return Err(Status::invalid_argument("a block volume would take a loop device from the whole machine"));
         }
@@ -100,16 +80,16 @@ impl Node for Service {
             let options = if readonly { "--options=bind,ro" } else { "--options=bind" };
             run(Command::new("mount").args(["--mkdir", options]).arg(folder).arg(target_path))?;
         }
-        Ok(Nothing {}.into())
+        Ok(())
     }
 
-    async fn node_unpublish_volume(&self, request: Request<NodeUnpublishVolumeRequest>) -> Reply<Nothing> {
-        let target = request.into_inner().target_path;
+    async fn unpublish(&self, request: NodeUnpublishVolumeRequest) -> Reply<()> {
+        let target = request.target_path;
         if is_mounted(&target) {
             run(Command::new("umount").arg(&target))?;
             fs::remove_dir(target)?;
         }
-        Ok(Nothing {}.into())
+        Ok(())
     }
 }
 
@@ -119,4 +99,47 @@ fn is_mounted(path: &str) -> bool {
 
 fn run(command: &mut Command) -> Result<(), Status> {
     command.succeeds().map(drop).map_err(|error| Status::internal(format!("{error:#}")))
+}
+
+/// The kubelet's own message. The others are those of CSI.
+#[derive(Clone, Message)]
+struct PluginInfo {
+    #[prost(string, tag = 1)]
+    r#type: String,
+    #[prost(string, tag = 2)]
+    name: String,
+    #[prost(string, tag = 3)]
+    endpoint: String,
+    #[prost(string, repeated, tag = 4)]
+    supported_versions: Vec<String>,
+}
+
+#[derive(Clone, Message)]
+struct NodeGetInfoResponse {
+    #[prost(string, tag = 1)]
+    node_id: String,
+}
+
+#[derive(Message)]
+struct NodePublishVolumeRequest {
+    #[prost(string, tag = 1)]
+    volume_id: String,
+    #[prost(string, tag = 4)]
+    target_path: String,
+    #[prost(message, optional, tag = 5)]
+    volume_capability: Option<VolumeCapability>,
+    #[prost(bool, tag = 6)]
+    readonly: bool,
+}
+
+#[derive(Message)]
+struct VolumeCapability {
+    #[prost(message, optional, tag = 1)]
+    block: Option<()>,
+}
+
+#[derive(Message)]
+struct NodeUnpublishVolumeRequest {
+    #[prost(string, tag = 2)]
+    target_path: String,
 }

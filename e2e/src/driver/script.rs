@@ -8,7 +8,7 @@ use tokio::sync::watch;
 use tonic::{Code, Status};
 
 use super::backend::Backend;
-use super::{Call, Core, Rpc, csi};
+use super::{Call, Core, Rpc};
 use crate::wait::until;
 
 #[derive(Clone, Debug)]

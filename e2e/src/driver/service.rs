@@ -2,47 +2,59 @@
 
 use std::sync::Arc;
 
-use hyper::server::conn::http2;
-use hyper_util::rt::{TokioExecutor, TokioIo};
+use csi::*;
 use tokio::net::UnixListener;
-use tokio::task::JoinSet;
-use tonic::service::Routes;
-use tonic::{Request, Response, Status};
-use tower::ServiceExt;
+use tonic::Status;
 
-use super::csi::controller_server::{Controller, ControllerServer};
-use super::csi::group_controller_server::{GroupController, GroupControllerServer};
-use super::csi::identity_server::{Identity, IdentityServer};
-use super::csi::*;
+use super::grpc::{self, Reply, Request, Response, Router, constant, unary};
 use super::{Call, Core, Profile, Rpc, longhorn, volumes};
 
-type Reply<T> = Result<Response<T>, Status>;
+/// Real drivers also list capabilities that the product does not know.
+const CREATE_DELETE_VOLUME: i32 = 1;
 
 /// The services as one connection sees them.
 #[derive(Clone)]
 struct Service {
     core: Arc<Core>,
     caller: u32,
+    serves_groups: bool,
 }
 
-/// Dropping this future cuts its connections at once, as a driver's crash would.
 pub(super) async fn serve(core: Arc<Core>, listener: UnixListener) {
-    let mut connections = JoinSet::new();
-    while let Ok((stream, _)) = listener.accept().await {
+    grpc::serve(listener, |stream| {
         let caller = stream.peer_cred().ok().and_then(|peer| peer.pid()).unwrap_or_default().cast_unsigned();
-        let service = Service { core: core.clone(), caller };
-        let mut routes =
-            Routes::new(IdentityServer::new(service.clone())).add_service(ControllerServer::new(service.clone()));
-        if core.state().serves_groups {
-            routes = routes.add_service(GroupControllerServer::new(service));
+        Service { core: core.clone(), caller, serves_groups: core.state().serves_groups }
+    })
+    .await;
+}
+
+impl Router for Service {
+    async fn route(self, request: Request) -> Response {
+        let Core { name, profile, .. } = &*self.core;
+        match request.uri().path() {
+            "/csi.v1.Identity/GetPluginInfo" => {
+                constant(request, GetPluginInfoResponse { name: name.clone(), vendor_version: "1".into() }).await
+            }
+            "/csi.v1.Identity/Probe" => {
+                constant(request, ProbeResponse { ready: (*profile != Profile::Longhorn).then_some(true) }).await
+            }
+            "/csi.v1.Controller/ControllerGetCapabilities" => {
+                let always = [CREATE_DELETE_VOLUME, CREATE_DELETE_SNAPSHOT].into_iter();
+                let lists = (*profile == Profile::Full).then_some(LIST_SNAPSHOTS);
+                constant(request, Capabilities::of(always.chain(lists))).await
+            }
+            "/csi.v1.Controller/CreateSnapshot" => unary(request, |it| self.create_snapshot(it)).await,
+            "/csi.v1.Controller/DeleteSnapshot" => unary(request, |it| self.delete_snapshot(it)).await,
+            "/csi.v1.Controller/ListSnapshots" => unary(request, |it| self.list_snapshots(it)).await,
+            path if path.starts_with("/csi.v1.GroupController/") && !self.serves_groups => grpc::unimplemented(),
+            "/csi.v1.GroupController/GroupControllerGetCapabilities" => {
+                constant(request, Capabilities::of([CREATE_DELETE_GET_VOLUME_GROUP_SNAPSHOT])).await
+            }
+            "/csi.v1.GroupController/CreateVolumeGroupSnapshot" => unary(request, |it| self.create_group(it)).await,
+            "/csi.v1.GroupController/DeleteVolumeGroupSnapshot" => unary(request, |it| self.delete_group(it)).await,
+            "/csi.v1.GroupController/GetVolumeGroupSnapshot" => unary(request, |it| self.get_group(it)).await,
+            _ => volumes::route(&self.core, request).await,
         }
-        let for_volumes = volumes::routes(&core);
-        let handler = hyper::service::service_fn(move |request: http::Request<_>| {
-            if volumes::serves(request.uri().path()) { &for_volumes } else { &routes }.clone().oneshot(request)
-        });
-        let mut http = http2::Builder::new(TokioExecutor::new());
-        connections.spawn(http.max_concurrent_streams(None).serve_connection(TokioIo::new(stream), handler));
-        while connections.try_join_next().is_some() {}
     }
 }
 
@@ -50,38 +62,9 @@ impl Service {
     fn call(&self, rpc: Rpc) -> Call {
         Call::new(rpc, self.caller)
     }
-}
 
-#[tonic::async_trait]
-impl Identity for Service {
-    async fn get_plugin_info(&self, _: Request<GetPluginInfoRequest>) -> Reply<GetPluginInfoResponse> {
-        Ok(GetPluginInfoResponse { name: self.core.name.clone(), vendor_version: "1".into() }.into())
-    }
-
-    async fn probe(&self, _: Request<ProbeRequest>) -> Reply<ProbeResponse> {
-        Ok(ProbeResponse { ready: (self.core.profile != Profile::Longhorn).then_some(true) }.into())
-    }
-}
-
-#[tonic::async_trait]
-impl Controller for Service {
-    async fn controller_get_capabilities(
-        &self,
-        _: Request<ControllerGetCapabilitiesRequest>,
-    ) -> Reply<ControllerGetCapabilitiesResponse> {
-        use controller_service_capability::{Rpc, Type, rpc};
-        // Real drivers also list capabilities that `proto/` leaves out.
-        const CREATE_DELETE_VOLUME: i32 = 1;
-        let mut kinds = vec![CREATE_DELETE_VOLUME, rpc::Type::CreateDeleteSnapshot.into()];
-        if self.core.profile == Profile::Full {
-            kinds.push(rpc::Type::ListSnapshots.into());
-        }
-        let capability = |kind| ControllerServiceCapability { r#type: Some(Type::Rpc(Rpc { r#type: kind })) };
-        Ok(ControllerGetCapabilitiesResponse { capabilities: kinds.into_iter().map(capability).collect() }.into())
-    }
-
-    async fn create_snapshot(&self, request: Request<CreateSnapshotRequest>) -> Reply<CreateSnapshotResponse> {
-        let CreateSnapshotRequest { source_volume_id: volume, name, secrets, parameters } = request.into_inner();
+    async fn create_snapshot(&self, request: CreateSnapshotRequest) -> Reply<CreateSnapshotResponse> {
+        let CreateSnapshotRequest { source_volume_id: volume, name, secrets, parameters } = request;
         let volumes = vec![volume.clone()];
         let call =
             Call { name: name.clone(), volumes, secrets, parameters: parameters.clone(), ..self.call(Rpc::Create) };
@@ -89,49 +72,35 @@ impl Controller for Service {
             Profile::Longhorn => longhorn::create(backend, &name, &volume, &parameters).map(Some),
             _ => Ok(Some(backend.cut(&name, &volume, None, "")?.message())),
         });
-        Ok(CreateSnapshotResponse { snapshot: snapshot.await? }.into())
+        Ok(CreateSnapshotResponse { snapshot: snapshot.await? })
     }
 
-    async fn delete_snapshot(&self, request: Request<DeleteSnapshotRequest>) -> Reply<DeleteSnapshotResponse> {
-        let DeleteSnapshotRequest { snapshot_id: id, secrets } = request.into_inner();
+    async fn delete_snapshot(&self, request: DeleteSnapshotRequest) -> Reply<()> {
+        let DeleteSnapshotRequest { snapshot_id: id, secrets } = request;
         let call = Call { id: id.clone(), secrets, ..self.call(Rpc::Delete) };
         let deleted = self.core.run(call, |backend| match self.core.profile {
             Profile::Longhorn => longhorn::delete(backend, &id),
             _ => backend.delete(&id),
         });
-        deleted.await.map(|()| DeleteSnapshotResponse {}.into())
+        deleted.await
     }
 
-    async fn list_snapshots(&self, request: Request<ListSnapshotsRequest>) -> Reply<ListSnapshotsResponse> {
-        let ListSnapshotsRequest { snapshot_id: id, secrets } = request.into_inner();
+    async fn list_snapshots(&self, request: ListSnapshotsRequest) -> Reply<ListSnapshotsResponse> {
+        let ListSnapshotsRequest { snapshot_id: id, secrets } = request;
         let call = Call { id: id.clone(), secrets, ..self.call(Rpc::List) };
         let found = self.core.run(call, |backend| match self.core.profile {
             Profile::Full => Ok(backend.snapshots.get(&id).map(super::Snapshot::message)),
             _ => Err(Status::unimplemented("")),
         });
-        let entry = found.await?.map(|snapshot| list_snapshots_response::Entry { snapshot: Some(snapshot) });
-        Ok(ListSnapshotsResponse { entries: entry.into_iter().collect() }.into())
-    }
-}
-
-#[tonic::async_trait]
-impl GroupController for Service {
-    async fn group_controller_get_capabilities(
-        &self,
-        _: Request<GroupControllerGetCapabilitiesRequest>,
-    ) -> Reply<GroupControllerGetCapabilitiesResponse> {
-        use group_controller_service_capability::{Rpc, Type, rpc};
-        let groups = Type::Rpc(Rpc { r#type: rpc::Type::CreateDeleteGetVolumeGroupSnapshot.into() });
-        let capabilities = vec![GroupControllerServiceCapability { r#type: Some(groups) }];
-        Ok(GroupControllerGetCapabilitiesResponse { capabilities }.into())
+        let entry = found.await?.map(|snapshot| Entry { snapshot: Some(snapshot) });
+        Ok(ListSnapshotsResponse { entries: entry.into_iter().collect() })
     }
 
-    async fn create_volume_group_snapshot(
+    async fn create_group(
         &self,
-        request: Request<CreateVolumeGroupSnapshotRequest>,
+        request: CreateVolumeGroupSnapshotRequest,
     ) -> Reply<CreateVolumeGroupSnapshotResponse> {
-        let CreateVolumeGroupSnapshotRequest { name, source_volume_ids: volumes, secrets, parameters } =
-            request.into_inner();
+        let CreateVolumeGroupSnapshotRequest { name, source_volume_ids: volumes, secrets, parameters } = request;
         let call = Call {
             name: name.clone(),
             volumes: volumes.clone(),
@@ -148,28 +117,21 @@ impl GroupController for Service {
             let members = group.snapshots.iter().map(|member| member.snapshot_id.clone()).collect();
             self.core.state().backend.listed.insert(group.group_snapshot_id.clone(), members);
         }
-        Ok(CreateVolumeGroupSnapshotResponse { group_snapshot }.into())
+        Ok(CreateVolumeGroupSnapshotResponse { group_snapshot })
     }
 
-    async fn delete_volume_group_snapshot(
-        &self,
-        request: Request<DeleteVolumeGroupSnapshotRequest>,
-    ) -> Reply<DeleteVolumeGroupSnapshotResponse> {
-        let DeleteVolumeGroupSnapshotRequest { group_snapshot_id: id, snapshot_ids, secrets } = request.into_inner();
+    async fn delete_group(&self, request: DeleteVolumeGroupSnapshotRequest) -> Reply<()> {
+        let DeleteVolumeGroupSnapshotRequest { group_snapshot_id: id, snapshot_ids, secrets } = request;
         let call = Call { id: id.clone(), secrets, ..self.call(Rpc::DeleteGroup) };
         let deleted = self.core.run(call, |backend| match self.core.profile {
             Profile::Longhorn => longhorn::delete_group(backend, &id),
             _ => backend.delete_group(&id, &snapshot_ids),
         });
-        deleted.await?;
-        Ok(DeleteVolumeGroupSnapshotResponse {}.into())
+        deleted.await
     }
 
-    async fn get_volume_group_snapshot(
-        &self,
-        request: Request<GetVolumeGroupSnapshotRequest>,
-    ) -> Reply<GetVolumeGroupSnapshotResponse> {
-        let GetVolumeGroupSnapshotRequest { group_snapshot_id: id, snapshot_ids, secrets } = request.into_inner();
+    async fn get_group(&self, request: GetVolumeGroupSnapshotRequest) -> Reply<GetVolumeGroupSnapshotResponse> {
+        let GetVolumeGroupSnapshotRequest { group_snapshot_id: id, snapshot_ids, secrets } = request;
         let call = Call { id: id.clone(), secrets, ..self.call(Rpc::GetGroup) };
         let group = self.core.run(call, |backend| {
             if self.core.profile == Profile::Longhorn {
@@ -179,6 +141,6 @@ impl GroupController for Service {
                 backend.group(&id, &snapshot_ids)?.ok_or_else(|| Status::not_found(format!("no group {id}")))?;
             Ok(Some(backend.group_message(&group)))
         });
-        Ok(GetVolumeGroupSnapshotResponse { group_snapshot: group.await? }.into())
+        Ok(GetVolumeGroupSnapshotResponse { group_snapshot: group.await? })
     }
 }

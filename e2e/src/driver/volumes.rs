@@ -1,56 +1,85 @@
-//! The test driver's calls for volumes, which only the real provisioner makes.
+//! The test driver's calls for volumes, which only the real provisioner makes. Field numbers are those of CSI.
 
-use std::sync::Arc;
-
-use tonic::service::Routes;
-use tonic::{Request, Response, Status};
+use prost::Message;
 
 use super::Core;
+use super::grpc::{self, Reply, Request, Response, constant, unary};
 
-#[allow(clippy::all)]
-mod csi {
-    tonic::include_proto!("volumes/csi.v1");
-}
-use csi::controller_server::{Controller, ControllerServer};
-use csi::identity_server::{Identity, IdentityServer};
-use csi::*;
+const CONTROLLER_SERVICE: i32 = 1;
 
-type Reply<T> = Result<Response<T>, Status>;
-
-struct Service(Arc<Core>);
-
-pub(super) fn routes(core: &Arc<Core>) -> Routes {
-    Routes::new(IdentityServer::new(Service(core.clone()))).add_service(ControllerServer::new(Service(core.clone())))
-}
-
-pub(super) fn serves(path: &str) -> bool {
-    path.ends_with("Volume") || path.ends_with("/GetPluginCapabilities")
-}
-
-#[tonic::async_trait]
-impl Identity for Service {
-    async fn get_plugin_capabilities(&self, _: Request<Empty>) -> Reply<PluginCapabilities> {
-        const CONTROLLER_SERVICE: i32 = 1;
-        let service = Some(plugin_capabilities::Service { r#type: CONTROLLER_SERVICE });
-        Ok(PluginCapabilities { capabilities: vec![plugin_capabilities::Capability { service }] }.into())
-    }
-}
-
-#[tonic::async_trait]
-impl Controller for Service {
-    async fn create_volume(&self, request: Request<CreateVolumeRequest>) -> Reply<CreateVolumeResponse> {
-        let CreateVolumeRequest { name, capacity_range, volume_content_source: source } = request.into_inner();
-        let size = capacity_range.unwrap_or_default().required_bytes;
-        match source.as_ref().and_then(|source| source.snapshot.as_ref()) {
-            Some(snapshot) => self.0.restore(&snapshot.snapshot_id, &name, size).await?,
-            None => drop(self.0.state().backend.volumes.insert(name.clone(), size)),
+pub(super) async fn route(core: &Core, request: Request) -> Response {
+    match request.uri().path() {
+        // A plugin's capabilities have the shape of a service's.
+        "/csi.v1.Identity/GetPluginCapabilities" => {
+            constant(request, csi::Capabilities::of([CONTROLLER_SERVICE])).await
         }
-        let volume = create_volume_response::Volume { capacity_bytes: size, volume_id: name, content_source: source };
-        Ok(CreateVolumeResponse { volume: Some(volume) }.into())
+        "/csi.v1.Controller/CreateVolume" => unary(request, |it| create(core, it)).await,
+        "/csi.v1.Controller/DeleteVolume" => unary(request, |it| delete(core, it)).await,
+        _ => grpc::unimplemented(),
     }
+}
 
-    async fn delete_volume(&self, request: Request<DeleteVolumeRequest>) -> Reply<Empty> {
-        self.0.state().backend.remove_volume(&request.into_inner().volume_id);
-        Ok(Empty {}.into())
+async fn create(core: &Core, request: CreateVolumeRequest) -> Reply<CreateVolumeResponse> {
+    let CreateVolumeRequest { name, capacity_range, volume_content_source: source } = request;
+    let size = capacity_range.unwrap_or_default().required_bytes;
+    match source.as_ref().and_then(|source| source.snapshot.as_ref()) {
+        Some(snapshot) => core.restore(&snapshot.snapshot_id, &name, size).await?,
+        None => drop(core.state().backend.volumes.insert(name.clone(), size)),
     }
+    Ok(CreateVolumeResponse { volume: Some(Volume { capacity_bytes: size, volume_id: name, content_source: source }) })
+}
+
+async fn delete(core: &Core, request: DeleteVolumeRequest) -> Reply<()> {
+    core.state().backend.remove_volume(&request.volume_id);
+    Ok(())
+}
+
+#[derive(Message)]
+struct CreateVolumeRequest {
+    #[prost(string, tag = 1)]
+    name: String,
+    #[prost(message, optional, tag = 2)]
+    capacity_range: Option<CapacityRange>,
+    #[prost(message, optional, tag = 6)]
+    volume_content_source: Option<VolumeContentSource>,
+}
+
+#[derive(Message)]
+struct CapacityRange {
+    #[prost(int64, tag = 1)]
+    required_bytes: i64,
+}
+
+#[derive(Message)]
+struct VolumeContentSource {
+    #[prost(message, optional, tag = 1)]
+    snapshot: Option<SnapshotSource>,
+}
+
+#[derive(Message)]
+struct SnapshotSource {
+    #[prost(string, tag = 1)]
+    snapshot_id: String,
+}
+
+#[derive(Message)]
+struct CreateVolumeResponse {
+    #[prost(message, optional, tag = 1)]
+    volume: Option<Volume>,
+}
+
+#[derive(Message)]
+struct Volume {
+    #[prost(int64, tag = 1)]
+    capacity_bytes: i64,
+    #[prost(string, tag = 2)]
+    volume_id: String,
+    #[prost(message, optional, tag = 4)]
+    content_source: Option<VolumeContentSource>,
+}
+
+#[derive(Message)]
+struct DeleteVolumeRequest {
+    #[prost(string, tag = 1)]
+    volume_id: String,
 }

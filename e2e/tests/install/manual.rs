@@ -9,7 +9,7 @@ use e2e::manual::Page;
 use crate::support::*;
 
 /// The folders that hold our own files, apart from the manual.
-const SOURCES: [&str; 4] = ["deploy", "e2e", "proto", "src"];
+const SOURCES: [&str; 3] = ["deploy", "e2e", "src"];
 
 pub fn cases() -> Vec<Case> {
     vec![

@@ -14,6 +14,7 @@ use serde_json::{Value, json};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 
+use super::record;
 use crate::client::{Client, Error, Request, Verb, WRITE_TIMEOUT};
 use crate::events::EventRecord;
 use crate::guard::LeaseGuard;
@@ -264,9 +265,7 @@ impl Elector {
     }
 
     fn observe(&mut self, json: &[u8]) -> Result<(), Error> {
-        // The typed parse vouches for the shape that `write` indexes into.
-        serde_json::from_slice::<k8s_openapi::api::coordination::v1::Lease>(json).map_err(Error::no_answer)?;
-        let old = std::mem::replace(&mut self.record, serde_json::from_slice(json).map_err(Error::no_answer)?);
+        let old = std::mem::replace(&mut self.record, record::parse(json)?);
         if old["spec"] != self.record["spec"] {
             let seconds = self.record["spec"]["leaseDurationSeconds"].as_u64().filter(|_| !self.holder().is_empty());
             self.expires = Instant::now() + Duration::from_secs(seconds.unwrap_or(0));

@@ -2,6 +2,7 @@
 //! however long, can make it miss a renewal.
 
 mod elector;
+mod record;
 
 use std::sync::LazyLock;
 use std::time::Duration;

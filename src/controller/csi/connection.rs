@@ -4,31 +4,34 @@
 
 use std::fmt;
 use std::path::Path;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use anyhow::Context;
+use http::uri::PathAndQuery;
 use http::{HeaderMap, Uri};
 use http_body_util::BodyExt;
 use hyper::client::conn::http2::{self, SendRequest};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use tokio::net::UnixStream;
 use tokio::time::{Instant, timeout};
+use tonic::Code;
 use tonic::body::Body;
-use tonic::{Code, Status};
+use tonic::client::Grpc;
+use tonic_prost::ProstCodec;
 use tower::util::BoxService;
 
 use crate::metrics::Metrics;
 use snapshot_core::api::Text;
 
 /// The authority that Go's client sends on a Unix socket.
-pub static ORIGIN: LazyLock<Uri> = LazyLock::new(|| Uri::from_static("http://localhost"));
+const ORIGIN: &str = "http://localhost";
 
 /// In bytes, as in Go's client. An error's code and text arrive as headers, and one over the limit is lost whole.
 const HEADERS_LIMIT: u32 = 16 << 20;
 
-pub type Channel = BoxService<http::Request<Body>, http::Response<Body>, hyper::Error>;
+type Channel = BoxService<http::Request<Body>, http::Response<Body>, hyper::Error>;
 
 /// Ends when the connection does.
 pub type Closed = tokio::task::JoinHandle<hyper::Result<()>>;
@@ -61,20 +64,14 @@ impl Connection {
         Connection { driver, ..self }
     }
 
-    pub async fn call<Request, Reply, Sent>(
-        &self,
-        method: &'static str,
-        request: Request,
-        send: impl FnOnce(Channel, tonic::Request<Request>) -> Sent,
-    ) -> Result<Reply, RpcError>
-    where
-        Sent: Future<Output = Result<tonic::Response<Reply>, Status>>,
-    {
+    pub async fn call<R: csi::Request>(&self, request: R) -> Result<R::Response, RpcError> {
         let (began, error_arrived) = (Instant::now(), Arc::new(AtomicBool::new(false)));
         let mut request = tonic::Request::new(request);
         // gRPC's header has eight digits, which are three years in seconds.
         request.set_timeout(self.timeout.min(Duration::from_secs(99_999_999)));
-        let result = timeout(self.timeout, send(self.channel(error_arrived.clone()), request)).await;
+        let mut grpc = Grpc::with_origin(self.channel(error_arrived.clone()), Uri::from_static(ORIGIN));
+        let reply = grpc.unary(request, PathAndQuery::from_static(R::METHOD), ProstCodec::default());
+        let result = timeout(self.timeout, reply).await;
         let local = |code, message: &str| RpcError { code, message: message.into(), is_from_driver: false };
         let result = match result {
             Ok(Ok(reply)) => Ok(reply.into_inner()),
@@ -86,11 +83,11 @@ impl Connection {
             _ => Err(local(Code::DeadlineExceeded, "context deadline exceeded")),
         };
         let code = result.as_ref().map_or_else(|error| error.code, |_| Code::Ok);
-        self.metrics.time_call(&self.driver, method, &go_name(code), began.elapsed());
+        self.metrics.time_call(&self.driver, R::METHOD, &go_name(code), began.elapsed());
         result
     }
 
-    /// The connection for one call, which notes whether the driver sent an error status.
+    /// The connection for one call, which notes whether the driver sent an error status. It is always ready.
     fn channel(&self, error_arrived: Arc<AtomicBool>) -> Channel {
         let mut sender = self.sender.clone();
         let note = move |headers: &HeaderMap| {

@@ -3,11 +3,6 @@
 mod connection;
 mod secrets;
 
-#[allow(clippy::all, clippy::pedantic, dead_code)]
-mod proto {
-    tonic::include_proto!("csi.v1");
-}
-
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -16,11 +11,6 @@ use tonic::Code;
 
 pub use self::connection::Closed;
 use self::connection::{Connection, RpcError};
-use self::proto::controller_client::ControllerClient;
-use self::proto::controller_service_capability::{self as capability, rpc::Type as Capability};
-use self::proto::group_controller_client::GroupControllerClient;
-use self::proto::group_controller_service_capability as group_capability;
-use self::proto::identity_client::IdentityClient;
 pub use self::secrets::Secrets;
 use crate::metrics::Metrics;
 use snapshot_core::api::decode::{nanoseconds, non_empty};
@@ -37,15 +27,6 @@ pub struct Driver {
     connection: Connection,
 }
 
-/// Makes a call through a generated client, under the method's name in metrics.
-macro_rules! rpc {
-    ($connection:expr, $client:ident::$method:ident, $name:literal, $request:expr) => {
-        $connection.call(concat!("/csi.v1.", $name), $request, |channel, request| async move {
-            $client::with_origin(channel, connection::ORIGIN.clone()).$method(request).await
-        })
-    };
-}
-
 impl Driver {
     pub async fn connect(
         socket: &std::path::Path,
@@ -53,47 +34,24 @@ impl Driver {
         metrics: Arc<Metrics>,
     ) -> anyhow::Result<(Driver, Closed)> {
         let (connection, closed) = Connection::open(socket, timeout, metrics).await?;
-        let info =
-            rpc!(connection, IdentityClient::get_plugin_info, "Identity/GetPluginInfo", proto::GetPluginInfoRequest {});
-        let name = Text::from(info.await.context("GetPluginInfo failed")?.name);
+        let info = connection.call(csi::GetPluginInfoRequest {}).await.context("GetPluginInfo failed")?;
+        let name = Text::from(info.name);
         ensure!(!name.is_empty(), "GetPluginInfo gave no name");
         let connection = connection.named(name.clone());
-        let probe = rpc!(connection, IdentityClient::probe, "Identity/Probe", proto::ProbeRequest {})
-            .await
-            .context("Probe failed")?;
+        let probe = connection.call(csi::ProbeRequest {}).await.context("Probe failed")?;
         ensure!(probe.ready != Some(false), "driver {name} says that it is not ready");
 
-        let request = proto::ControllerGetCapabilitiesRequest {};
-        let reply = rpc!(
-            connection,
-            ControllerClient::controller_get_capabilities,
-            "Controller/ControllerGetCapabilities",
-            request
-        );
-        let capabilities = reply.await.context("ControllerGetCapabilities failed")?.capabilities;
-        let has = |wanted: Capability| {
-            capabilities
-                .iter()
-                .any(|found| found.r#type == Some(capability::Type::Rpc(capability::Rpc { r#type: wanted.into() })))
-        };
-        if !has(Capability::CreateDeleteSnapshot) {
+        let capabilities = connection.call(csi::ControllerGetCapabilitiesRequest {}).await;
+        let capabilities = capabilities.context("ControllerGetCapabilities failed")?;
+        if !capabilities.has(csi::CREATE_DELETE_SNAPSHOT) {
             bail!("driver {name} lacks the capability CREATE_DELETE_SNAPSHOT; is this its controller's socket?");
         }
-        Ok((Driver { name, lists: has(Capability::ListSnapshots), connection }, closed))
+        Ok((Driver { name, lists: capabilities.has(csi::LIST_SNAPSHOTS), connection }, closed))
     }
 
     pub async fn takes_groups(&self) -> bool {
-        let reply = rpc!(
-            self.connection,
-            GroupControllerClient::group_controller_get_capabilities,
-            "GroupController/GroupControllerGetCapabilities",
-            proto::GroupControllerGetCapabilitiesRequest {}
-        );
-        let wanted =
-            group_capability::Rpc { r#type: group_capability::rpc::Type::CreateDeleteGetVolumeGroupSnapshot.into() };
-        reply.await.is_ok_and(|reply| {
-            reply.capabilities.iter().any(|found| found.r#type == Some(group_capability::Type::Rpc(wanted)))
-        })
+        let reply = self.connection.call(csi::GroupControllerGetCapabilitiesRequest {}).await;
+        reply.is_ok_and(|capabilities| capabilities.has(csi::CREATE_DELETE_GET_VOLUME_GROUP_SNAPSHOT))
     }
 
     pub async fn call(&self, family: Family, rpc: &Rpc, secrets: &Secrets) -> Answer {
@@ -118,23 +76,19 @@ impl Driver {
         let secrets = secrets.reveal();
         Ok(match rpc {
             Rpc::Create { request, volumes } => {
-                let request = proto::CreateSnapshotRequest {
+                let request = csi::CreateSnapshotRequest {
                     name: request.name.to_string(),
                     source_volume_id: volumes.concat(),
                     parameters: request.parameters.clone().into_iter().collect(),
                     secrets,
                 };
-                let reply =
-                    rpc!(self.connection, ControllerClient::create_snapshot, "Controller/CreateSnapshot", request)
-                        .await?;
+                let reply = self.connection.call(request).await?;
                 // A snapshot that we asked for by itself is deleted by itself, whatever group the driver files it under.
                 answer(reply.snapshot.and_then(|snapshot| Some(Found { group_handle: None, ..found(snapshot)? })))
             }
             Rpc::Get { handle, .. } => {
-                let request = proto::ListSnapshotsRequest { snapshot_id: handle.to_string(), secrets };
-                let reply =
-                    rpc!(self.connection, ControllerClient::list_snapshots, "Controller/ListSnapshots", request)
-                        .await?;
+                let request = csi::ListSnapshotsRequest { snapshot_id: handle.to_string(), secrets };
+                let reply = self.connection.call(request).await?;
                 let entries: Vec<_> = reply.entries.into_iter().filter_map(|entry| found(entry.snapshot?)).collect();
                 // A lone entry may spell the ID another way. Several come from a driver that ignores the filter.
                 match entries.iter().find(|entry| entries.len() == 1 || entry.handle == *handle) {
@@ -145,8 +99,8 @@ impl Driver {
                 }
             }
             Rpc::Delete { handle, .. } => {
-                let request = proto::DeleteSnapshotRequest { snapshot_id: handle.to_string(), secrets };
-                rpc!(self.connection, ControllerClient::delete_snapshot, "Controller/DeleteSnapshot", request).await?;
+                let request = csi::DeleteSnapshotRequest { snapshot_id: handle.to_string(), secrets };
+                self.connection.call(request).await?;
                 Answer::Deleted
             }
         })
@@ -157,50 +111,33 @@ impl Driver {
         let strings = |texts: &[Text]| texts.iter().map(Text::to_string).collect();
         let group = match rpc {
             Rpc::Create { request, volumes } => {
-                let request = proto::CreateVolumeGroupSnapshotRequest {
+                let request = csi::CreateVolumeGroupSnapshotRequest {
                     name: request.name.to_string(),
                     source_volume_ids: strings(volumes),
                     parameters: request.parameters.clone().into_iter().collect(),
                     secrets,
                 };
-                let reply = rpc!(
-                    connection,
-                    GroupControllerClient::create_volume_group_snapshot,
-                    "GroupController/CreateVolumeGroupSnapshot",
-                    request
-                );
-                reply.await?.group_snapshot
+                connection.call(request).await?.group_snapshot
             }
             Rpc::Get { handle, members } => {
-                let request = proto::GetVolumeGroupSnapshotRequest {
+                let request = csi::GetVolumeGroupSnapshotRequest {
                     group_snapshot_id: handle.to_string(),
                     snapshot_ids: strings(members),
                     secrets,
                 };
-                let reply = rpc!(
-                    connection,
-                    GroupControllerClient::get_volume_group_snapshot,
-                    "GroupController/GetVolumeGroupSnapshot",
-                    request
-                );
-                reply
+                connection
+                    .call(request)
                     .await?
                     .group_snapshot
-                    .map(|group| proto::VolumeGroupSnapshot { group_snapshot_id: handle.to_string(), ..group })
+                    .map(|group| csi::VolumeGroupSnapshot { group_snapshot_id: handle.to_string(), ..group })
             }
             Rpc::Delete { handle, members } => {
-                let request = proto::DeleteVolumeGroupSnapshotRequest {
+                let request = csi::DeleteVolumeGroupSnapshotRequest {
                     group_snapshot_id: handle.to_string(),
                     snapshot_ids: strings(members),
                     secrets,
                 };
-                rpc!(
-                    connection,
-                    GroupControllerClient::delete_volume_group_snapshot,
-                    "GroupController/DeleteVolumeGroupSnapshot",
-                    request
-                )
-                .await?;
+                connection.call(request).await?;
                 return Ok(Answer::Deleted);
             }
         };
@@ -226,7 +163,7 @@ fn answer(found: Option<Found>) -> Answer {
     )
 }
 
-fn found(snapshot: proto::Snapshot) -> Option<Found> {
+fn found(snapshot: csi::Snapshot) -> Option<Found> {
     Some(Found {
         handle: non_empty(Some(snapshot.snapshot_id.into()))?,
         ready: snapshot.ready_to_use,
@@ -237,8 +174,8 @@ fn found(snapshot: proto::Snapshot) -> Option<Found> {
     })
 }
 
-fn found_group(group: proto::VolumeGroupSnapshot) -> Option<Found> {
-    let member = |snapshot: proto::Snapshot| {
+fn found_group(group: csi::VolumeGroupSnapshot) -> Option<Found> {
+    let member = |snapshot: csi::Snapshot| {
         let volume = snapshot.source_volume_id.as_str().into();
         let Found { handle, ready, cut_at, size, .. } = found(snapshot)?;
         Some(Member { volume, handle, cut_at, size, ready })
@@ -281,15 +218,5 @@ mod tests {
             assert_eq!(time(Some(prost_types::Timestamp { seconds, nanos: 1 })), None);
         }
         assert_eq!(time(Some(prost_types::Timestamp { seconds: 2, nanos: 1 })), nanoseconds(2_000_000_001));
-    }
-
-    #[test]
-    fn every_request_with_secrets_is_listed_so_that_it_gets_no_debug() {
-        let messages = include_str!("../../../proto/csi.proto")
-            .split("\nmessage ")
-            .filter(|message| message.contains(" secrets = "));
-        let names: Vec<_> =
-            messages.filter_map(|message| Some(format!(".csi.v1.{}", message.split_once(' ')?.0))).collect();
-        assert_eq!(names, include_str!("../../../proto/with-secrets.txt").lines().collect::<Vec<_>>());
     }
 }

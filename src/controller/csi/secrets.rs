@@ -2,7 +2,8 @@
 
 use std::collections::HashMap;
 
-use k8s_openapi::api::core::v1::Secret;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde::Deserialize;
 
 /// Shorter values, such as "1" or "on", would match all over an innocent message.
 const SHORTEST_REDACTED: usize = 4;
@@ -13,8 +14,17 @@ pub struct Secrets(HashMap<String, String>);
 impl Secrets {
     /// The error never quotes the data.
     pub fn decode(json: &[u8]) -> Result<Secrets, String> {
-        let secret: Secret = serde_json::from_slice(json).map_err(|_| "the API server's answer is no secret")?;
-        let text = |(key, value): (String, k8s_openapi::ByteString)| match String::from_utf8(value.0) {
+        #[derive(Deserialize)]
+        struct Secret {
+            kind: Option<String>,
+            data: Option<HashMap<String, String>>,
+        }
+        const NO_SECRET: &str = "the API server's answer is no secret";
+        let is_secret = |it: &Secret| it.kind.as_ref().is_none_or(|kind| kind == "Secret");
+        let secret = serde_json::from_slice(json).ok().filter(is_secret).ok_or(NO_SECRET)?;
+        let text = |(key, value): (String, String)| match String::from_utf8(
+            BASE64_STANDARD.decode(value).map_err(|_| NO_SECRET)?,
+        ) {
             Ok(value) => Ok((key, value)),
             Err(_) => Err(format!("its key \"{key}\" is not UTF-8 text, which CSI requires")),
         };

@@ -1,10 +1,9 @@
 //! Events: all that a running controller tells of what only it knows.
 
-use kube::api::ListParams;
 use serde::Serialize;
 use serde_json::Value;
 
-use super::{Cluster, Result, if_allowed};
+use super::{Cluster, Result, Selector, if_allowed};
 use snapshot_core::api::{Meta, Timestamp};
 
 #[derive(Debug, Serialize)]
@@ -26,8 +25,8 @@ impl Cluster {
 
     /// As [`Self::events`], for an object of any kind.
     pub async fn events_of(&self, namespace: &str, uid: &str) -> Result<Vec<Event>> {
-        let params = ListParams::default().fields(&format!("involvedObject.uid={uid}"));
-        let found = if_allowed(self.list::<Value>(&format!("/api/v1/namespaces/{namespace}/events"), params).await)?;
+        let selector = Selector::fields(format!("involvedObject.uid={uid}"));
+        let found = if_allowed(self.list::<Value>(&format!("/api/v1/namespaces/{namespace}/events"), selector).await)?;
         let read = |event: Value| {
             let text = |pointer| event.pointer(pointer).and_then(Value::as_str);
             let times = ["/series/lastObservedTime", "/lastTimestamp", "/eventTime", "/metadata/creationTimestamp"];

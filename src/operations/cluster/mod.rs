@@ -4,6 +4,7 @@ mod access;
 mod events;
 mod namespaces;
 mod resources;
+mod selector;
 
 use std::cell::{Cell, OnceCell};
 use std::time::Duration;
@@ -12,8 +13,6 @@ use connection::{Client, Request, Verb};
 use http::{Method, StatusCode, header};
 use jiff::SignedDuration;
 use jiff::fmt::rfc2822::DateTimeParser;
-use kube::api::ListParams;
-use kube::core::Status;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -23,8 +22,10 @@ pub use access::Access;
 pub use events::Event;
 pub use namespaces::NamespaceState;
 pub use resources::{CLAIMS, CLASSES, CONTENTS, PODS, Resource, SNAPSHOTS, VOLUMES};
+pub use selector::Selector;
 
 use crate::name;
+use crate::object::Page;
 use snapshot_core::api::{Family, GroupApiVersion, Id, Kind, Meta, Scope, Text, Timestamp, encode};
 
 pub const NAMESPACES: &str = "/api/v1/namespaces";
@@ -160,32 +161,29 @@ impl Cluster {
         struct Name {
             name: String,
         }
-        let items = self.list::<Named>(path, ListParams::default()).await?;
+        let items = self.list::<Named>(path, Selector::ALL).await?;
         Ok(items.into_iter().map(|item| item.metadata.name).collect())
     }
 
     /// Unparsed, which takes a fraction of the memory.
-    pub async fn objects(&self, scope: &Scope, params: ListParams) -> Result<Vec<Box<RawValue>>> {
-        self.list(&self.path(scope).await?, params).await
+    pub async fn objects(&self, scope: &Scope, selector: Selector) -> Result<Vec<Box<RawValue>>> {
+        self.list(&self.path(scope).await?, selector).await
     }
 
-    pub async fn list<T: DeserializeOwned>(&self, path: &str, mut params: ListParams) -> Result<Vec<T>> {
-        #[derive(Deserialize)]
-        struct Page<T> {
-            metadata: kube::core::ListMeta,
-            items: Option<Vec<T>>,
-        }
-        params.limit = self.page;
-        let mut items = Vec::new();
+    pub async fn list<T: DeserializeOwned>(&self, path: &str, selector: Selector) -> Result<Vec<T>> {
+        let limit = self.page.map(|size| size.to_string());
+        let (mut items, mut token) = (Vec::new(), None);
         loop {
-            let request =
-                kube::core::Request::new(path).list(&params).map_err(|error| Error::Other(error.to_string()))?;
-            let page: Page<T> = self.send(Method::GET, &request.uri().to_string(), None).await?;
+            let Selector { labels, fields } = &selector;
+            let query = [("fieldSelector", fields), ("labelSelector", labels), ("limit", &limit), ("continue", &token)];
+            let query = query.into_iter().filter_map(|(name, value)| Some((name, value.as_ref()?)));
+            let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(query).finish();
+            let page: Page<T> = self.send(Method::GET, &format!("{path}?{query}"), None).await?;
             items.extend(page.items.into_iter().flatten());
-            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
-            if params.continue_token.is_none() {
+            if page.metadata.r#continue.is_empty() {
                 return Ok(items);
             }
+            token = Some(page.metadata.r#continue);
         }
     }
 
@@ -245,19 +243,26 @@ impl Cluster {
 }
 
 fn refusal(code: StatusCode, path: &str, body: &[u8]) -> Error {
+    #[derive(Default, Deserialize)]
+    #[serde(default)]
+    struct Status {
+        message: String,
+        reason: String,
+        details: Value,
+    }
     let status = serde_json::from_slice::<Status>(body).ok().filter(|status| !status.message.is_empty());
-    let Status { message, reason, details, .. } = status.unwrap_or_else(|| {
-        Status::failure(
-            &format!("{code}: {}", snapshot_core::api::text::fit(String::from_utf8_lossy(body).trim(), 256)),
-            "",
-        )
+    let Status { message, reason, details } = status.unwrap_or_else(|| {
+        let text = snapshot_core::api::text::fit(String::from_utf8_lossy(body).trim(), 256);
+        Status { message: format!("{code}: {text}"), ..Status::default() }
     });
     match code {
         StatusCode::UNAUTHORIZED => {
             Error::Other(format!("the server does not accept your credentials ({message}); log in again"))
         }
         StatusCode::FORBIDDEN => Error::Forbidden(message),
-        StatusCode::NOT_FOUND if details.is_some_and(|details| !details.name.is_empty()) => Error::Missing(message),
+        StatusCode::NOT_FOUND if details["name"].as_str().is_some_and(|name| !name.is_empty()) => {
+            Error::Missing(message)
+        }
         StatusCode::NOT_FOUND => Error::Unserved(path.split('?').next().unwrap_or(path).into()),
         StatusCode::CONFLICT if reason == "AlreadyExists" => Error::Exists(message),
         StatusCode::CONFLICT => Error::Conflict(message),

@@ -1,11 +1,11 @@
 //! Requests about any resource, as JSON.
 
-use futures::{AsyncBufReadExt, AsyncReadExt};
+use connection::{Request, Verb};
 use http::Method;
-use kube::api::ListParams;
 use serde_json::{Value, json};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt};
 
-use super::{Cluster, Error, Result};
+use super::{Cluster, Error, Result, Selector};
 use snapshot_core::api::GroupApiVersion;
 use snapshot_core::api::text::{is_dns_label, is_dns_subdomain};
 
@@ -82,7 +82,7 @@ impl Objects<'_> {
 
     /// An empty selector matches all.
     pub async fn list(&self, selector: &str) -> Result<Vec<Value>> {
-        self.cluster.list(&self.path(None)?, ListParams::default().labels(selector)).await
+        self.cluster.list(&self.path(None)?, Selector::labels(selector)).await
     }
 
     /// One that exists already is no error, so that it can be repeated.
@@ -120,9 +120,8 @@ impl Objects<'_> {
     /// Hands over each line that a pod's container prints, until it ends.
     pub async fn follow_log(&self, name: &str, container: &str, mut on_line: impl FnMut(&str)) -> anyhow::Result<()> {
         let path = format!("{}/log?follow=true&container={container}", self.path(Some(name))?);
-        let client = self.cluster.client.kube();
-        let log = client.request_stream(http::Request::get(path).body(Vec::new())?).await?;
-        let (mut log, mut line) = (std::pin::pin!(log), Vec::new());
+        let request = Request::new(Verb::Get, "", path).timeout(connection::LONGEST);
+        let (mut log, mut line) = (self.cluster.client.stream(request).await?, Vec::new());
         while (&mut log).take(LONGEST_LINE).read_until(b'\n', &mut line).await? > 0 {
             on_line(String::from_utf8_lossy(&line).trim_end());
             line.clear();

@@ -3,11 +3,10 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use kube::api::ListParams;
 use serde_json::{Value, json};
 
 use super::finding::{Check, Finding, Level};
-use crate::cluster::{Cluster, STORAGE_CLASSES, if_there};
+use crate::cluster::{Cluster, STORAGE_CLASSES, Selector, if_there};
 use crate::diagnosis::{Hint, Remedy};
 use crate::longhorn;
 use crate::shell::{kubectl, patch, quoted};
@@ -25,7 +24,7 @@ pub async fn check(cluster: &Cluster, survey: &Survey) -> Result<Vec<Finding>> {
             Check::Classes.skipped("Classes, and those that CDI and Velero would pick", hidden.resource()),
         ]);
     }
-    let list = async |path: &str| if_there(cluster.list::<Value>(path, ListParams::default()).await);
+    let list = async |path: &str| if_there(cluster.list::<Value>(path, Selector::ALL).await);
     let profiles = list("/apis/cdi.kubevirt.io/v1beta1/storageprofiles").await?;
     let has_velero = if_there(cluster.get("/apis/velero.io/v1").await)?.is_some();
     let whole_classes = list(&cluster.path(&CLASS.everywhere()).await?).await?.unwrap_or_default();

@@ -3,17 +3,31 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
-use k8s_openapi::api::coordination::v1::Lease;
-use kube::api::ListParams;
+use serde::Deserialize;
 
 use super::finding::{Check, Finding, Level};
 use crate::age::age;
-use crate::cluster::{Cluster, if_allowed};
+use crate::cluster::{Cluster, Selector, if_allowed};
 use crate::diagnosis::Remedy;
+use crate::object::ObjectMeta;
 use crate::survey::Survey;
 use snapshot_core::api::{Class, Family, Kind, Timestamp, names};
 
 pub const LEASES: &str = "/apis/coordination.k8s.io/v1/leases";
+
+#[derive(Deserialize)]
+pub struct Lease {
+    metadata: ObjectMeta,
+    spec: Option<LeaseSpec>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct LeaseSpec {
+    holder_identity: Option<String>,
+    lease_duration_seconds: Option<i64>,
+    renew_time: Option<Timestamp>,
+}
 
 pub async fn check(cluster: &Cluster, survey: &Survey) -> Result<Vec<Finding>> {
     let classes = survey.cache.all::<Class>(Kind::Class(Family::Single).everywhere());
@@ -24,8 +38,8 @@ pub async fn check(cluster: &Cluster, survey: &Survey) -> Result<Vec<Finding>> {
     let mut findings = Vec::new();
     for (who, name) in [("The snapshot controller".into(), names::CONTROLLER_LEASE.into())].into_iter().chain(sidecars)
     {
-        let params = ListParams::default().fields(&format!("metadata.name={name}"));
-        let Some(leases) = if_allowed(cluster.list(LEASES, params).await)? else {
+        let selector = Selector::fields(format!("metadata.name={name}"));
+        let Some(leases) = if_allowed(cluster.list(LEASES, selector).await)? else {
             return Ok(vec![Check::Leader.skipped("Leaders", "leases")]);
         };
         findings.push(Finding { object: Some(format!("Lease {name}")), ..judge(&who, &name, &leases, cluster.now()) });
@@ -35,11 +49,11 @@ pub async fn check(cluster: &Cluster, survey: &Survey) -> Result<Vec<Finding>> {
 
 /// `leases` are those called `name`, in any namespace.
 pub fn judge(who: &str, name: &str, leases: &[Lease], now: Timestamp) -> Finding {
-    let namespace = |lease: &Lease| lease.metadata.namespace.clone().unwrap_or_default();
-    let renewed = |lease: &Lease| Some(lease.spec.as_ref()?.renew_time.as_ref()?.0);
+    let namespace = |lease: &Lease| lease.metadata.namespace.clone();
+    let renewed = |lease: &Lease| lease.spec.as_ref()?.renew_time;
     let leader = |lease: &Lease| {
         let spec = lease.spec.as_ref()?;
-        let is_live = now.duration_since(renewed(lease)?).as_secs() <= spec.lease_duration_seconds?.into();
+        let is_live = now.duration_since(renewed(lease)?).as_secs() <= spec.lease_duration_seconds?;
         let holder = spec.holder_identity.as_ref().filter(|holder| is_live && !holder.is_empty())?;
         Some(format!("{holder} in {}", namespace(lease)))
     };

@@ -4,14 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use jiff::SignedDuration;
-use k8s_openapi::api::coordination::v1::Lease;
-use kube::api::ListParams;
 use serde::Deserialize;
 use serde_json::Value;
 
 use super::finding::{Check, Finding, Level};
-use super::leaders;
-use crate::cluster::{Cluster, if_allowed, if_there};
+use super::leaders::{self, Lease};
+use crate::cluster::{Cluster, Selector, if_allowed, if_there};
 use crate::diagnosis::Remedy;
 use crate::longhorn;
 use crate::role::ROLE;
@@ -67,9 +65,9 @@ pub async fn check(cluster: &Cluster, survey: &Survey) -> Result<Vec<Finding>> {
     }
     let own_claims = cluster.path(&cluster.id(Kind::Claim, "").neighbours(Kind::Claim)).await?;
     let claims = visible(cluster, &cluster.path(&Kind::Claim.everywhere()).await?, &own_claims).await?;
-    let namespaces: Option<Vec<Object>> = if_allowed(cluster.list("/api/v1/namespaces", ListParams::default()).await)?;
-    let params = ListParams::default().fields(&format!("metadata.name={LEASE}"));
-    let leases: Vec<Lease> = if_allowed(cluster.list(leaders::LEASES, params).await)?.unwrap_or_default();
+    let namespaces: Option<Vec<Object>> = if_allowed(cluster.list("/api/v1/namespaces", Selector::ALL).await)?;
+    let selector = Selector::fields(format!("metadata.name={LEASE}"));
+    let leases: Vec<Lease> = if_allowed(cluster.list(leaders::LEASES, selector).await)?.unwrap_or_default();
 
     // With no lease to see, the status shows whether a scheduler is at work.
     let leader = (!leases.is_empty()).then(|| leaders::judge("The scheduler", LEASE, &leases, cluster.now()));
@@ -117,9 +115,9 @@ pub async fn check(cluster: &Cluster, survey: &Survey) -> Result<Vec<Finding>> {
 
 /// All of a kind or, for a user of one namespace, those in it. None if neither can be listed.
 async fn visible(cluster: &Cluster, everywhere: &str, own: &str) -> Result<Option<Vec<Object>>> {
-    Ok(match if_there(cluster.list(everywhere, ListParams::default()).await)? {
+    Ok(match if_there(cluster.list(everywhere, Selector::ALL).await)? {
         Some(objects) => Some(objects),
-        None => if_there(cluster.list(own, ListParams::default()).await)?,
+        None => if_there(cluster.list(own, Selector::ALL).await)?,
     })
 }
 

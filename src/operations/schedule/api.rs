@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use kube::{CustomResource, Resource};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+
+pub const API_VERSION: &str = "snapshot-controller.io/v1";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum ScheduleKind {
@@ -23,18 +24,23 @@ impl ScheduleKind {
         }
     }
 
+    pub fn plural(self) -> &'static str {
+        match self {
+            ScheduleKind::Namespaced => "snapshotschedules",
+            ScheduleKind::Cluster => "clustersnapshotschedules",
+        }
+    }
+
     /// The URL path of those in one namespace, or of all.
     pub fn path(self, namespace: Option<&str>) -> String {
-        match self {
-            ScheduleKind::Namespaced => SnapshotSchedule::url_path(&(), namespace),
-            ScheduleKind::Cluster => ClusterSnapshotSchedule::url_path(&(), None),
+        match namespace.filter(|_| self == ScheduleKind::Namespaced) {
+            Some(namespace) => format!("/apis/{API_VERSION}/namespaces/{namespace}/{}", self.plural()),
+            None => format!("/apis/{API_VERSION}/{}", self.plural()),
         }
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, CustomResource, Serialize, Deserialize, JsonSchema)]
-#[kube(group = "snapshot-controller.io", version = "v1", kind = "SnapshotSchedule", namespaced, status = "Status")]
-#[kube(doc = "Takes snapshots of PVCs in its namespace, and deletes those that its rules no longer keep.")]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Spec {
     /// When to take snapshots: a cron line of five fields, or @hourly, @daily, @weekly, @monthly or @yearly.
@@ -55,9 +61,7 @@ pub struct Spec {
     pub suspend: Option<bool>,
 }
 
-#[derive(Clone, Debug, CustomResource, Serialize, Deserialize, JsonSchema)]
-#[kube(group = "snapshot-controller.io", version = "v1", kind = "ClusterSnapshotSchedule", status = "Status")]
-#[kube(doc = "Takes snapshots of PVCs in many namespaces, and deletes those that its rules no longer keep.")]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ClusterSpec {
     #[serde(flatten)]

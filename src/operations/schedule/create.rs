@@ -1,10 +1,9 @@
 //! Makes a SnapshotSchedule.
 
 use anyhow::{Context, Result, anyhow};
-use kube::Resource;
 use serde_json::{Value, json};
 
-use super::api::{ScheduleKind, SnapshotSchedule, Spec};
+use super::api::{API_VERSION, ScheduleKind, Spec};
 use super::rules::Rules;
 use crate::cluster::{Cluster, Error};
 use crate::manifest::{Metadata, without_nulls};
@@ -17,9 +16,9 @@ pub struct Draft {
 
 impl Draft {
     pub fn new(metadata: &Metadata, spec: &Spec) -> Result<Draft> {
-        let (api_version, kind) = (SnapshotSchedule::api_version(&()), ScheduleKind::Namespaced.name());
+        let kind = ScheduleKind::Namespaced.name();
         let mut manifest = without_nulls(
-            json!({"apiVersion": api_version, "kind": kind, "metadata": metadata.to_json(), "spec": spec}),
+            json!({"apiVersion": API_VERSION, "kind": kind, "metadata": metadata.to_json(), "spec": spec}),
         );
         if manifest["spec"]["claims"]["selector"].is_null() {
             manifest["spec"]["claims"]["selector"] = json!({});

@@ -1,14 +1,14 @@
 //! One namespace with one schedule, in which a plan's wishes come true at once.
 
+use crate::resource::Resource;
 use jiff::{SignedDuration, Timestamp};
-use kube::core::ApiResource;
 use serde_json::{Value, json};
 
 use crate::cache::Cache;
-use crate::object::Object;
 use crate::plan::{Take, Tally, View};
 use crate::records::{Claim, Namespace, Schedule, Snapshot};
-use operations::schedule::api::{ScheduleKind, SnapshotSchedule, Status};
+use operations::object::Object;
+use operations::schedule::api::{ScheduleKind, Status};
 use snapshot_core::api::{Family, Text};
 
 pub struct World {
@@ -44,7 +44,7 @@ impl World {
     /// At the start of 2026 in UTC, with the PVC `data`.
     pub fn new(spec: Value) -> World {
         let now: Timestamp = "2026-01-01T00:00:01Z".parse().unwrap();
-        let (mut cache, listed) = (Cache::default(), Some(ApiResource::erase::<SnapshotSchedule>(&())));
+        let (mut cache, listed) = (Cache::default(), Some(Resource::of_schedules(ScheduleKind::Namespaced)));
         for store in [
             &mut cache.namespaces.listed,
             &mut cache.claims.listed,

@@ -1,0 +1,56 @@
+//! What a driver can do. The services `Controller` and `GroupController` answer in the same shape.
+
+use prost::Message;
+
+use crate::request::Request;
+
+/// Of the service `Controller`.
+pub const CREATE_DELETE_SNAPSHOT: i32 = 5;
+/// Of the service `Controller`.
+pub const LIST_SNAPSHOTS: i32 = 6;
+/// Of the service `GroupController`.
+pub const CREATE_DELETE_GET_VOLUME_GROUP_SNAPSHOT: i32 = 1;
+
+#[derive(Clone, Message)]
+pub struct ControllerGetCapabilitiesRequest {}
+
+impl Request for ControllerGetCapabilitiesRequest {
+    const METHOD: &str = "/csi.v1.Controller/ControllerGetCapabilities";
+    type Response = Capabilities;
+}
+
+#[derive(Clone, Message)]
+pub struct GroupControllerGetCapabilitiesRequest {}
+
+impl Request for GroupControllerGetCapabilitiesRequest {
+    const METHOD: &str = "/csi.v1.GroupController/GroupControllerGetCapabilities";
+    type Response = Capabilities;
+}
+
+#[derive(Clone, Message)]
+pub struct Capabilities {
+    #[prost(message, repeated, tag = 1)]
+    capabilities: Vec<Capability>,
+}
+
+#[derive(Clone, Message)]
+struct Capability {
+    #[prost(message, optional, tag = 1)]
+    rpc: Option<Rpc>,
+}
+
+#[derive(Clone, Message)]
+struct Rpc {
+    #[prost(int32, tag = 1)]
+    r#type: i32,
+}
+
+impl Capabilities {
+    pub fn of(types: impl IntoIterator<Item = i32>) -> Self {
+        Self { capabilities: types.into_iter().map(|r#type| Capability { rpc: Some(Rpc { r#type }) }).collect() }
+    }
+
+    pub fn has(&self, wanted: i32) -> bool {
+        self.capabilities.iter().flat_map(|capability| &capability.rpc).any(|rpc| rpc.r#type == wanted)
+    }
+}

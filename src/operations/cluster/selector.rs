@@ -1,0 +1,20 @@
+//! Which objects a list is of.
+
+/// Labels and fields, each in kubectl's notation.
+#[derive(Clone, Debug)]
+pub struct Selector {
+    pub labels: Option<String>,
+    pub fields: Option<String>,
+}
+
+impl Selector {
+    pub const ALL: Selector = Selector { labels: None, fields: None };
+
+    pub fn labels(labels: impl Into<String>) -> Selector {
+        Selector { labels: Some(labels.into()), fields: None }
+    }
+
+    pub fn fields(fields: impl Into<String>) -> Selector {
+        Selector { labels: None, fields: Some(fields.into()) }
+    }
+}
