@@ -62,7 +62,7 @@ fn callers(system: &Deployment) -> &[Server] {
 async fn one_replica_acts_and_hands_over_on_sigterm(t: Test) -> Result<()> {
     // So only the standby's watch can tell it of the release.
     let no_polls = format!("--leader-election-retry-period={}s", UNEXPIRING / 2);
-    let system = t.deploy().replicas(2).lease_seconds(UNEXPIRING).flags(&[&no_polls]).start().await?;
+    let system = t.start_with_standby(t.deploy().lease_seconds(UNEXPIRING).flags(&[&no_polls])).await?;
     let lease = t.controller_lease();
     let (leader, standby) = leader_and_standby(&system.controllers, &lease).await;
     assert_served_by(&t, leader_and_standby(callers(&system), &t.driver_lease()).await.0).await;

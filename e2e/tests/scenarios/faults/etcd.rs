@@ -41,7 +41,7 @@ async fn assert_all_is_well(t: &Test, volume: &Volume, snapshot: &Handle) {
 }
 
 async fn a_standby_does_not_finish_an_undone_deletion(t: Test) -> Result<()> {
-    let system = t.deploy().replicas(2).lease_seconds(10).start().await?;
+    let system = t.start_with_standby(t.deploy().lease_seconds(10)).await?;
     let (volume, snapshot, refusal) = begin_a_deletion(&t).await?;
 
     t.cluster.stop();

@@ -108,12 +108,17 @@ async fn is_cancelled_before_readiness(t: Test) -> Result<()> {
 async fn is_cancelled_during_the_restore(t: Test) -> Result<()> {
     let source = Source::new(&t).await;
     let restore = t.longhorn.on(Rpc::Restore, &source.volume.handle, Act::Hang);
-    source.claim("vm", &source.snapshot("vm").await).await;
+    let snapshot = source.snapshot("vm").await;
+    source.claim("vm", &snapshot).await;
     restore.hit(1).await;
 
     source.clean_up("vm").await;
     if t.mode.has_our_controller() {
-        stays("the backend keeps it", async || t.longhorn.snapshots(&source.volume.handle).len() == 1).await;
+        // With the PVC gone, the provisioner's next sweep takes its finalizer off, and nothing else tells of the copy.
+        let is_swept =
+            async || !snapshot.try_get().await.unwrap().is_some_and(|now| now.has_finalizer(PROVISIONER_FINALIZER));
+        let is_kept = || t.longhorn.snapshots(&source.volume.handle).len() == 1;
+        stays("the backend keeps it until the sweep", async || is_kept() || is_swept().await).await;
     }
     restore.end();
     source.is_left_as_it_was().await

@@ -159,6 +159,23 @@ impl Test {
         super::stage::deployment(&self.cluster, self.mode, &[&self.driver]).logs(&self.logs)
     }
 
+    /// Starts two replicas of each process, the second once the first leads. Direct mode's two, if started together,
+    /// could win one lease each.
+    pub async fn start_with_standby(&self, deployment: Builder<'_>) -> Result<Deployment> {
+        let system = deployment.replicas(2).build().await?;
+        system.controller().start()?;
+        system.sidecars.iter().take(1).try_for_each(|sidecar| sidecar.start())?;
+        for lease in [self.controller_lease(), self.driver_lease()] {
+            lease.until("to be held", |lease| !lease.text("/spec/holderIdentity").is_empty()).await;
+        }
+        system.controllers[1].start()?;
+        system.sidecars.iter().skip(1).try_for_each(|sidecar| sidecar.start())?;
+        for server in system.servers() {
+            server.ready().await?;
+        }
+        Ok(system)
+    }
+
     /// Waits until the controller has seen every PVC made so far: they arrive in order, so it takes a snapshot of
     /// a newer one.
     pub async fn claims_are_known(&self) {
