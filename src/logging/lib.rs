@@ -67,12 +67,7 @@ fn levels(verbosity: u32) -> Targets {
         2..=4 => Level::DEBUG,
         _ => Level::TRACE,
     };
-    Targets::new()
-        .with_default(Level::WARN)
-        .with_targets(OWN_CRATES.map(|name| (name, own)))
-        // kube warns with the whole body of a reply that it cannot decode, and that may be a Secret.
-        .with_target("kube_client::client", Level::ERROR)
-        .with_target("kube_client::client::tls", Level::WARN)
+    Targets::new().with_default(Level::WARN).with_targets(OWN_CRATES.map(|name| (name, own)))
 }
 
 #[cfg(test)]
@@ -115,7 +110,6 @@ mod tests {
                 tracing::trace!("ours");
                 tracing::warn!(target: "hyper", "a library's warning");
                 tracing::info!(target: "hyper", "secret");
-                tracing::warn!(target: "kube_client::client", "secret");
             });
             assert_eq!(text.lines().count(), lines, "--v={verbosity}: {text}");
             assert!(!text.contains("secret"), "{text}");
