@@ -3,19 +3,19 @@
 .PHONY: test demo up
 
 # FORM=whole adds the long tests. ARGS goes to the test programs, as in `make test ARGS=direct::`. They spend much time
-# waiting, and cargo runs them one after the other, so the scenarios run beside the rest.
+# waiting, and cargo runs them one after the other, so three runs go side by side.
 test: export E2E_FORM = $(or $(FORM),short)
 test:
-	cargo test --workspace --locked --no-run --lib --test '*'
-	$(MAKE) --no-print-directory --jobs=2 --keep-going test-scenarios test-rest
+	cargo test --workspace --locked --no-run --lib --bins --test '*'
+	$(MAKE) --no-print-directory --jobs=3 --keep-going test-scenarios test-plugins test-rest
 
-.PHONY: test-scenarios test-rest
-test-scenarios:
-	cargo test --workspace --locked --test scenarios -- $(ARGS)
+.PHONY: test-scenarios test-plugins test-rest
+test-scenarios test-plugins:
+	cargo test --workspace --locked --test $(@:test-%=%) -- $(ARGS)
 
-test-rest: programs = $(filter-out scenarios fixtures,$(basename $(notdir $(wildcard e2e/tests/*))))
+test-rest: programs = $(filter-out scenarios plugins fixtures,$(basename $(notdir $(wildcard e2e/tests/*))))
 test-rest:
-	cargo test --workspace --locked --no-fail-fast --lib $(addprefix --test ,$(programs)) -- $(ARGS)
+	cargo test --workspace --locked --no-fail-fast --lib --bins $(addprefix --test ,$(programs)) -- $(ARGS)
 
 # Scenarios on a real kubelet. Needs root. FORM=short leaves out the long ones.
 .PHONY: test-node
@@ -24,7 +24,7 @@ test-node:
 
 # Not `cargo run`, which takes one package, and so would build the dependencies a second time.
 demo up:
-	cargo build --workspace --locked
+	cargo build --workspace --exclude bench --locked
 	$(or $(CARGO_TARGET_DIR),target)/debug/demo $(if $(filter up,$@),--up)
 
 # Static, as in the images, but built with the benchmark, so that dependencies are built once.
@@ -48,7 +48,7 @@ model:
 # ARGS sets its size and seed, as in `make soak ARGS="--lifecycles=1000 --kills=20 --seed=7"`.
 .PHONY: soak
 soak:
-	cargo build --workspace --locked
+	cargo build --workspace --exclude bench --locked
 	$(or $(CARGO_TARGET_DIR),target)/debug/soak $(ARGS)
 
 include deploy/release.mk

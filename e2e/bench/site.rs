@@ -9,7 +9,7 @@ use futures::{StreamExt, stream};
 use super::observer::Observer;
 use super::seed::seed;
 use super::usage::Usage;
-use e2e::cluster::Options;
+use e2e::cluster::{Options, Tuning};
 use e2e::prelude::*;
 
 /// A new leader is wary of contents that are younger than a write's timeout, which a cluster's stock is not.
@@ -33,7 +33,7 @@ impl Site {
     /// With or without the group CRDs.
     pub async fn start_with(name: &str, claims: usize, snapshots: usize, groups: bool) -> Result<Self> {
         eprintln!("{name}: starting a control plane; PVCs: {claims}, settled snapshots: {snapshots}");
-        let options = Options { groups, fsync: true, api_server_gc_percent: 100, ..Options::default() };
+        let options = Options { groups, tuning: Tuning::Production, ..Options::default() };
         let cluster = Cluster::start(&format!("bench-{name}"), options).await?;
         let driver = Driver::start(&cluster, Driver::NAME, Profile::Full)?;
         let provisioner = Provisioner::start(&cluster.api, &[&driver]).await?;

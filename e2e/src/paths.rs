@@ -78,7 +78,7 @@ fn profile_folder() -> PathBuf {
 
 fn build() -> Result<()> {
     let mut cargo = Command::new("cargo");
-    cargo.current_dir(repository()).args(["build", "--quiet", "--workspace", "--bins"]);
+    cargo.current_dir(repository()).args(["build", "--quiet", "--workspace", "--exclude=bench", "--bins"]);
     if let Some(profile) = profile_folder().file_name().filter(|name| *name != "debug") {
         cargo.arg("--profile").arg(profile);
     }

@@ -76,7 +76,7 @@ impl Timetable {
     }
 }
 
-/// Lets croner search over our version of jiff. Its own support is for a later one than kube uses.
+/// Lets croner search over our version of jiff. Its own support is for jiff 1.
 #[derive(Clone)]
 struct Local(Zoned);
 

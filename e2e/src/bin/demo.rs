@@ -60,7 +60,7 @@ impl Stage {
 
         step("Starting two replicas of snapshot-controller, which call the driver themselves");
         let deployment = Deployment::builder(&cluster, Mode::Direct, &[&driver]);
-        let system = deployment.replicas(2).lease_seconds(8).groups(true).start().await?;
+        let system = deployment.replicas(2).lease_seconds(5).groups(true).start().await?;
         println!("Logs are in {}", cluster.logs.display());
         Ok(Self { system, _provisioner: provisioner, sandbox, volume, cluster })
     }
@@ -106,7 +106,13 @@ impl Stage {
         ensure!(rolled_back.read() == "Monday's figures", "the PVC does not hold the old bytes");
         self.kubectl("get pvc").await?;
 
-        step("Killing the leader. The standby takes over when the lease has run out, in 8 seconds");
+        step("Deleting the snapshot");
+        ensure!(self.show_backend() == 1, "the backend should hold the snapshot");
+        self.kubectl("delete volumesnapshot monday").await?;
+        self.kubectl("get volumesnapshots,volumesnapshotcontents").await?;
+        ensure!(self.show_backend() == 0, "the backend should be empty");
+
+        step("Killing the leader. The standby takes over when the lease has run out, in 5 seconds");
         self.kubectl(&format!("get lease {CONTROLLER_LEASE} -n {CONTROLLER_LEASE_NAMESPACE}")).await?;
         let leader = self.leader().await?;
         println!("$ kill -9 {}", leader.pid());
@@ -114,12 +120,7 @@ impl Stage {
         self.kubectl("create volumesnapshot tuesday --pvc data --wait").await?;
         self.kubectl(&format!("get lease {CONTROLLER_LEASE} -n {CONTROLLER_LEASE_NAMESPACE}")).await?;
         self.kubectl("volumesnapshot list").await?;
-        ensure!(self.show_backend() == 2, "the backend should hold two snapshots");
-
-        step("Deleting both snapshots");
-        self.kubectl("delete volumesnapshot monday tuesday").await?;
-        self.kubectl("get volumesnapshots,volumesnapshotcontents").await?;
-        ensure!(self.show_backend() == 0, "the backend should be empty");
+        ensure!(self.show_backend() == 1, "the backend should hold the new snapshot");
 
         step("Done. `make up` starts the same cluster and leaves it to you");
         Ok(())

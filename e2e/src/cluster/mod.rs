@@ -5,8 +5,9 @@ mod audit;
 mod backup;
 mod crds;
 mod files;
+mod options;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Command;
 
 pub use accounts::Account;
@@ -15,6 +16,8 @@ pub use audit::{Audit, Request};
 pub use crds::Crds;
 use files::Files;
 use jiff::Timestamp;
+pub use options::{Options, Tuning};
+use options::{api_server_flags, controller_manager_flags, etcd_flags};
 use serde_json::json;
 use tokio::sync::OnceCell;
 
@@ -23,45 +26,8 @@ use crate::process::{Process, free_port};
 use crate::wait::{patience, within};
 use crate::{names, paths, tools};
 
-/// Those that deletion, binding and aggregated roles need. None needs a node.
-const CONTROLLERS: &str = "namespace,pvc-protection,pv-protection,persistentvolume-binder,\
-                           clusterrole-aggregation,serviceaccount";
-
 /// The address of the `kubernetes` Service.
 pub const SERVICE_ADDRESS: &str = "10.96.0.1";
-
-#[derive(Clone)]
-pub struct Options {
-    pub crds: Crds,
-    /// Whether the group CRDs are installed too.
-    pub groups: bool,
-    /// Whether the requests of service accounts are recorded, for [`Cluster::audit`].
-    pub audit: bool,
-    /// Whether etcd waits for the disk, as it does in production. Only a benchmark cares.
-    pub fsync: bool,
-    /// Whether it runs every controller, and listens where pods look for it. Only for a node's own network.
-    pub serves_node: bool,
-    /// Whether objects go when their owners do.
-    pub collects_garbage: bool,
-    pub api_server_flags: Vec<String>,
-    /// By how much its heap may grow between collections. More saves CPU time.
-    pub api_server_gc_percent: u32,
-}
-
-impl Default for Options {
-    fn default() -> Self {
-        Self {
-            crds: Crds::from_env(),
-            groups: true,
-            audit: true,
-            fsync: false,
-            collects_garbage: true,
-            serves_node: false,
-            api_server_flags: Vec::new(),
-            api_server_gc_percent: 400,
-        }
-    }
-}
 
 /// Dropping it stops its processes and removes its state. Its logs stay.
 pub struct Cluster {
@@ -86,32 +52,20 @@ impl Cluster {
         let (port, etcd_port) = (if options.serves_node { 443 } else { free_port() }, free_port());
         let url = format!("https://127.0.0.1:{port}");
         let admin = files.kubeconfig("admin", &url, &files.admin_token)?;
-        let controllers = format!("{CONTROLLERS}{}", if options.collects_garbage { ",garbagecollector" } else { "" });
-        let manager_flags = [
-            &format!("--kubeconfig={}", admin.display()),
-            &format!("--controllers={}", if options.serves_node { "*" } else { &controllers }),
-            &format!("--root-ca-file={}", files.path("ca.crt").display()),
-            // Its default would be made, outside the cluster's folder.
-            &format!("--flex-volume-plugin-dir={}", files.path("flexvolume").display()),
-            "--leader-elect=false",
-            "--secure-port=0",
-            "--kube-api-qps=2000",
-            "--kube-api-burst=2000",
-        ];
+        let process = |program, flags, log| options.tuning.apply(Process::new(program, flags, logs.join(log)));
         let cluster = Self {
             api: Api::new(&url, &files.path("ca.crt"), &files.admin_token)?,
             audit: Audit::new(logs.join("audit.jsonl")),
-            etcd: Process::new(tools::etcd()?, etcd_flags(&files, etcd_port, &options), logs.join("etcd.log")),
-            api_server: Process::new(
+            etcd: process(tools::etcd()?, etcd_flags(&files, etcd_port, &options), "etcd.log"),
+            api_server: process(
                 tools::kube_apiserver()?,
                 api_server_flags(&files, &logs, port, etcd_port, &options),
-                logs.join("kube-apiserver.log"),
-            )
-            .env("GOGC", &options.api_server_gc_percent.to_string()),
-            controller_manager: Process::new(
+                "kube-apiserver.log",
+            ),
+            controller_manager: process(
                 tools::kube_controller_manager()?,
-                manager_flags,
-                logs.join("kube-controller-manager.log"),
+                controller_manager_flags(&files, &admin, &options),
+                "kube-controller-manager.log",
             ),
             roles: OnceCell::new(),
             port,
@@ -215,49 +169,4 @@ impl Cluster {
         }
         Ok(())
     }
-}
-
-fn etcd_flags(files: &Files, port: u16, options: &Options) -> Vec<String> {
-    let peer = format!("http://127.0.0.1:{}", free_port());
-    vec![
-        format!("--data-dir={}", files.path("etcd").display()),
-        format!("--listen-client-urls=http://127.0.0.1:{port}"),
-        format!("--advertise-client-urls=http://127.0.0.1:{port}"),
-        format!("--listen-peer-urls={peer}"),
-        format!("--initial-advertise-peer-urls={peer}"),
-        format!("--initial-cluster=default={peer}"),
-        format!("--unsafe-no-fsync={}", !options.fsync),
-        format!("--quota-backend-bytes={}", 8_u64 << 30),
-    ]
-}
-
-fn api_server_flags(files: &Files, logs: &Path, port: u16, etcd_port: u16, options: &Options) -> Vec<String> {
-    let file = |flag: &str, name: &str| format!("--{flag}={}", files.path(name).display());
-    let mut flags = vec![
-        format!("--etcd-servers=http://127.0.0.1:{etcd_port}"),
-        format!("--secure-port={port}"),
-        "--bind-address=127.0.0.1".into(),
-        "--advertise-address=127.0.0.1".into(),
-        "--endpoint-reconciler-type=none".into(),
-        "--service-cluster-ip-range=10.96.0.0/16".into(),
-        "--authorization-mode=RBAC".into(),
-        "--service-account-issuer=https://kubernetes.default.svc".into(),
-        file("service-account-key-file", "accounts.pub"),
-        file("service-account-signing-key-file", "accounts.key"),
-        file("tls-cert-file", "server.crt"),
-        file("tls-private-key-file", "server.key"),
-        file("client-ca-file", "ca.crt"),
-        file("token-auth-file", "tokens.csv"),
-    ];
-    if options.serves_node {
-        flags.extend(["--bind-address=0.0.0.0", "--kubelet-preferred-address-types=InternalIP"].map(String::from));
-    }
-    if options.audit {
-        flags.push(file("audit-policy-file", "audit-policy.json"));
-        flags.push(format!("--audit-log-path={}", logs.join("audit.jsonl").display()));
-        // In megabytes: a rotation would hide requests from the reader.
-        flags.push("--audit-log-maxsize=100000".into());
-    }
-    flags.extend_from_slice(&options.api_server_flags);
-    flags
 }

@@ -69,9 +69,11 @@ async fn each_remedy_for_a_source_runs(t: Test) {
         assert!(!group.exists().await);
     }
 
+    // With no class, the binder could give it to any test's claim that has none.
+    let class = json!({"spec": {"storageClassName": "local"}});
     let local = json!({"spec": {"hostPath": {"path": "/data"}, "capacity": {"storage": "1Gi"}, "accessModes": ["ReadWriteOnce"]}});
-    let local = t.create_global(kind::PV, "local", local).await;
-    let local = t.volume_with("local", json!({"spec": {"storageClassName": "", "volumeName": local.name}})).await;
+    let local = t.create_global(kind::PV, "local", merged(local, class.clone())).await;
+    let local = t.volume_with("local", merged(class, json!({"spec": {"volumeName": local.name}}))).await;
     volume.add_finalizer("example.com/keep").await;
     volume.delete().await;
     for (claim, text) in

@@ -107,6 +107,8 @@ impl Kubectl {
         command.env("PATH", self.home.join("bin")).env("HOME", &self.home).env("KUBECONFIG", &self.kubeconfig);
         // Some remedies open an editor, or read from a checkout.
         command.env("KUBE_EDITOR", "/bin/true").current_dir(e2e::paths::repository());
+        // kubectl is too short-lived to need its garbage collector, which takes a quarter of its CPU time.
+        command.env("GOGC", "off");
         command.stdout(stdout.reopen().unwrap()).stderr(stderr.reopen().unwrap());
         Running { line: line.into(), child: process::spawn(command).unwrap(), stdout, stderr }
     }

@@ -26,9 +26,12 @@ use scenario::Isolation;
 pub use scenario::{Need, Scenario, Test, exclusive, shared};
 use stage::Stage;
 use tokio::runtime::Runtime;
+use tokio::sync::Semaphore;
 
-/// Scenarios mostly wait, so more of them run at once than there are cores.
-const AT_ONCE: usize = 8;
+// How many scenarios run at once. The shared ones mostly compute and the exclusive ones mostly wait, so each sort has
+// its own queue, and the two run side by side.
+static SHARED_PLACES: Semaphore = Semaphore::const_new(4);
+static EXCLUSIVE_PLACES: Semaphore = Semaphore::const_new(6);
 
 /// What went wrong outside any one scenario.
 static COMPLAINTS: Mutex<String> = Mutex::new(String::new());
@@ -40,12 +43,9 @@ thread_local! {
 
 pub fn run(modules: Vec<Vec<Scenario>>) -> ExitCode {
     let mut arguments = Arguments::from_args();
-    arguments.test_threads.get_or_insert(AT_ONCE);
     let _logs = paths::own_logs().expect("the test program can be locked");
     let runtime = Arc::new(Runtime::new().expect("a runtime"));
-    let mut scenarios: Vec<_> = modules.into_iter().flatten().map(Arc::new).collect();
-    // Shared ones together, so that their control plane can stop early.
-    scenarios.sort_by_key(|scenario| !matches!(scenario.isolation, Isolation::Shared));
+    let scenarios: Vec<_> = modules.into_iter().flatten().map(Arc::new).collect();
     keep_panics_for_reports();
 
     let mut modes = vec![Mode::Direct, Mode::Pair, Mode::OurController, Mode::OurSidecar];
@@ -72,6 +72,7 @@ pub fn run(modules: Vec<Vec<Scenario>>) -> ExitCode {
         }
     }
 
+    arguments.test_threads.get_or_insert(trials.len());
     let conclusion = libtest_mimic::run(&arguments, trials);
     stage::stop_spares();
     let complaints = COMPLAINTS.lock().unwrap();
@@ -144,6 +145,7 @@ struct Run {
 impl Run {
     async fn perform(self) -> Result<()> {
         if let Isolation::Shared = self.scenario.isolation {
+            let _place = SHARED_PLACES.acquire().await?;
             let outcome = async {
                 let Running { system, stage, logs } = self.commons.enter(self.mode).await?;
                 self.play(&stage, Some(system), &logs).await
@@ -153,7 +155,7 @@ impl Run {
             return outcome;
         }
 
-        let _place = stage::EXCLUSIVE_PLACES.acquire().await?;
+        let _place = EXCLUSIVE_PLACES.acquire().await?;
         let mut stage = match &self.scenario.isolation {
             Isolation::Fresh(options) => Stage::fresh(options.clone()).await?,
             _ => Stage::standard().await?,

@@ -7,10 +7,7 @@ use anyhow::Result;
 use e2e::cluster::Options;
 use e2e::deployment::Builder;
 use e2e::prelude::*;
-use tokio::sync::Semaphore;
 
-/// Bounds the control planes that exclusive scenarios run at once.
-pub static EXCLUSIVE_PLACES: Semaphore = Semaphore::const_new(6);
 static SPARE: Mutex<Vec<Arc<Cluster>>> = Mutex::new(Vec::new());
 
 /// A control plane with its two drivers and their provisioner.
