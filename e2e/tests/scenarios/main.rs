@@ -25,8 +25,9 @@ mod swap;
 
 fn main() -> std::process::ExitCode {
     runner::run(vec![
-        // One line per module.
+        // One line per module. The first two have scenarios that wait for a minute, so they start first.
         faults::scenarios(),
+        neighbours::scenarios(),
         groups::scenarios(),
         dynamic::scenarios(),
         answers::scenarios(),
@@ -38,7 +39,6 @@ fn main() -> std::process::ExitCode {
         kubeconfigs::scenarios(),
         leases::scenarios(),
         monitoring::scenarios(),
-        neighbours::scenarios(),
         requests::scenarios(),
         schedules::scenarios(),
         startup::scenarios(),

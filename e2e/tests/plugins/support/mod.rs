@@ -1,4 +1,4 @@
-//! One control plane for all tests. Most share it with a running controller; some have it to themselves, without.
+//! Two control planes: most tests share one that has a running controller, and the rest take turns on one that has none.
 
 mod kubectl;
 
@@ -14,7 +14,7 @@ use futures::FutureExt;
 use futures::future::LocalBoxFuture;
 pub use kubectl::{Kubectl, Output, Running};
 use libtest_mimic::{Arguments, Completion, Trial};
-use tokio::sync::{Mutex, OnceCell, RwLock};
+use tokio::sync::{Mutex, OnceCell, Semaphore};
 
 const RBAC: &str = "rbac.authorization.k8s.io/v1";
 
@@ -50,9 +50,8 @@ impl Case {
 pub struct Stage {
     pub longhorn: Driver,
     driver: Driver,
-    turn: RwLock<()>,
     provisioner: Mutex<Provisioner>,
-    controller: Mutex<Option<Deployment>>,
+    controller: OnceCell<Deployment>,
     pub cluster: Cluster,
 }
 
@@ -63,22 +62,29 @@ pub struct Test {
     sandbox: Sandbox,
 }
 
-pub fn run(mut cases: Vec<Case>) -> ExitCode {
+/// The tests that wait for one stage. The first starts it.
+struct Queue {
+    name: &'static str,
+    places: Semaphore,
+    stage: OnceCell<Result<Arc<Stage>, String>>,
+}
+
+pub fn run(cases: Vec<Case>) -> ExitCode {
     let mut arguments = Arguments::from_args();
-    // They mostly wait.
-    arguments.test_threads.get_or_insert(6);
+    arguments.test_threads.get_or_insert(cases.len());
     let runtime = tokio::runtime::Runtime::new().expect("a runtime");
-    let stage = Arc::new(OnceCell::new());
-    cases.sort_by_key(|case| case.is_alone);
+    let queue = |name, places| Arc::new(Queue { name, places: Semaphore::new(places), stage: OnceCell::new() });
+    let (shared, alone) = (queue("plugins", 6), queue("plugins::alone", 1));
     let trial = |(index, case): (usize, Case)| {
         if let Some(reason) = case.skip {
             return Trial::ignorable_test(case.name, move || Ok(Completion::ignored_with(reason)));
         }
-        let (runtime, stage) = (runtime.handle().clone(), stage.clone());
+        let (runtime, queue) = (runtime.handle().clone(), if case.is_alone { &alone } else { &shared }.clone());
         Trial::test(case.name, move || {
             runtime.block_on(async {
-                let start = async || Stage::start().await.map(Arc::new).map_err(|error| format!("{error:#}"));
-                Ok(stage.get_or_init(start).await.clone()?.play(case, &format!("t{index}")).await?)
+                let _place = queue.places.acquire().await?;
+                let start = async || Stage::start(queue.name).await.map(Arc::new).map_err(|error| format!("{error:#}"));
+                Ok(queue.stage.get_or_init(start).await.clone()?.play(case, &format!("t{index}")).await?)
             })
         })
     };
@@ -86,9 +92,9 @@ pub fn run(mut cases: Vec<Case>) -> ExitCode {
 }
 
 impl Stage {
-    async fn start() -> anyhow::Result<Stage> {
+    async fn start(name: &str) -> anyhow::Result<Stage> {
         let product = paths::product()?;
-        let cluster = Cluster::start("plugins", cluster::Options::default()).await?;
+        let cluster = Cluster::start(name, cluster::Options::default()).await?;
         std::fs::create_dir(cluster.file("bin"))?;
         for (name, binary) in [
             ("kubectl-volumesnapshot", "kubectl-volumesnapshot"),
@@ -104,23 +110,16 @@ impl Stage {
         let driver = Driver::start(&cluster, Driver::NAME, Profile::Full)?;
         let longhorn = Driver::start(&cluster, Driver::LONGHORN, Profile::Longhorn)?;
         let provisioner = Provisioner::start(&cluster.api, &[&driver, &longhorn]).await?.into();
-        Ok(Stage { cluster, driver, longhorn, provisioner, turn: RwLock::default(), controller: Mutex::default() })
+        Ok(Stage { cluster, driver, longhorn, provisioner, controller: OnceCell::new() })
     }
 
     async fn play(self: Arc<Self>, case: Case, namespace: &str) -> anyhow::Result<()> {
-        let (_shared, _alone);
         if case.is_alone {
-            _alone = self.turn.write().await;
-            self.controller.lock().await.take();
             self.cluster.wipe().await?;
             *self.provisioner.lock().await =
                 Provisioner::start(&self.cluster.api, &[&self.driver, &self.longhorn]).await?;
         } else {
-            _shared = self.turn.read().await;
-            let mut controller = self.controller.lock().await;
-            if controller.is_none() {
-                *controller = Some(self.deploy().await?);
-            }
+            self.controller.get_or_try_init(|| self.deploy()).await?;
         }
         let sandbox = Sandbox::new(&self.cluster.api, namespace, &self.driver).await;
         let admin = Kubectl::new(&self.cluster, &self.cluster.admin_kubeconfig(), namespace);
