@@ -2,9 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use crate::resource::Resource;
-
 use crate::records::{Claim, Namespace, Schedule, ScheduleId, Snapshot};
+use crate::resource::Resource;
 use operations::schedule::api::ScheduleKind;
 use snapshot_core::api::{Family, Text};
 

@@ -1,12 +1,12 @@
 //! One namespace with one schedule, in which a plan's wishes come true at once.
 
-use crate::resource::Resource;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
 use crate::cache::Cache;
 use crate::plan::{Take, Tally, View};
 use crate::records::{Claim, Namespace, Schedule, Snapshot};
+use crate::resource::Resource;
 use operations::object::Object;
 use operations::schedule::api::{ScheduleKind, Status};
 use snapshot_core::api::{Family, Text};
