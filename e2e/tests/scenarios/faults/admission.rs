@@ -95,8 +95,10 @@ async fn a_webhook_that_is_gone_causes_no_storm(t: Test) -> Result<()> {
         owner_reads(snapshot, "failed calling webhook").await;
     }
 
+    // Each failed create is followed by a read, and a round's reads go together. So a span shorter than one round of
+    // retries, which takes 20 s, would give a rate that depends on where in the round it began.
     let (began, mark) = (Instant::now(), t.cluster.audit.mark());
-    tokio::time::sleep(Duration::from_secs(8)).await;
+    tokio::time::sleep(Duration::from_secs(30)).await;
     let requests = t.cluster.audit.since(mark).into_iter().filter(|request| request.resource != "events").count();
     let rate = requests as f64 / began.elapsed().as_secs_f64();
     assert!(rate > 0.0 && rate < 15.0, "{rate} requests a second");
