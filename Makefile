@@ -3,11 +3,12 @@
 .PHONY: test demo up
 
 # FORM=whole adds the long tests. ARGS goes to the test programs, as in `make test ARGS=direct::`. They spend much time
-# waiting, and cargo runs them one after the other, so three runs go side by side.
+# waiting, and cargo runs them one after the other, so three runs go side by side. Under the batch policy a thread that
+# wakes does not interrupt another, which saves much switching among their many processes.
 test: export E2E_FORM = $(or $(FORM),short)
 test:
 	cargo test --workspace --locked --no-run --lib --bins --test '*'
-	$(MAKE) --no-print-directory --jobs=3 --keep-going test-scenarios test-plugins test-rest
+	chrt --batch 0 $(MAKE) --no-print-directory --jobs=3 --keep-going test-scenarios test-plugins test-rest
 
 .PHONY: test-scenarios test-plugins test-rest
 test-scenarios test-plugins:

@@ -25,9 +25,11 @@ mod swap;
 
 fn main() -> std::process::ExitCode {
     runner::run(vec![
-        // One line per module. The first two have scenarios that wait for a minute, so they start first.
+        // One line per module. The first four have scenarios with long waits, so they start first.
         faults::scenarios(),
         neighbours::scenarios(),
+        stored_format::scenarios(),
+        swap::scenarios(),
         groups::scenarios(),
         dynamic::scenarios(),
         answers::scenarios(),
@@ -42,7 +44,5 @@ fn main() -> std::process::ExitCode {
         requests::scenarios(),
         schedules::scenarios(),
         startup::scenarios(),
-        stored_format::scenarios(),
-        swap::scenarios(),
     ])
 }

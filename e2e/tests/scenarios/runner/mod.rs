@@ -30,7 +30,7 @@ use tokio::sync::Semaphore;
 
 // How many scenarios run at once. The shared ones mostly compute and the exclusive ones mostly wait, so each sort has
 // its own queue, and the two run side by side.
-static SHARED_PLACES: Semaphore = Semaphore::const_new(4);
+static SHARED_PLACES: Semaphore = Semaphore::const_new(6);
 static EXCLUSIVE_PLACES: Semaphore = Semaphore::const_new(6);
 
 /// What went wrong outside any one scenario.
@@ -53,10 +53,11 @@ pub fn run(modules: Vec<Vec<Scenario>>) -> ExitCode {
     if arguments.filter.as_ref().is_some_and(|filter| filter.starts_with("upstream::")) {
         modes.push(Mode::Upstream);
     }
+    let modes: Vec<_> = modes.into_iter().map(|mode| (mode, Arc::new(Commons::default()))).collect();
     let mut trials = Vec::new();
-    for mode in modes {
-        let commons = Arc::new(Commons::default());
-        for scenario in scenarios.iter().filter(|scenario| scenario.is_listed(mode)) {
+    // The modes run side by side, so that the scenarios with long waits come first in all of them.
+    for scenario in &scenarios {
+        for &(mode, ref commons) in modes.iter().filter(|(mode, _)| scenario.is_listed(*mode)) {
             let name = format!("{}::{}", mode.name(), scenario.name);
             if let Some(reason) = scenario.reason_to_skip(mode) {
                 trials.push(Trial::ignorable_test(name, move || Ok(Completion::ignored_with(reason))));
