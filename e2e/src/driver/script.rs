@@ -65,10 +65,13 @@ impl Rule {
         self.0.hits.load(SeqCst)
     }
 
-    /// Waits until it has applied to so many calls.
+    /// Waits until it has applied to so many calls. Each has a wait of its own, since a busy machine slows them all.
     pub async fn hit(&self, calls: usize) {
         let Terms { rpc, key, act, .. } = &*self.0;
-        until(&format!("{calls} {rpc:?} calls about {key} to meet {act:?}"), || self.hits() >= calls).await;
+        let what = format!("{calls} {rpc:?} calls about {key} to meet {act:?}");
+        for call in 1..=calls {
+            until(&what, || self.hits() >= call).await;
+        }
     }
 
     async fn ended(&self) {

@@ -163,6 +163,8 @@ async fn a_blocked_stderr_costs_only_log_lines(t: Test) -> Result<()> {
     let noise = t.driver.on(Rpc::Create, &volume.handle, Act::Fail(Code::Unavailable, "wordy ".repeat(1000)));
     let snapshot = t.snapshot("first", &volume).await;
 
+    // So many errors are more than the pipe and the controller's queue of log lines hold.
+    noise.hit(200).await;
     system.controller().metric_until("snapshot_controller_log_lines_dropped_total", &[], |lines| lines > 0.0).await;
     noise.end();
     tokio::join!(snapshot.ready(), assert_renewed(&t, &system, 2));
