@@ -53,7 +53,11 @@ impl Provisioner {
         let drivers = drivers.iter().copied().cloned().collect();
         let worker = Arc::new(Worker { api: api.clone(), drivers, protected: Mutex::default() });
         let mut tasks = JoinSet::new();
-        let is_unserved = |pvc: &Value| pvc.text("/spec/volumeName").is_empty();
+        // The binder asks for a volume only once it has found no free one.
+        let is_unserved = |pvc: &Value| {
+            pvc.text("/spec/volumeName").is_empty()
+                && pvc.annotation("volume.kubernetes.io/storage-provisioner").is_some()
+        };
         tasks.spawn(worker.clone().each(kind::PVC, is_unserved, Worker::serve));
         let is_due =
             |pv: &Value| pv["status"]["phase"] == "Released" && pv["spec"]["persistentVolumeReclaimPolicy"] == "Delete";

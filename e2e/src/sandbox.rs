@@ -97,12 +97,16 @@ impl Sandbox {
 
     /// Makes a PVC of 1Gi and does not wait. With `storageClassName: ""` it stays Pending.
     pub async fn claim_with(&self, name: &str, changes: Value) -> Handle {
+        self.api.create(self.claim_manifest(name, changes)).await
+    }
+
+    pub fn claim_manifest(&self, name: &str, changes: Value) -> Value {
         let claim = json!({"spec": {
             "storageClassName": self.driver.name(),
             "accessModes": ["ReadWriteOnce"],
             "resources": {"requests": {"storage": "1Gi"}},
         }});
-        self.create(kind::PVC, name, merged(claim, changes)).await
+        merged(manifest(kind::PVC, &self.namespace, name), merged(claim, changes))
     }
 
     pub async fn volume(&self, name: &str) -> Volume {

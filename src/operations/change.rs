@@ -51,6 +51,7 @@ impl Change {
         let is_trial = dry_run == DryRun::Server;
         match self {
             Change::Create(_, manifest) if dry_run == DryRun::Client => Ok(manifest.clone()),
+            Change::Create(Kind::Claim, manifest) if !is_trial => crate::restore::create_claim(cluster, manifest).await,
             Change::Create(kind, manifest) => Ok(cluster.create(*kind, manifest, is_trial).await?),
             Change::CreateNamespace(name) => {
                 let manifest = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}});

@@ -1,18 +1,18 @@
 //! Proves an installation on the user's own storage, with data of its own.
 
-use std::ops::ControlFlow::{Break, Continue};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
 use serde_json::{Value, json};
 
-use crate::cluster::{CLAIMS, CONTENTS, Cluster, SNAPSHOTS, STORAGE_CLASSES, if_allowed};
+use crate::binding::refuse_free_volumes;
+use crate::cluster::{CLAIMS, Cluster, SNAPSHOTS, STORAGE_CLASSES, if_allowed};
 use crate::diagnosis::{Remedy, Verdict};
 use crate::failure::Failure;
 use crate::json::Fields;
 use crate::manifest::manifest;
 use crate::name::{self, Target};
-use crate::poll::{Poll, Polled};
+use crate::poll::Poll;
 use crate::scratch::{Mount, Pod, PodOptions, Scratch};
 use crate::source::{Overrides, Source};
 use crate::{explain, wait};
@@ -76,6 +76,7 @@ impl Request {
         let snapshot = manifest(SNAPSHOT, GroupApiVersion::default(), scratch.metadata(source.name()), spec);
         cluster.of(CLAIMS, &cluster.namespace).dry_run().ensure(&source).await?;
         cluster.of(SNAPSHOTS, &cluster.namespace).dry_run().ensure(&snapshot).await?;
+        refuse_free_volumes(cluster, &[&source]).await?;
         Ok(Check { request: self, scratch, source, snapshot })
     }
 }
@@ -105,11 +106,8 @@ impl Check<'_> {
     async fn stage(&self, cluster: &Cluster, stage: Stage, poll: Poll<'_>) -> Result<String> {
         // A file of a megabyte that only this run could have written.
         let text = |word: &str| format!("seq 30000 | sed 's/^/{} {word} /'", self.source.name());
-        let claims = cluster.of(CLAIMS, &cluster.namespace);
-        let copy = self.scratch.claim("check-copy", Value::Null);
         Ok(match stage {
             Stage::Write => {
-                claims.ensure(&self.source).await?;
                 self.shell(cluster, &self.source, &format!("{} > /data/check && sync", text("before")), poll).await?;
                 format!("a pod wrote a file to PVC {}", self.source.name())
             }
@@ -126,12 +124,16 @@ impl Check<'_> {
                 let overrides =
                     Overrides { storage_class: Some(self.request.storage_class.clone()), ..Overrides::default() };
                 let spec = Source::read(cluster, &snapshot).await?.spec(cluster, &overrides, &mut Vec::new())?;
-                claims.ensure(&self.scratch.claim("check-copy", spec)).await?;
+                let copy = self.scratch.copy("check-copy", spec, snapshot.uid());
                 self.shell(cluster, &copy, "true", poll).await?;
                 format!("a pod mounted PVC {}", copy.name())
             }
             Stage::Compare => {
                 let differs = "echo 'The restored file is not the one that was written'; exit 1";
+                let name = self.scratch.name("check-copy");
+                let Some(copy) = cluster.of(CLAIMS, &cluster.namespace).get(&name).await? else {
+                    bail!("PVC {name} was deleted");
+                };
                 self.shell(
                     cluster,
                     &copy,
@@ -141,7 +143,7 @@ impl Check<'_> {
                 .await?;
                 "the restored file is the first one".into()
             }
-            Stage::Delete => self.remove_snapshot(cluster, poll).await?,
+            Stage::Delete => self.scratch.remove_snapshot(cluster, self.snapshot.name(), poll).await?,
         })
     }
 
@@ -151,7 +153,9 @@ impl Check<'_> {
         // A new volume belongs to root, and this one holds nobody's files.
         let security = &mut pod.manifest["spec"]["securityContext"];
         security["fsGroup"] = security["runAsGroup"].clone();
-        let code = pod.admitted(cluster).await?.run(cluster, poll).await?;
+        let pod = pod.admitted(cluster).await?;
+        self.scratch.provision(cluster, std::slice::from_ref(claim), Some(&pod), poll).await?;
+        let code = pod.run(cluster, poll).await?;
         ensure!(code == 0, "the pod ended with exit code {code}");
         self.scratch.remove_pods(cluster, poll).await
     }
@@ -174,49 +178,9 @@ impl Check<'_> {
         bail!("the snapshot is not ready: {}", explain::run(cluster, &target).await?.message)
     }
 
-    /// Deletes the backend's snapshot too, whatever the class says, and waits until the content is gone.
-    async fn remove_snapshot(&self, cluster: &Cluster, poll: Poll<'_>) -> Result<String> {
-        let (contents, mut name) = (cluster.of(CONTENTS, ""), String::new());
-        let attempt = async || -> Polled<String> {
-            let snapshot = self.read_snapshot(cluster).await?;
-            if let Some(bound) =
-                snapshot.as_ref().and_then(|it| it["status"]["boundVolumeSnapshotContentName"].as_str())
-            {
-                name = bound.into();
-            }
-            let content = if_allowed(contents.get(&name).await)?;
-            match (snapshot, content) {
-                (Some(snapshot), Some(Some(content)))
-                    if content["spec"]["deletionPolicy"] == "Retain"
-                        && content["spec"]["volumeSnapshotRef"]["uid"] == snapshot.uid() =>
-                {
-                    contents.patch_seen(&content, json!({"spec": {"deletionPolicy": "Delete"}})).await?
-                }
-                (Some(snapshot), _) if !snapshot.is_terminating() => {
-                    cluster.of(SNAPSHOTS, &cluster.namespace).delete(&snapshot).await?
-                }
-                (_, Some(Some(content))) if content["status"]["error"].is_object() => {
-                    return Ok(Continue(content.text("/status/error/message").into()));
-                }
-                (None, None) => {
-                    return Ok(Break(
-                        "the snapshot is gone; you may not read contents, so that was not looked at".into(),
-                    ));
-                }
-                (None, Some(None)) => return Ok(Break("the snapshot and its content are gone".into())),
-                _ => {}
-            }
-            Ok(Continue(format!("Waiting for snapshot {} and its content to go", self.snapshot.name())))
-        };
-        poll.until("Deleting", attempt).await
-    }
-
     /// Returns a warning for each volume that may stay.
     pub async fn clean_up(&self, cluster: &Cluster, poll: Poll<'_>) -> Result<Vec<String>> {
-        // Together, as a pending copy holds the snapshot, and a snapshot that is not ready holds its source.
-        let (snapshot, volumes) =
-            futures::join!(self.remove_snapshot(cluster, poll), self.scratch.remove(cluster, poll));
-        snapshot.and(volumes)
+        self.scratch.remove_all(cluster, poll).await
     }
 
     fn remedy(&self, stage: Stage) -> Remedy {

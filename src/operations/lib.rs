@@ -23,6 +23,7 @@ pub mod wait;
 
 // What they share.
 pub mod age;
+mod binding;
 pub mod change;
 pub mod cluster;
 pub mod diagnosis;
@@ -30,10 +31,12 @@ pub mod drivers;
 pub mod failure;
 mod json;
 pub mod longhorn;
+mod managers;
 pub mod manifest;
 pub mod name;
 pub mod object;
 pub mod origin;
+mod owners;
 pub mod poll;
 pub mod provenance;
 pub mod quantity;

@@ -16,6 +16,12 @@ pub trait Observer {
     fn output(&self, line: &str);
 }
 
+/// For a wait that is too short to tell of.
+impl Observer for () {
+    fn progress(&self, _: &'static str, _: &str) {}
+    fn output(&self, _: &str) {}
+}
+
 #[derive(Clone, Copy)]
 pub struct Poll<'a> {
     pub observer: &'a dyn Observer,

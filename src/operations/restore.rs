@@ -1,19 +1,29 @@
 //! Makes a new PVC from a snapshot, or one from each member of a group.
 
-use anyhow::{Context, Result, ensure};
-use serde_json::Value;
+use std::ops::ControlFlow::{Break, Continue};
+use std::time::Duration;
 
+use anyhow::{Context, Result, bail, ensure};
+use serde_json::{Value, json};
+
+use crate::binding::refuse_free_volumes;
 use crate::change::{Change, ChangeSet, Notice};
+use crate::cluster::storage::Claim;
 use crate::cluster::{CLAIMS, Cluster, if_allowed};
+use crate::failure::Failure;
 use crate::json::Fields;
 use crate::manifest::{Metadata, manifest};
-use crate::name;
+use crate::poll::{Poll, Polled, TimedOut};
 use crate::rollback::{ClaimName, Member, Rollback, Unfinished};
-use crate::scratch::PodOptions;
+use crate::scratch::{PodOptions, Scratch};
 use crate::source::{Overrides, Selection, Source, claim_of};
+use crate::{managers, name};
 use snapshot_core::api::{GroupApiVersion, Kind};
 
 pub use crate::source::ALLOW_MODE_CHANGE;
+
+/// The binder takes moments to choose between a volume that exists and a new one.
+const BINDER: Duration = Duration::from_secs(20);
 
 pub struct Request {
     pub snapshot: Selection,
@@ -25,16 +35,17 @@ pub struct Request {
 
 impl Request {
     pub async fn prepare(&self, cluster: &Cluster) -> Result<ChangeSet> {
-        let mut set = ChangeSet::default();
+        let (mut set, mut manifests) = (ChangeSet::default(), Vec::new());
         for (snapshot, claim) in self.targets(cluster, &cluster.namespace, &mut set.notices).await? {
             let source = Source::read(cluster, &snapshot).await?;
-            let manifest = self.manifest(cluster, &source, &snapshot, &claim, &mut set.notices).await?;
-            set.changes.push(Change::Create(Kind::Claim, manifest));
+            manifests.push(self.manifest(cluster, &source, &snapshot, &claim, &mut set.notices).await?);
             if !source.snapshot.is_ready() {
                 let id = &source.snapshot.meta.id;
                 set.notices.push(Notice::Warning(format!("{id} is not ready; the PVC stays Pending until it is")));
             }
         }
+        refuse_free_volumes(cluster, &Vec::from_iter(&manifests)).await?;
+        set.changes.extend(manifests.into_iter().map(|manifest| Change::Create(Kind::Claim, manifest)));
         Ok(set)
     }
 
@@ -53,7 +64,7 @@ impl Request {
             } else if found.is_some() || !is_moving {
                 let source = Source::read_ready(cluster, snapshot).await?;
                 let manifest = self.manifest(cluster, &source, snapshot, claim, &mut notices).await?;
-                members.push(Member::new_claim(cluster, &manifest, found, pod).await?);
+                members.push(Member::new_claim(cluster, &manifest, snapshot.uid(), found, pod).await?);
             }
         }
         Rollback::new(cluster, members, notices).await
@@ -110,4 +121,39 @@ impl Request {
         let spec = source.spec(cluster, &self.overrides, notices)?;
         Ok(manifest(Kind::Claim, GroupApiVersion::default(), metadata.to_json(), spec))
     }
+}
+
+/// Makes the claim, leaves its fields to whoever will manage it, and sees that it gets no volume that exists.
+pub(crate) async fn create_claim(cluster: &Cluster, manifest: &Value) -> Result<Value> {
+    let claims = cluster.of(CLAIMS, &cluster.namespace);
+    let created = claims.create(manifest).await?;
+    let metadata = json!({"uid": created.uid(), "managedFields": managers::handed_back(&created, &[])});
+    if_allowed(claims.patch(created.name(), &json!({"metadata": metadata})).await)?;
+    let decided = async || -> Polled<Option<Claim>> {
+        let Some(claim) = if_allowed(claims.read::<Claim>(created.name()).await)?.flatten() else {
+            return Ok(Break(None));
+        };
+        let is_decided =
+            claim.spec.volume_name.is_some() || claim.is_with_provisioner() || claim.awaits_consumer(cluster).await?;
+        Ok(if is_decided { Break(Some(claim)) } else { Continue("Kubernetes has not taken it up".into()) })
+    };
+    match Poll::new(&(), BINDER).until("Provisioning", decided).await {
+        Ok(Some(claim)) if claim.metadata.uid == created.uid() => prove(cluster, &claim).await?,
+        Err(error) if error.is::<TimedOut>() => {
+            return Err(error.context(format!("PVC {} is made, but which volume it gets was not seen", created.name())));
+        }
+        outcome => drop(outcome?),
+    }
+    Ok(created)
+}
+
+/// An error if a restored claim has somebody's volume, which is then given back.
+pub(crate) async fn prove(cluster: &Cluster, claim: &Claim) -> Result<()> {
+    let Err(foreign) = claim.prove_volume() else { return Ok(()) };
+    let run = Scratch::adopt(cluster, claim).await;
+    let run = run.with_context(|| format!("{foreign}. Do not delete the PVC, as that can destroy the volume"))?;
+    bail!(match run.remove(cluster, Poll::new(&(), BINDER)).await {
+        Ok(_) => Failure::after(cluster, foreign.into(), "The volume was given back, and the PVC removed", []),
+        Err(error) => Failure::after(cluster, foreign.into(), &format!("{error:#}"), [run.removal("To give it back")]),
+    })
 }

@@ -4,6 +4,7 @@ use anyhow::{Context, Result, bail};
 use serde::Serialize;
 use serde_json::{Value, json};
 
+use crate::binding::refuse_free_volumes;
 use crate::change::Notice;
 use crate::cluster::{CLAIMS, Cluster, Resource, SNAPSHOTS};
 use crate::json::Fields;
@@ -71,11 +72,12 @@ impl Request {
                 }
                 None => (snapshot.name().into(), FOLDER.into()),
             };
-            let claim = scratch.claim(&name, spec);
+            let claim = scratch.copy(&name, spec, snapshot.uid());
             cluster.of(CLAIMS, &cluster.namespace).dry_run().ensure(&claim).await?;
             claims.push(claim);
             paths.push(path);
         }
+        refuse_free_volumes(cluster, &Vec::from_iter(&claims)).await?;
         let workload = match selected.snapshots.iter().find_map(claim_of) {
             Some(claim) => workload::pod_spec(cluster, &cluster.namespace, claim).await?,
             None => Value::Null,
@@ -100,10 +102,11 @@ impl Verification {
 
     /// Returns why the snapshot failed, if it did. An error means that nothing was learnt about it.
     pub async fn run(&self, cluster: &Cluster, poll: Poll<'_>) -> Result<Option<String>> {
-        for claim in &self.claims {
-            cluster.of(CLAIMS, &cluster.namespace).ensure(claim).await?;
-        }
-        match self.pod.run(cluster, poll).await {
+        let code = async {
+            self.scratch.provision(cluster, &self.claims, Some(&self.pod), poll).await?;
+            self.pod.run(cluster, poll).await
+        };
+        match code.await {
             Ok(0) => Ok(None),
             Ok(UNREADABLE) if self.is_default_command => {
                 let user = &self.pod.manifest["spec"]["securityContext"]["runAsUser"];

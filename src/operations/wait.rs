@@ -6,8 +6,9 @@ use anyhow::{Result, bail};
 use serde_json::Value;
 
 use crate::age::span;
-use crate::cluster::{Cluster, STORAGE_CLASSES, if_there};
+use crate::cluster::{Cluster, storage};
 use crate::diagnosis::{Forecast, Verdict};
+use crate::restore;
 use crate::shell::kubectl;
 use crate::survey::{Survey, record};
 use snapshot_core::api::{Claim, ClaimPhase, Kind, Meta, Snapshot, decode};
@@ -63,6 +64,9 @@ pub async fn until_usable(
             let is_quiet = start.elapsed() < quiet;
             let is_due = diagnosed_at.is_none_or(|at| at.elapsed() >= REASON_EVERY);
             match poll(cluster, &meta, object, |changed| !is_quiet && (changed || is_due)).await {
+                Ok(Status::Done(Outcome::Bound)) => {
+                    return restore::prove(cluster, &storage::Claim::of(object)?).await.map(|()| Outcome::Bound);
+                }
                 Ok(Status::Done(end)) => return Ok(end),
                 Ok(Status::Failed(why)) => bail!("{} {why}", meta.id),
                 Ok(Status::InProgress { stage: now, reason: why }) => {
@@ -142,19 +146,10 @@ async fn claim_status(cluster: &Cluster, json: &Value, wants_reason: bool) -> Re
             return Ok(Status::InProgress { stage: "Snapshot not ready", reason });
         }
     }
-    let mut events = cluster.events(&claim.meta).await?;
-    let class =
-        json["spec"]["storageClassName"].as_str().filter(|name| snapshot_core::api::text::is_dns_subdomain(name));
-    let class = match class {
-        Some(name) => if_there(cluster.get(&format!("{STORAGE_CLASSES}/{name}")).await)?,
-        None => None,
-    };
-    // The event tells a user who may not read the class.
-    let binds_late = class.is_some_and(|class| class["volumeBindingMode"] == "WaitForFirstConsumer")
-        || events.iter().any(|event| event.reason == "WaitForFirstConsumer");
-    if binds_late && json["metadata"]["annotations"]["volume.kubernetes.io/selected-node"].is_null() {
+    if storage::Claim::of(json)?.awaits_consumer(cluster).await? {
         return Ok(Status::Done(Outcome::AwaitsConsumer));
     }
+    let mut events = cluster.events(&claim.meta).await?;
     events.sort_by_key(|event| event.warning);
     let reason = events.pop().map_or_else(|| "Waiting for the provisioner".into(), |event| event.message);
     Ok(Status::InProgress { stage: "Provisioning", reason })

@@ -59,8 +59,10 @@ async fn stop_one(cluster: &Cluster, pod: &Value) -> Result<Vec<Remedy>> {
     let patch = |kind, name, spec: Value| {
         format!("{} --type=merge -p {}", on("patch", kind, name), quoted(&json!({"spec": spec}).to_string()))
     };
-    let scale = |kind, name| Remedy::new("Scale it down", format!("{} --replicas=0", on("scale", kind, name)));
-    let delete = |advice: &str| Remedy::new(advice, on("delete", "pod", pod.name()));
+    let loss = ephemeral_loss(pod);
+    let scale =
+        |kind, name| Remedy::new(format!("Scale it down{loss}"), format!("{} --replicas=0", on("scale", kind, name)));
+    let delete = |advice: &str| Remedy::new(format!("{advice}{loss}"), on("delete", "pod", pod.name()));
     if pod.is_terminating() {
         return Ok(vec![Remedy::new("Wait until it is gone", on("wait --for=delete", "pod", pod.name()))]);
     }
@@ -81,13 +83,20 @@ async fn stop_one(cluster: &Cluster, pod: &Value) -> Result<Vec<Remedy>> {
             let (kind, name) = set.as_ref().and_then(controller).unwrap_or((kind, name));
             vec![scale(&kind.to_lowercase(), name)]
         }
-        "Job" => vec![Remedy::new("Suspend the Job", patch("job", name, json!({"suspend": true})))],
+        "Job" => vec![Remedy::new(format!("Suspend the Job{loss}"), patch("job", name, json!({"suspend": true})))],
         "VirtualMachineInstance" => {
             let halt = json!({"running": null, "runStrategy": "Halted"});
             vec![Remedy::new("Stop the virtual machine", patch("virtualmachine", name, halt))]
         }
         _ => vec![delete(&format!("Stop {kind} {name} from making the pod again, then delete it"))],
     })
+}
+
+/// The end of a sentence about stopping `pod`.
+fn ephemeral_loss(pod: &Value) -> String {
+    let volumes = pod.items("/spec/volumes").iter().filter(|volume| volume["ephemeral"].is_object());
+    let claims = Vec::from_iter(volumes.map(|volume| format!("{}-{}", pod.name(), volume.text("/name"))));
+    if claims.is_empty() { String::new() } else { format!(", which deletes the ephemeral PVC {}", claims.join(", ")) }
 }
 
 fn controller(object: &Value) -> Option<(&str, &str)> {

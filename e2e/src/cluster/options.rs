@@ -22,6 +22,8 @@ pub struct Options {
     pub serves_node: bool,
     /// Whether objects go when their owners do.
     pub collects_garbage: bool,
+    /// Whether StatefulSets make their pods and claims, pods their ephemeral claims, and quotas are counted.
+    pub runs_workloads: bool,
     pub api_server_flags: Vec<String>,
 }
 
@@ -52,6 +54,7 @@ impl Default for Options {
             audit: true,
             tuning: Tuning::Tests,
             collects_garbage: true,
+            runs_workloads: false,
             serves_node: false,
             api_server_flags: Vec::new(),
         }
@@ -110,7 +113,9 @@ pub(super) fn api_server_flags(
 }
 
 pub(super) fn controller_manager_flags(files: &Files, kubeconfig: &Path, options: &Options) -> Vec<String> {
-    let controllers = format!("{CONTROLLERS}{}", if options.collects_garbage { ",garbagecollector" } else { "" });
+    let mut controllers = CONTROLLERS.to_owned();
+    controllers.extend(options.collects_garbage.then_some(",garbagecollector"));
+    controllers.extend(options.runs_workloads.then_some(",statefulset,ephemeral-volume,resourcequota"));
     let mut flags = vec![
         format!("--kubeconfig={}", kubeconfig.display()),
         format!("--controllers={}", if options.serves_node { "*" } else { &controllers }),

@@ -4,6 +4,7 @@ mod access;
 mod create;
 mod doctor;
 mod explain;
+mod free_volumes;
 mod help;
 mod import;
 mod list;
@@ -23,6 +24,7 @@ fn main() -> std::process::ExitCode {
         access::tests,
         create::tests,
         explain::tests,
+        free_volumes::tests,
         import::tests,
         list::tests,
         manual::tests,

@@ -2,6 +2,7 @@
 
 mod apply;
 mod check;
+mod cleanup;
 mod create;
 mod create_group;
 mod doctor;
@@ -41,6 +42,8 @@ pub enum Command {
     Verify(verify::Verify),
     /// Prove that snapshots work on a StorageClass, with data of its own
     Check(check::Check),
+    /// Remove what an interrupted verify or check has left
+    Cleanup(cleanup::Cleanup),
     /// Make a snapshot from one on the backend, or from a retained content
     Import(import::Import),
     /// Take snapshots on a schedule, and keep some of them
@@ -67,6 +70,7 @@ impl Command {
             Command::Rollback(command) => command.run(access).await,
             Command::Verify(command) => command.run(access).await,
             Command::Check(command) => command.run(access).await,
+            Command::Cleanup(command) => command.run(access).await,
             Command::Import(command) => command.run(access).await,
             Command::Schedule(command) => command.run(access).await,
             Command::Hold(command) => command.run(access, true).await,

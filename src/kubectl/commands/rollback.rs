@@ -44,7 +44,7 @@ pub struct Rollback {
     #[arg(long, value_name = "MODE", num_args = 0..=1, require_equals = true, default_missing_value = "server")]
     #[arg(value_parser = ["none", "client", "server"], hide_possible_values = true)]
     dry_run: Option<String>,
-    /// Allow a snapshot of another PVC
+    /// Allow a snapshot of another PVC, or a change to a field that the PVC's manifest sets
     #[arg(long)]
     force: bool,
     /// Do not mount the restored volume before the swap
@@ -88,11 +88,12 @@ impl Rollback {
             ensure!(answer == Some(true), "nothing was changed");
         }
         let reports = rollback.run(&cluster, Poll::new(&Progress::observer(), self.timeout)).await?;
+        reports.iter().flat_map(|report| &report.warnings).for_each(terminal::warn);
         terminal::print(reports.iter().flat_map(lines))
     }
 }
 
-fn lines(Report { claim, outcome, kept, next }: &Report) -> Vec<Line> {
+fn lines(Report { claim, outcome, kept, next, .. }: &Report) -> Vec<Line> {
     let done = format!("persistentvolumeclaim/{} {outcome}", claim.name);
     let kept = kept.iter().map(|kept| format!("persistentvolumeclaim/{} keeps the other volume", kept.name));
     let next = next.iter().flat_map(|remedy| render::remedy(remedy, ""));

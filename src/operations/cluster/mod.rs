@@ -5,6 +5,7 @@ mod events;
 mod namespaces;
 mod resources;
 mod selector;
+pub mod storage;
 
 use std::cell::{Cell, OnceCell};
 use std::time::Duration;
@@ -30,6 +31,9 @@ use snapshot_core::api::{Family, GroupApiVersion, Id, Kind, Meta, Scope, Text, T
 
 pub const NAMESPACES: &str = "/api/v1/namespaces";
 pub const STORAGE_CLASSES: &str = "/apis/storage.k8s.io/v1/storageclasses";
+
+/// Flux takes over the fields of every manager whose name starts with `kubectl`, and then removes them.
+pub const FIELD_MANAGER: &str = "volumesnapshot-plugin";
 
 pub struct Cluster {
     pub namespace: Text,
@@ -128,6 +132,10 @@ impl Cluster {
     }
 
     pub async fn get(&self, path: &str) -> Result<Value> {
+        self.read(path).await
+    }
+
+    pub async fn read<T: DeserializeOwned>(&self, path: &str) -> Result<T> {
         self.send(Method::GET, path, None).await
     }
 
@@ -194,12 +202,12 @@ impl Cluster {
 
     pub async fn create_at(&self, path: &str, manifest: &Value, dry_run: bool) -> Result<Value> {
         let query = if dry_run { "&dryRun=All" } else { "" };
-        self.send(Method::POST, &format!("{path}?fieldManager=kubectl-volumesnapshot{query}"), Some(manifest)).await
+        self.send(Method::POST, &format!("{path}?fieldManager={FIELD_MANAGER}{query}"), Some(manifest)).await
     }
 
     /// A JSON merge patch.
     pub async fn patch(&self, path: &str, patch: &Value) -> Result<Value> {
-        self.send(Method::PATCH, &format!("{path}?fieldManager=kubectl-volumesnapshot"), Some(patch)).await
+        self.send(Method::PATCH, &format!("{path}?fieldManager={FIELD_MANAGER}"), Some(patch)).await
     }
 
     /// Only if the object is still exactly as `seen`.

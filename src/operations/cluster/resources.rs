@@ -2,10 +2,12 @@
 
 use connection::{Request, Verb};
 use http::Method;
+use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt};
 
-use super::{Cluster, Error, Result, Selector};
+use super::{Cluster, Error, FIELD_MANAGER, Result, Selector};
+use crate::object::ObjectMeta;
 use snapshot_core::api::GroupApiVersion;
 use snapshot_core::api::text::{is_dns_label, is_dns_subdomain};
 
@@ -69,12 +71,16 @@ impl Objects<'_> {
 
     async fn write(&self, method: Method, name: Option<&str>, body: &Value) -> Result<Value> {
         let query = if self.is_dry_run { "&dryRun=All" } else { "" };
-        let path = format!("{}?fieldManager=kubectl-volumesnapshot{query}", self.path(name)?);
+        let path = format!("{}?fieldManager={FIELD_MANAGER}{query}", self.path(name)?);
         self.cluster.send(method, &path, Some(body)).await
     }
 
     pub async fn get(&self, name: &str) -> Result<Option<Value>> {
-        match async { self.cluster.get(&self.path(Some(name))?).await }.await {
+        self.read(name).await
+    }
+
+    pub async fn read<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
+        match async { self.cluster.read(&self.path(Some(name))?).await }.await {
             Err(Error::Missing(_)) => Ok(None),
             outcome => outcome.map(Some),
         }
@@ -82,12 +88,21 @@ impl Objects<'_> {
 
     /// An empty selector matches all.
     pub async fn list(&self, selector: &str) -> Result<Vec<Value>> {
+        self.read_all(selector).await
+    }
+
+    pub async fn read_all<T: DeserializeOwned>(&self, selector: &str) -> Result<Vec<T>> {
         self.cluster.list(&self.path(None)?, Selector::labels(selector)).await
+    }
+
+    /// Returns it as admission has left it.
+    pub async fn create(&self, manifest: &Value) -> Result<Value> {
+        self.write(Method::POST, None, manifest).await
     }
 
     /// One that exists already is no error, so that it can be repeated.
     pub async fn ensure(&self, manifest: &Value) -> Result<()> {
-        match self.write(Method::POST, None, manifest).await {
+        match self.create(manifest).await {
             Err(Error::Exists(_)) => Ok(()),
             outcome => outcome.map(drop),
         }
@@ -117,6 +132,16 @@ impl Objects<'_> {
         }
     }
 
+    /// As [`Self::patch_seen`].
+    pub async fn patch_exact(&self, seen: &ObjectMeta, patch: Value) -> Result<()> {
+        self.patch_seen(&identity(seen), patch).await
+    }
+
+    /// As [`Self::delete`].
+    pub async fn delete_exact(&self, seen: &ObjectMeta) -> Result<()> {
+        self.delete(&identity(seen)).await
+    }
+
     /// Hands over each line that a pod's container prints, until it ends.
     pub async fn follow_log(&self, name: &str, container: &str, mut on_line: impl FnMut(&str)) -> anyhow::Result<()> {
         let path = format!("{}/log?follow=true&container={container}", self.path(Some(name))?);
@@ -128,4 +153,8 @@ impl Objects<'_> {
         }
         Ok(())
     }
+}
+
+fn identity(object: &ObjectMeta) -> Value {
+    json!({"metadata": {"name": object.name, "uid": object.uid, "resourceVersion": object.resource_version}})
 }

@@ -1,18 +1,22 @@
 //! What interrupted runs of `rollback`, `verify` and `check` have left.
 
 use anyhow::Result;
+use serde_json::Value;
 
 use super::finding::{Check, Finding, Level};
+use crate::cluster::storage::{Claim, Volume};
 use crate::cluster::{CLAIMS, Cluster};
 use crate::diagnosis::Remedy;
 use crate::json::Fields;
 use crate::role::Role;
 use crate::rollback::Unfinished;
-use crate::scratch::Scratch;
+use crate::scratch::{Leftover, Scratch};
+use crate::shell::quoted;
 use snapshot_core::api::Kind;
 
 pub async fn check(cluster: &Cluster, only_namespace: bool) -> Result<Vec<Finding>> {
     let mut seen = if only_namespace { None } else { Unfinished::visible(cluster, "").await? };
+    let namespace = if seen.is_some() { "" } else { &cluster.namespace };
     if seen.is_none() {
         seen = Unfinished::visible(cluster, &cluster.namespace).await?;
     }
@@ -34,12 +38,44 @@ pub async fn check(cluster: &Cluster, only_namespace: bool) -> Result<Vec<Findin
     for claim in claims.iter().filter(|claim| Role::of(claim) == Some(Role::Scratch)) {
         let Some(run) = Scratch::of(claim).filter(|run| !run.purpose().contains('/')) else { continue };
         let id = id(claim.namespace(), claim.name());
-        let remedy = run.removal("Unless that is still running, remove what it made");
-        findings.push(
-            Check::Rollbacks
-                .finds(Level::Warning, format!("{id} is left over from {}", run.purpose()), remedy)
-                .about(&id),
-        );
+        let (message, advice) = match Claim::of(claim)?.prove_volume() {
+            Ok(()) => (
+                format!("{id} is left over from {}", run.purpose()),
+                "Unless that is still running, remove what it made",
+            ),
+            Err(foreign) => (
+                format!("{foreign}, and deleting the PVC can destroy that volume"),
+                "Have someone who may patch PersistentVolumes give it back",
+            ),
+        };
+        findings.push(Check::Rollbacks.finds(Level::Warning, message, run.removal(advice)).about(&id));
     }
+    findings.extend(volumes(cluster, &claims, namespace).await?);
     Ok(Check::Rollbacks.unless_any(findings, "No rollback is half done, and no scratch PVC is left"))
+}
+
+/// The volumes whose scratch claims are gone, as far as the user may read them.
+async fn volumes(cluster: &Cluster, claims: &[Value], namespace: &str) -> Result<Vec<Finding>> {
+    let finding = |volume: &Volume| {
+        let (leftover, run) = Leftover::of(volume).filter(|(_, run)| ["", &run.namespace].contains(&namespace))?;
+        let (name, claim) = (&volume.metadata.name, &volume.spec.claim_ref.as_ref()?.name);
+        if claims.iter().any(|other| other.namespace() == run.namespace && other.name() == claim) {
+            return None;
+        }
+        let (what, remedy) = match leftover {
+            Leftover::Copy => {
+                (format!("was made for the scratch PVC {claim}, which is gone"), run.removal("Delete the volume"))
+            }
+            Leftover::Detached => {
+                ("was taken by a scratch PVC, and is half given back".into(), run.removal("Give it back"))
+            }
+            Leftover::Unknown => (
+                format!("names the scratch PVC {claim}, which is gone, but may be somebody's"),
+                Remedy::new("See whose it is", format!("kubectl describe {}", quoted(&format!("pv/{name}")))),
+            ),
+        };
+        let finding = Check::Rollbacks.finds(Level::Warning, format!("PersistentVolume {name} {what}"), remedy);
+        Some(finding.about(&Kind::Claim.within(&run.namespace.as_str().into(), claim.as_str())))
+    };
+    Ok(cluster.volumes().await?.iter().flatten().filter_map(finding).collect())
 }

@@ -10,7 +10,10 @@ use super::swap;
 use super::users::{in_use, is_source};
 use crate::change::Notice;
 use crate::cluster::{CLAIMS, Cluster, Error, PODS, Resource, VOLUMES, if_allowed};
+use crate::diagnosis::Remedy;
+use crate::failure::Failure;
 use crate::json::Fields;
+use crate::owners::Owner;
 use crate::quantity;
 use snapshot_core::api::Kind;
 
@@ -40,6 +43,7 @@ impl Bound {
     /// Only if nothing uses it, as a deletion cannot be withdrawn.
     pub async fn unused(cluster: &Cluster, name: &ClaimName) -> Result<Bound> {
         let mut bound = Bound::read(cluster, name).await?;
+        bound.outlives_its_users(cluster).await?;
         // The controller lets go of a PVC a moment after its snapshot has become ready.
         for _ in 0..30 {
             if is_source(&bound.claim) {
@@ -49,6 +53,34 @@ impl Bound {
         }
         let pods = cluster.of(PODS, &name.namespace).list("").await?;
         in_use(cluster, &bound.claim, &pods).await?.map_or(Ok(bound), |failure| Err(failure.into()))
+    }
+
+    /// A claim that belongs to a pod, as a generic ephemeral volume does, goes when that is stopped.
+    async fn outlives_its_users(&self, cluster: &Cluster) -> Result<()> {
+        let name = ClaimName::of(&self.claim);
+        for owner in Owner::all_of(&self.claim) {
+            let goes_with_it = match &*owner.kind {
+                "Pod" if !owner.is_controller() => {
+                    let pod = cluster.of(PODS, &name.namespace).get(&owner.name).await?;
+                    pod.is_some_and(|pod| crate::workload::uses(&pod, &name.name))
+                }
+                kind => matches!(kind, "Pod" | "VirtualMachineInstance"),
+            };
+            if goes_with_it {
+                let copy = format!("{}-copy", name.name);
+                let restore =
+                    format!("kubectl volumesnapshot restore pvc/{} --to {copy} -n {}", name.name, name.namespace);
+                let message = format!(
+                    "{name} belongs to {owner}, and stopping that would delete it, so it cannot be rolled back"
+                );
+                bail!(Failure::new(
+                    cluster,
+                    message,
+                    [Remedy::new("Restore its latest snapshot into another PVC", restore)]
+                ));
+            }
+        }
+        Ok(())
     }
 
     pub fn move_to(&self, to: Template) -> Move {
@@ -73,12 +105,8 @@ impl Bound {
             keys.iter().flatten().flat_map(|map| map.keys()).any(|key| tools.iter().any(|tool| key.starts_with(tool)));
         let finalizers = self.claim.items("/metadata/finalizers").iter().filter_map(Value::as_str);
         let others = Vec::from_iter(finalizers.filter(|finalizer| *finalizer != "kubernetes.io/pvc-protection"));
-        let is_pinned = self.claim.annotation("kubectl.kubernetes.io/last-applied-configuration");
         [
             is_synced.then(|| format!("a GitOps tool manages {name}; pause its sync, or it may start the pods again")),
-            is_pinned
-                .filter(|manifest| manifest.contains("\"volumeName\""))
-                .map(|_| format!("the manifest of {name} names its volume, and will have to name the new one")),
             (!others.is_empty()).then(|| format!("the swap will wait for {} to let go of {name}", others.join(", "))),
         ]
         .into_iter()
@@ -99,7 +127,13 @@ pub async fn admission(cluster: &Cluster, record: &Record, held: Option<&Bound>)
             outcome => outcome?,
         }
         let is_same_quota = step.from.name.namespace == step.to.name.namespace;
-        match cluster.of(CLAIMS, &step.to.name.namespace).dry_run().ensure(&step.to.manifest(&step.volume)).await {
+        for owner in &step.to.owners {
+            let why = || format!("{owner} owns {}, and is written back only if it is seen to exist", step.to.name);
+            owner.is_alive(cluster, &step.to.name.namespace).await.with_context(why)?;
+        }
+        let mut claim = step.to.manifest(&step.volume);
+        claim["metadata"]["ownerReferences"] = serde_json::json!(step.to.owners);
+        match cluster.of(CLAIMS, &step.to.name.namespace).dry_run().ensure(&claim).await {
             Err(Error::Forbidden(message)) if is_same_quota && message.contains("exceeded quota") => {}
             outcome => outcome?,
         }
@@ -110,6 +144,23 @@ pub async fn admission(cluster: &Cluster, record: &Record, held: Option<&Bound>)
         claims.delete(&serde_json::json!({"metadata": {"name": claim.name()}})).await?;
     }
     Ok(())
+}
+
+/// The fields that the swap changes though a manifest sets them, and that cannot be changed back. A tool that applies
+/// that manifest would fail for ever or, told to force, delete the claim.
+pub fn contested_fields(record: &Record) -> Option<String> {
+    let [incoming, Move { from: old, .. }] = &record.moves[..] else { return None };
+    let new = incoming.to.manifest(&incoming.volume);
+    let mut changed = vec!["volumeName", "storageClassName", "dataSource", "dataSourceRef"];
+    changed.retain(|field| old.spec[field] != new["spec"][field]);
+    old.managers.iter().filter(|manager| manager.applies()).find_map(|manager| {
+        let field = changed.iter().find(|field| manager.has_spec_field(field))?;
+        Some(format!(
+            "{} sets spec.{field} of {} from a manifest, and this changes it: the next apply would fail or, if forced, \
+             delete the PVC",
+            manager.manager, old.name
+        ))
+    })
 }
 
 /// Whether all of these new claims fit into their namespace's quotas together.

@@ -5,7 +5,9 @@ use serde_json::{Value, json};
 
 use super::checks::{self, Bound};
 use super::record::{ClaimName, KEPT_CLAIM, Move, ROLLED_BACK_TO, Record, Template};
+use super::request::Request;
 use super::unfinished::{Stage, Unfinished};
+use crate::binding::SELECTED_NODE;
 use crate::change::Notice;
 use crate::cluster::{CLASSES, Cluster, Resource, if_allowed};
 use crate::failure::Failure;
@@ -17,7 +19,6 @@ use crate::{quantity, workload};
 
 const DATA_VOLUMES: Resource = Resource("/apis/cdi.kubevirt.io/v1beta1", "datavolumes");
 const PRE_POPULATED: &str = "cdi.kubevirt.io/storage.prePopulated";
-const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
 
 pub struct Member {
     pub claim: ClaimName,
@@ -63,16 +64,16 @@ impl Member {
         name: &ClaimName,
         snapshot: &Value,
         found: Option<&Unfinished>,
-        storage_class: Option<&str>,
-        pod: Option<&PodOptions>,
+        request: &Request,
         notices: &mut Vec<Notice>,
     ) -> Result<Member> {
+        let (storage_class, pod) = (request.storage_class.as_deref(), request.pod.as_ref());
         let source = Source::read_ready(cluster, snapshot).await?;
         let held = Bound::unused(cluster, name).await?;
         let purpose = format!("{}/{}", name.namespace, name.name);
         let run = Scratch::once_for(held.claim.uid(), &name.namespace, &purpose);
         let spec = fitting_spec(cluster, &source, &held, storage_class, notices)?;
-        let mut restore = Restore::new(run, name, spec, found);
+        let mut restore = Restore::new(run, name, spec, snapshot.uid(), found);
         let created = |object: &Value| object.text("/metadata/creationTimestamp").to_owned();
         if let Some(found) = found.filter(|_| created(&restore.claim) < created(snapshot)) {
             let message = format!("{}, from an earlier snapshot of that name", found.message());
@@ -94,27 +95,26 @@ impl Member {
             restore.claim["metadata"]["annotations"][SELECTED_NODE] = node.into();
         }
 
-        let (old, new) = (held.reclaim_policy(), class["reclaimPolicy"].as_str().unwrap_or("Delete"));
-        if old == "Retain" && new != old {
-            let warning =
-                format!("the volume of {name} has the reclaim policy {old}; the new one gets its class's, {new}");
-            notices.push(Notice::Warning(warning));
-        }
         if class["parameters"]["cloneMode"] == "linked-clone" {
             let warning = "the new volume is a linked clone: neither the kept one nor the snapshot can go before it";
             notices.push(Notice::Warning(warning.into()));
         }
         let plan = swap_record(&restore.expected(), &held, Some(snapshot.name()))?;
-        Member::start(cluster, Some(restore), plan, &held, notices).await
+        Member::start(cluster, Some(restore), plan, &held, request.force, notices).await
     }
 
-    pub(super) async fn undo(cluster: &Cluster, name: &ClaimName, notices: &mut Vec<Notice>) -> Result<Member> {
+    pub(super) async fn undo(
+        cluster: &Cluster,
+        name: &ClaimName,
+        force: bool,
+        notices: &mut Vec<Notice>,
+    ) -> Result<Member> {
         let held = Bound::unused(cluster, name).await?;
         let kept = held.claim.annotation(KEPT_CLAIM).with_context(|| format!("{name} has not been rolled back"))?;
         let kept = Bound::unused(cluster, &ClaimName::new(&name.namespace, kept)).await;
         let kept = kept.with_context(|| format!("the earlier volume of {name} is not at hand"))?;
         ensure!(Role::of(&kept.claim) == Some(Role::Kept), "PVC {} is no longer labelled as kept", kept.claim.name());
-        Member::start(cluster, None, swap_record(&kept, &held, None)?, &held, notices).await
+        Member::start(cluster, None, swap_record(&kept, &held, None)?, &held, force, notices).await
     }
 
     async fn start(
@@ -122,8 +122,13 @@ impl Member {
         restore: Option<Restore>,
         plan: Record,
         held: &Bound,
+        force: bool,
         notices: &mut Vec<Notice>,
     ) -> Result<Member> {
+        if let Some(conflict) = checks::contested_fields(&plan) {
+            ensure!(force, "{conflict}. Pause the tool, pass --force, and then change the manifest to match the PVC");
+            notices.push(Notice::Warning(format!("{conflict}; change the manifest first")));
+        }
         checks::admission(cluster, &plan, Some(held)).await?;
         hold_off_cdi(cluster, &plan, true).await?;
         notices.extend(held.warnings());
@@ -143,12 +148,13 @@ impl Member {
     pub async fn new_claim(
         cluster: &Cluster,
         manifest: &Value,
+        snapshot_uid: &str,
         found: Option<&Unfinished>,
         pod: &PodOptions,
     ) -> Result<Member> {
         let name = ClaimName::of(manifest);
         let run = Scratch::new(&cluster.namespace, &format!("{}/{}", name.namespace, name.name));
-        let mut restore = Restore::new(run, &name, manifest["spec"].clone(), found);
+        let mut restore = Restore::new(run, &name, manifest["spec"].clone(), snapshot_uid, found);
         if binds_late(&class_of(cluster, manifest).await?) {
             restore.mount(cluster, pod, &Value::Null).await?;
         }
@@ -164,12 +170,12 @@ impl Member {
 }
 
 impl Restore {
-    fn new(run: Scratch, name: &ClaimName, spec: Value, found: Option<&Unfinished>) -> Restore {
+    fn new(run: Scratch, name: &ClaimName, spec: Value, snapshot_uid: &str, found: Option<&Unfinished>) -> Restore {
         match found.map(|found| &found.stage) {
             Some(Stage::Restoring(claim)) => {
                 Restore { run: Scratch::of(claim).unwrap_or(run), claim: claim.clone(), is_made: true, pod: None }
             }
-            _ => Restore { claim: run.claim(&name.name, spec), run, is_made: false, pod: None },
+            _ => Restore { claim: run.copy(&name.name, spec, snapshot_uid), run, is_made: false, pod: None },
         }
     }
 
@@ -193,6 +199,9 @@ impl Restore {
 pub(super) async fn begin(cluster: &Cluster, plan: &Record) -> Result<Record> {
     let [first, rest @ ..] = &plan.moves[..] else { bail!("there is no volume to move") };
     let incoming = Bound::unused(cluster, &first.from.name).await?;
+    if plan.snapshot.is_some() {
+        crate::cluster::storage::Claim::of(&incoming.claim)?.prove_volume()?;
+    }
     let source = incoming.claim.text("/spec/dataSource/name");
     ensure!(plan.snapshot.as_ref().is_none_or(|wanted| wanted == source), "another rollback, to {source}, has begun");
     let [outgoing] = rest else {
@@ -210,18 +219,10 @@ fn swap_record(incoming: &Bound, held: &Bound, snapshot: Option<&str>) -> Result
     if let Some(role) = Role::of(&held.claim) {
         bail!("{} is labelled as {}, and so belongs to another rollback", old.name, role.as_str());
     }
-    let mut kept = old.kept(held.claim.uid());
-    let mut new = Template { uid: None, ..old.clone() };
-    new.annotations.insert(KEPT_CLAIM.into(), kept.name.name.clone());
-    new.annotations.remove(ROLLED_BACK_TO);
-    new.annotations.extend(snapshot.map(|snapshot| (ROLLED_BACK_TO.into(), snapshot.into())));
-    // A reserved volume is bound unchecked, and a claim must not promise more than its volume has.
-    for (template, volume) in [(&mut new, incoming), (&mut kept, held)] {
-        if quantity::bytes(volume.capacity()) < quantity::bytes(template.spec.text("/resources/requests/storage")) {
-            template.spec["resources"]["requests"]["storage"] = volume.capacity().into();
-        }
-    }
-    new.spec["storageClassName"] = incoming.claim["spec"]["storageClassName"].clone();
+    let kept = old.kept(held.claim.uid()).within(held.capacity());
+    let marks = [(KEPT_CLAIM, Some(&*kept.name.name)), (ROLLED_BACK_TO, snapshot)];
+    let marks = marks.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?.to_owned())));
+    let new = old.successor(marks, &incoming.claim["spec"]["storageClassName"], incoming.capacity());
     let moves = vec![incoming.move_to(new), held.move_to(kept)];
     Ok(Record { claim: old.name, snapshot: snapshot.map(String::from), aborted: false, moves })
 }

@@ -96,7 +96,17 @@ impl World {
         if self.claim(name).is_none() {
             let (name, volume) = (name.clone(), volume.map(String::from));
             let (is_bound, is_terminating, is_in_use) = (false, false, false);
-            self.api.claims.push(Claim { name, uid, volume, is_bound, is_terminating, role, is_described, is_in_use });
+            self.api.claims.push(Claim {
+                name,
+                uid,
+                volume,
+                is_bound,
+                is_terminating,
+                role,
+                is_described,
+                owners: Vec::new(),
+                is_in_use,
+            });
             self.api.claims.sort_by(|a, b| a.name.cmp(&b.name));
         }
     }
@@ -154,7 +164,7 @@ impl World {
                 let to = &step(volume).to;
                 self.create(&to.name, Some(volume), to.role.or(Some(Role::RollingBack)), true);
             }
-            Write::Describe { volume } => {
+            Write::Describe { volume, .. } => {
                 let to = &step(volume).to;
                 self.claim(&to.name).into_iter().for_each(|claim| (claim.role, claim.is_described) = (to.role, true));
             }
@@ -175,7 +185,7 @@ impl World {
         match write {
             Write::Create { .. } => false,
             Write::Mark(name) | Write::Delete(name) => claim(name),
-            Write::Describe { volume } => {
+            Write::Describe { volume, .. } => {
                 record.moves.iter().any(|step| step.volume == *volume && claim(&step.to.name))
             }
             Write::Retain { volume, .. } | Write::Release { volume } => {

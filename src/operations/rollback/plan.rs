@@ -5,16 +5,16 @@
 
 use std::sync::Arc;
 
-use super::record::{ClaimName, Move, Record};
+use super::record::{ClaimName, Move, RETAIN, Record};
 use crate::role::Role;
-
-pub const RETAIN: &str = "Retain";
 
 /// The volumes and the claims that a record names, at one instant.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct State {
     pub volumes: Vec<Volume>,
     pub claims: Vec<Claim>,
+    /// The UIDs of the record's owners that were seen alive after the claims were read.
+    pub live_owners: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -46,6 +46,8 @@ pub struct Claim {
     pub role: Option<Role>,
     /// Whether it has its template's labels and annotations, which one that somebody else made may lack.
     pub is_described: bool,
+    /// Their UIDs.
+    pub owners: Vec<String>,
     /// By a pod, or as the source of a snapshot or a clone.
     pub is_in_use: bool,
 }
@@ -75,9 +77,10 @@ pub enum Write {
     Create {
         volume: String,
     },
-    /// Gives that claim its final role and whatever it lacks of its template.
+    /// Gives that claim its final role, whatever it lacks of its template, and the owners with these UIDs.
     Describe {
         volume: String,
+        owners: Vec<String>,
     },
     /// Puts the reclaim policy back, and removes the record.
     Release {
@@ -132,6 +135,17 @@ impl State {
         };
         volume.phase == Phase::Bound && self.holder(volume).is_some_and(|claim| claim.is_bound && is_home(claim))
     }
+}
+
+/// `record`, with the policy `Retain` for a volume that somebody gave it while it had no record.
+pub fn with_policies(record: &Record, state: &State) -> Record {
+    let mut record = record.clone();
+    let is_retained = |volume: &Volume| volume.record.is_none() && volume.reclaim_policy == RETAIN;
+    // The incoming volume is the first to get the record, and the first to lose it to its final policy.
+    for step in record.moves.iter_mut().skip(1).filter(|step| state.volume(&step.volume).is_some_and(is_retained)) {
+        step.reclaim_policy = RETAIN.into();
+    }
+    record
 }
 
 /// The record that takes `record` back. It holds only until the incoming volume changes, so it is stored there first.
@@ -209,9 +223,21 @@ fn bind(state: &State, moves: &[(&Move, &Volume)]) -> Step {
 /// What is left to write once the volumes have arrived. The records go last, as nothing resumes without one.
 pub fn finish(record: &Record, state: &State) -> Option<Write> {
     let moves = || record.moves.iter().filter_map(|step| Some((step, state.volume(&step.volume)?)));
-    let lacks = |step: &Move, claim: &Claim| claim.role != step.to.role || !claim.is_described;
-    let undescribed = moves().find(|(step, volume)| state.holder(volume).is_some_and(|claim| lacks(step, claim)));
-    let describe = undescribed.map(|(_, volume)| Write::Describe { volume: volume.name.clone() });
+    let describe = moves().find_map(|(step, volume)| describe(step, state.holder(volume)?, state));
     let recorded = moves().find(|(_, volume)| volume.record.is_some());
     describe.or(recorded.map(|(_, volume)| Write::Release { volume: volume.name.clone() }))
+}
+
+/// An owner that is gone would have the garbage collector delete the claim. One that is alive after it was written
+/// treats the claim as it would have treated the earlier one, so only then does the volume get its policy back.
+fn describe(step: &Move, claim: &Claim, state: &State) -> Option<Write> {
+    let lacks = claim.role != step.to.role || !claim.is_described;
+    let is_made_again = step.to.uid.as_ref() != Some(&claim.uid);
+    let recorded = Vec::from_iter(step.to.owners.iter().map(|owner| &owner.uid).filter(|_| is_made_again));
+    let mut owners = claim.owners.clone();
+    if lacks && owners.is_empty() {
+        owners.extend(recorded.iter().copied().cloned());
+    }
+    owners.retain(|uid| !recorded.contains(&uid) || state.live_owners.contains(uid));
+    (lacks || owners != claim.owners).then(|| Write::Describe { volume: step.volume.clone(), owners })
 }

@@ -10,7 +10,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::json::Fields;
+use crate::managers::{self, Manager};
+use crate::owners::Owner;
 use crate::provenance::PREVIOUS_UIDS;
+use crate::quantity;
 use crate::role::{ROLE, Role};
 
 /// On each PV of an unfinished swap: a [`Record`].
@@ -19,6 +22,10 @@ pub const RECORD: &str = "snapshot-controller/rollback";
 pub const KEPT_CLAIM: &str = "snapshot-controller/kept-claim";
 /// On a claim: the snapshot that its volume was restored from.
 pub const ROLLED_BACK_TO: &str = "snapshot-controller/rolled-back-to";
+/// What a swap says of the volume on its claim, and so must not pass on to another volume's.
+const MARKS: [&str; 2] = [KEPT_CLAIM, ROLLED_BACK_TO];
+
+pub const RETAIN: &str = "Retain";
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -38,7 +45,7 @@ pub struct Record {
 #[serde(rename_all = "camelCase")]
 pub struct Move {
     pub volume: String,
-    /// As it was, and so as it ends.
+    /// As it was. See [`Record::final_policy`].
     pub reclaim_policy: String,
     pub from: Template,
     pub to: Template,
@@ -61,7 +68,8 @@ pub struct Template {
     pub role: Option<Role>,
     pub labels: BTreeMap<String, String>,
     pub annotations: BTreeMap<String, String>,
-    pub owners: Vec<Value>,
+    pub owners: Vec<Owner>,
+    pub managers: Vec<Manager>,
     pub spec: Value,
 }
 
@@ -96,6 +104,26 @@ impl Record {
         self.moves.iter().flat_map(|step| [&step.from.name, &step.to.name])
     }
 
+    /// The volume that takes another's place is retained if either was.
+    pub fn final_policy<'a>(&'a self, step: &'a Move) -> &'a str {
+        let is_incoming = self.moves.first() == Some(step) && step.to.uid.is_none();
+        let is_retained = is_incoming && self.moves.iter().any(|other| other.reclaim_policy == RETAIN);
+        if is_retained { RETAIN } else { &step.reclaim_policy }
+    }
+
+    /// Takes in what has been changed on the claim since it was recorded, which may be days ago. `capacity` is the
+    /// incoming volume's.
+    pub fn catch_up(&mut self, claim: &Value, capacity: &str) {
+        let [incoming, outgoing] = &mut self.moves[..] else { return };
+        let now = Template::of(claim);
+        if !self.aborted && !claim.is_terminating() && now.uid == outgoing.from.uid && now != outgoing.from {
+            let is_mark = |(key, _): &(String, String)| MARKS.contains(&&**key);
+            let marks = incoming.to.annotations.clone().into_iter().filter(is_mark);
+            incoming.to = now.successor(marks, &incoming.to.spec["storageClassName"], capacity);
+            outgoing.from = now;
+        }
+    }
+
     /// The way back. `used_by` is the UID of a claim through which a pod may have written to the incoming volume: such
     /// a volume is kept, where it would have gone back to its scratch claim to be deleted.
     pub fn reversed(&self, used_by: Option<&str>) -> Record {
@@ -126,14 +154,15 @@ impl Template {
             spec = without_source(spec);
         }
         // A pod owns a claim only in order to take it along when it goes.
-        let owners = claim.items("/metadata/ownerReferences").iter();
+        let owners = Owner::all_of(claim).into_iter().filter(|owner| owner.kind != "Pod").collect();
         let mut template = Template {
             name: ClaimName::of(claim),
             uid: Some(claim.uid().into()),
             role: Role::of(claim).filter(|role| *role != Role::RollingBack),
             labels,
             annotations,
-            owners: owners.filter(|owner| owner["kind"] != "Pod").cloned().collect(),
+            owners,
+            managers: Manager::others_of(claim),
             spec,
         };
         if let Some(owner) = template.data_volume() {
@@ -149,10 +178,30 @@ impl Template {
         Template { name, labels, spec: without_source(spec), ..Template::default() }
     }
 
+    /// The same claim for a volume of that class and capacity.
+    pub fn successor(&self, marks: impl Iterator<Item = (String, String)>, class: &Value, capacity: &str) -> Template {
+        let mut new = Template { uid: None, ..self.clone() };
+        new.annotations.retain(|key, _| !MARKS.contains(&&**key));
+        new.annotations.extend(marks);
+        new.spec["storageClassName"] = class.clone();
+        new.within(capacity)
+    }
+
+    /// A reserved volume is bound unchecked, and a claim must not promise more than its volume has.
+    pub fn within(mut self, capacity: &str) -> Template {
+        if quantity::bytes(capacity) < quantity::bytes(self.size()) {
+            self.spec["resources"]["requests"]["storage"] = capacity.into();
+        }
+        self
+    }
+
+    pub fn size(&self) -> &str {
+        self.spec.text("/resources/requests/storage")
+    }
+
     /// The CDI DataVolume that owns it.
     pub fn data_volume(&self) -> Option<&str> {
-        let is_of_cdi = |owner: &Value| owner["apiVersion"].as_str().is_some_and(|api| api.starts_with(CDI));
-        self.owners.iter().find(|owner| owner["kind"] == "DataVolume" && is_of_cdi(owner))?["name"].as_str()
+        Some(&self.owners.iter().find(|owner| owner.kind == "DataVolume" && owner.api_version.starts_with(CDI))?.name)
     }
 
     /// A claim for the volume of this one, whose UID is `uid`, with nothing by which a selector or a pruner could
@@ -172,9 +221,10 @@ impl Template {
             map.iter().all(|(key, value)| claim["metadata"][field][key] == *value)
         };
         self.uid.as_deref() == Some(claim.uid())
-            || (has("labels", &self.labels) && has("annotations", &self.annotations))
+            || (has("labels", &self.labels) && has("annotations", &self.annotations) && !managers::is_with_us(claim))
     }
 
+    /// Without the owners: the request may arrive late, after one of them has gone.
     pub fn manifest(&self, volume: &str) -> Value {
         let mut claim = json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "spec": self.spec});
         claim["spec"]["volumeName"] = volume.into();
@@ -183,7 +233,6 @@ impl Template {
             "name": self.name.name,
             "labels": self.labels,
             "annotations": self.annotations,
-            "ownerReferences": self.owners,
         });
         claim["metadata"]["labels"][ROLE] = json!(self.role.unwrap_or(Role::RollingBack));
         claim

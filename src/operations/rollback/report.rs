@@ -16,6 +16,7 @@ pub struct Report {
     /// What happened to it, as in `persistentvolumeclaim/data rolled back to nightly`.
     pub outcome: String,
     pub kept: Option<ClaimName>,
+    pub warnings: Vec<String>,
     pub next: Vec<Remedy>,
 }
 
@@ -35,7 +36,13 @@ impl Report {
             next.push(discard(cluster, kept).await);
         }
         let next = next.into_iter().map(|remedy| remedy.aimed(cluster)).collect();
-        Report { claim: claim.clone(), outcome, kept: kept.map(|step| step.to.name.clone()), next }
+        Report {
+            claim: claim.clone(),
+            outcome,
+            kept: kept.map(|step| step.to.name.clone()),
+            warnings: Vec::new(),
+            next,
+        }
     }
 }
 

@@ -19,7 +19,7 @@ pub struct Request {
     pub claim: Option<String>,
     pub to: Option<Selection>,
     pub action: Action,
-    /// Allows a snapshot of another PVC.
+    /// Allows a snapshot of another PVC, and a change to a field that a manifest sets.
     pub force: bool,
     pub storage_class: Option<String>,
     /// None skips the trial mount.
@@ -75,7 +75,7 @@ impl Request {
                 (Action::Undo, _) if has_gone_back == Some(false) => None,
                 (Action::Undo, _) => Some(match Member::resume(cluster, found, None)? {
                     Some(member) => member,
-                    None => Member::undo(cluster, claim, &mut notices).await?,
+                    None => Member::undo(cluster, claim, self.force, &mut notices).await?,
                 }),
                 (Action::RollBack, _) if is_swapping && has_gone_back == Some(true) => None,
                 (Action::RollBack, None) => bail!("pass --to or --latest"),
@@ -90,8 +90,7 @@ impl Request {
                                 "snapshot {} is {of}; --force puts it under {claim} all the same",
                                 snapshot.name()
                             );
-                            let (class, pod) = (self.storage_class.as_deref(), self.pod.as_ref());
-                            Member::roll_back(cluster, claim, snapshot, found, class, pod, &mut notices).await?
+                            Member::roll_back(cluster, claim, snapshot, found, self, &mut notices).await?
                         }
                     })
                 }

@@ -9,13 +9,14 @@ use super::record::{Move, Record};
 use super::report::Report;
 use super::swap::{Milestone, Swap};
 use super::unfinished::{Stage, Unfinished};
+use crate::binding::{ForeignVolume, refuse_free_volumes};
 use crate::change::Notice;
 use crate::cluster::{CLAIMS, Cluster};
 use crate::failure::Failure;
 use crate::json::Fields;
 use crate::poll::{Poll, TimedOut};
 use crate::role::{ROLE, Role};
-use crate::scratch::{self, Scratch, StorageFailure};
+use crate::scratch::{Scratch, StorageFailure};
 
 /// Checked, and ready to run.
 pub struct Rollback {
@@ -27,7 +28,9 @@ impl Rollback {
     pub async fn new(cluster: &Cluster, members: Vec<Member>, notices: Vec<Notice>) -> Result<Rollback> {
         let rollback = Rollback { members, notices };
         let new = rollback.restores().filter(|restore| !restore.is_made).map(|restore| &restore.claim);
-        checks::quota(cluster, &cluster.namespace, &Vec::from_iter(new)).await?;
+        let new = Vec::from_iter(new);
+        checks::quota(cluster, &cluster.namespace, &new).await?;
+        refuse_free_volumes(cluster, &new).await?;
         Ok(rollback)
     }
 
@@ -96,27 +99,29 @@ impl Rollback {
         }
         let mut reports = Vec::new();
         for Member { claim, .. } in &self.members {
-            let record = swaps.iter().map(|swap| &swap.record).find(|record| record.claim == *claim);
-            reports.push(Report::new(cluster, claim, record).await);
+            let swap = swaps.iter().find(|swap| swap.record.claim == *claim);
+            let mut report = Report::new(cluster, claim, swap.map(|swap| &swap.record)).await;
+            report.warnings.extend(swap.into_iter().flat_map(|swap| swap.warnings.clone()));
+            reports.push(report);
         }
         Ok(reports)
     }
 
     async fn restore(&self, cluster: &Cluster, poll: Poll<'_>) -> Result<Vec<Swap>> {
-        for Restore { claim, .. } in self.restores().filter(|restore| !restore.is_made) {
-            cluster.of(CLAIMS, claim.namespace()).ensure(claim).await?;
+        for Restore { run, claim, .. } in self.restores() {
+            run.request(cluster, std::slice::from_ref(claim)).await?;
         }
         for Restore { run, claim, pod, is_made } in self.restores() {
             if *is_made {
                 // It may have had another image, or have been evicted.
                 run.remove_pods(cluster, poll).await?;
             }
+            run.provision(cluster, std::slice::from_ref(claim), pod.as_ref(), poll).await?;
             if let Some(pod) = pod {
                 let code = pod.run(cluster, poll).await?;
                 ensure!(code == 0, "the pod that mounts the new volume ended with exit code {code}");
                 run.remove_pods(cluster, poll).await?;
             }
-            scratch::until_bound(cluster, claim, poll).await?;
         }
         let mut swaps = Vec::new();
         for member in &self.members {
@@ -135,7 +140,8 @@ impl Rollback {
     /// A restore that may yet succeed is left for the same command to go on with, as it may have taken hours.
     async fn failed_restore(&self, cluster: &Cluster, error: anyhow::Error, poll: Poll<'_>) -> Failure {
         let has_swap = self.members.iter().any(|member| matches!(member.work, Work::Resume(_)));
-        if error.is::<StorageFailure>() && !error.is::<TimedOut>() && !has_swap {
+        let is_final = error.is::<ForeignVolume>() || (error.is::<StorageFailure>() && !error.is::<TimedOut>());
+        if is_final && !has_swap {
             for Restore { run, .. } in self.restores() {
                 // What stays is told below.
                 let _ = run.remove(cluster, poll).await;

@@ -7,19 +7,19 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
 
-use super::plan::{self, Claim, Obstacle, Phase, RETAIN, State, Step, Volume, Wait, Write};
-use super::record::{ClaimName, Move, RECORD, Record};
+use super::plan::{self, Claim, Obstacle, Phase, State, Step, Volume, Wait, Write};
+use super::record::{ClaimName, Move, RECORD, RETAIN, Record};
 use super::users::{in_use, is_source};
-use crate::cluster::{CLAIMS, Cluster, PODS, VOLUMES};
+use crate::binding::BOUND_BY_CONTROLLER;
+use crate::cluster::{CLAIMS, Cluster, PODS, VOLUMES, if_allowed, storage};
 use crate::diagnosis::Remedy;
 use crate::failure::Failure;
 use crate::json::Fields;
+use crate::owners::Owner;
 use crate::poll::{Poll, Polled};
 use crate::role::{ROLE, Role};
-use crate::workload;
-
-/// With it, a binding that fails makes the binder erase the volume's `claimRef`.
-const BOUND_BY_CONTROLLER: &str = "pv.kubernetes.io/bound-by-controller";
+use crate::shell::quoted;
+use crate::{managers, workload};
 
 /// A swap takes about a dozen.
 const MOST_WRITES: usize = 60;
@@ -30,6 +30,7 @@ pub struct Swap {
     wants_abort: bool,
     /// The UIDs of the claims that have been sent their template's metadata. A webhook may drop some of it.
     described: BTreeSet<String>,
+    pub warnings: BTreeSet<String>,
 }
 
 /// The members of a group pass each of these together.
@@ -48,7 +49,7 @@ struct Seen {
 
 impl Swap {
     pub fn begin(record: Record) -> Swap {
-        Swap { record, is_stored: false, wants_abort: false, described: BTreeSet::new() }
+        Swap { record, is_stored: false, wants_abort: false, described: BTreeSet::new(), warnings: BTreeSet::new() }
     }
 
     pub fn resume(record: Record, wants_abort: bool) -> Swap {
@@ -86,7 +87,15 @@ impl Swap {
         if to == Milestone::Recorded && self.is_stored && !turns_back {
             return Ok(Break(None));
         }
-        let record = if turns_back { plan::abort(&self.record, &state) } else { self.record.clone() };
+        let mut record = plan::with_policies(&self.record, &state);
+        if let (Ok(claim), Some(incoming)) = (seen.claim(&record.claim), record.moves.first())
+            && let Ok(incoming) = seen.volume(&incoming.volume)
+        {
+            record.catch_up(claim, incoming.text("/spec/capacity/storage"));
+        }
+        if turns_back {
+            record = plan::abort(&record, &state);
+        }
 
         let mut step = plan::next(&record, &state);
         // Pods are many, and matter only to a deletion.
@@ -96,6 +105,9 @@ impl Swap {
             }
             state = self.state(&seen)?;
             step = plan::next(&record, &state);
+        }
+        if step == Step::Arrived && to == Milestone::Finished {
+            state.live_owners = self.live_owners(cluster, &record).await?;
         }
         let write = match step {
             Step::Write(write) => write,
@@ -119,6 +131,25 @@ impl Swap {
         let done = self.write(cluster, &record, &seen, write).await?;
         self.record = record;
         Ok(Break(Some(done)))
+    }
+
+    /// One that the user may not read counts as gone: a claim without it is only left behind.
+    async fn live_owners(&mut self, cluster: &Cluster, record: &Record) -> Result<Vec<String>> {
+        let mut live = Vec::new();
+        for Move { to, .. } in &record.moves {
+            for owner in &to.owners {
+                let why = match if_allowed(owner.is_alive(cluster, &to.name.namespace).await)? {
+                    Some(true) => {
+                        live.push(owner.uid.clone());
+                        continue;
+                    }
+                    Some(false) => "has been deleted since",
+                    None => "may be gone, and you may not read it",
+                };
+                self.warnings.insert(format!("{owner} owned {} but {why}, so it is not made its owner again", to.name));
+            }
+        }
+        Ok(live)
     }
 
     /// Returns what it did.
@@ -147,13 +178,17 @@ impl Swap {
                 cluster.of(CLAIMS, &to.name.namespace).ensure(&to.manifest(&volume)).await?;
                 format!("Created {} for volume {volume}", to.name)
             }
-            Write::Describe { volume } => {
+            Write::Describe { volume, owners } => {
                 let Move { to, .. } = step(&volume)?;
                 let (claim, mut patch) = (seen.claim(&to.name)?, json!({}));
                 if to.uid.as_deref() != Some(claim.uid()) {
                     patch["metadata"] = json!({"labels": to.labels, "annotations": to.annotations});
-                    if claim.items("/metadata/ownerReferences").is_empty() {
-                        patch["metadata"]["ownerReferences"] = json!(to.owners);
+                    let known = [Owner::all_of(claim), to.owners.clone()].concat();
+                    let owners = owners.iter().filter_map(|uid| known.iter().find(|owner| owner.uid == *uid));
+                    patch["metadata"]["ownerReferences"] = json!(Vec::from_iter(owners));
+                    // A claim that somebody else has made is theirs to manage.
+                    if managers::is_with_us(claim) {
+                        patch["metadata"]["managedFields"] = managers::handed_back(claim, &to.managers);
                     }
                 }
                 patch["metadata"]["labels"][ROLE] = json!(to.role);
@@ -162,13 +197,13 @@ impl Swap {
                 format!("Finished {}", to.name)
             }
             Write::Release { volume } => {
-                let policy = &step(&volume)?.reclaim_policy;
+                let policy = record.final_policy(step(&volume)?);
                 let patch = json!({
                     "metadata": {"labels": {ROLE: null}, "annotations": {RECORD: null}},
                     "spec": {"persistentVolumeReclaimPolicy": policy},
                 });
                 volumes.patch_seen(seen.volume(&volume)?, patch).await?;
-                format!("Set volume {volume} back to {policy}")
+                format!("Set volume {volume} to {policy}")
             }
         })
     }
@@ -202,12 +237,13 @@ impl Swap {
                 is_terminating: claim.is_terminating(),
                 role: Role::of(claim),
                 is_described: self.described.contains(claim.uid()) || templates.all(|to| to.describes(claim)),
+                owners: Owner::all_of(claim).into_iter().map(|owner| owner.uid).collect(),
                 is_in_use: is_source(claim) || seen.pods.iter().any(is_user),
                 name,
             }
         };
         let volumes = seen.volumes.iter().map(volume).collect::<Result<_>>()?;
-        Ok(State { volumes, claims: seen.claims.iter().map(claim).collect() })
+        Ok(State { volumes, claims: seen.claims.iter().map(claim).collect(), live_owners: Vec::new() })
     }
 }
 
@@ -264,7 +300,14 @@ impl Seen {
                 let advice =
                     "Stop what makes it, such as a StatefulSet or a GitOps sync. If it holds nothing that you need";
                 let delete = Remedy::new(advice, format!("kubectl delete pvc/{} -n {}", name.name, name.namespace));
-                Failure::new(cluster, format!("somebody has made a new {name}, with volume {volume}"), [delete])
+                let patch = json!({"spec": {"persistentVolumeReclaimPolicy": RETAIN}}).to_string();
+                let keep = Remedy::new(
+                    "That volume was not made for it, so first keep it from going with the PVC",
+                    format!("kubectl patch {} --type=merge -p {}", quoted(&format!("pv/{volume}")), quoted(&patch)),
+                );
+                let keep = storage::Claim::of(self.claim(&name)?)?.prove_volume().err().map(|_| keep);
+                let message = format!("somebody has made a new {name}, with volume {volume}");
+                Failure::new(cluster, message, keep.into_iter().chain([delete]))
             }
             Obstacle::VolumeGone(volume) => Failure::new(cluster, format!("volume {volume} has been deleted"), []),
             Obstacle::VolumeTaken(volume, name) => {

@@ -5,7 +5,7 @@ use std::ops::ControlFlow::{Break, Continue};
 use anyhow::{Result, bail};
 use serde_json::{Value, json};
 
-use super::{Scratch, StorageFailure, Unbound, unbound};
+use super::{Scratch, StorageFailure};
 use crate::cluster::{Cluster, Error, PODS};
 use crate::json::Fields;
 use crate::poll::{Poll, Polled, TimedOut};
@@ -104,7 +104,20 @@ impl Pod {
         Ok(self)
     }
 
-    /// Creates it, passes its output on, and returns the command's exit code. It is an error if the command never ran.
+    /// One that has the scheduler choose a node for the claims, and mounts none: they may get somebody's volume.
+    pub(super) fn stand_in(&self) -> Pod {
+        let mut manifest = self.manifest.clone();
+        let container = &mut manifest["spec"]["containers"][0];
+        (container["volumeMounts"], container["volumeDevices"]) = (Value::Null, Value::Null);
+        container["command"] = json!(["true"]);
+        Pod { manifest }
+    }
+
+    pub(super) async fn why_unscheduled(&self, cluster: &Cluster) -> Result<String> {
+        Ok(why_unscheduled(&self.read(cluster).await?))
+    }
+
+    /// Its claims must have passed [`Scratch::provision`]. Creates it, passes its output on, and returns the command's exit code. It is an error if the command never ran.
     pub async fn run(&self, cluster: &Cluster, poll: Poll<'_>) -> Result<i64> {
         let (pods, name) = (cluster.of(PODS, self.manifest.namespace()), self.manifest.name());
         poll.until("Starting", async || Ok(Break(pods.ensure(&self.manifest).await?))).await?;
@@ -164,20 +177,8 @@ impl Pod {
                 return Ok(Continue(format!("pod {name} has not started: {reason}: {}", waiting.text("/message"))));
             }
         }
-        let refusal = pod.items("/status/conditions").iter().find(|condition| condition["reason"] == "Unschedulable");
-        let refusal = refusal.map(|refusal| refusal.text("/message")).filter(|why| !why.contains("unbound immediate"));
-        if let Some(why) = refusal {
-            return Ok(Continue(format!("pod {name} cannot be scheduled: {why}")));
-        }
-        for volume in self.manifest.items("/spec/volumes") {
-            let found = unbound(cluster, pod.namespace(), volume.text("/persistentVolumeClaim/claimName")).await?;
-            *is_storage = matches!(found, Some(Unbound::Failing(_)));
-            if let Some(Unbound::Waiting(reason) | Unbound::Failing(reason)) = found {
-                return Ok(Continue(reason));
-            }
-        }
         if pod["spec"]["nodeName"].is_null() {
-            return Ok(Continue(format!("pod {name} has not been scheduled")));
+            return Ok(Continue(why_unscheduled(&pod)));
         }
         let last = cluster.events_of(pod.namespace(), pod.uid()).await?.pop();
         *is_storage = last.as_ref().is_some_and(|event| {
@@ -187,6 +188,13 @@ impl Pod {
         });
         let warning = last.filter(|event| event.warning);
         Ok(Continue(warning.map_or_else(|| format!("Waiting for pod {name} to start"), |event| event.message)))
+    }
+}
+
+fn why_unscheduled(pod: &Value) -> String {
+    match pod.items("/status/conditions").iter().find(|condition| condition["reason"] == "Unschedulable") {
+        Some(refusal) => format!("pod {} cannot be scheduled: {}", pod.name(), refusal.text("/message")),
+        None => format!("pod {} has not been scheduled", pod.name()),
     }
 }
 

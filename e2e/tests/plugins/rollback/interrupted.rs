@@ -1,6 +1,5 @@
 //! The command is stopped before one of its writes, and the binder, other claims and the user do their worst.
 
-use e2e::proxy::{Fault, Proxy, Request, Rule, Verb};
 use futures::future::join_all;
 
 use super::*;
@@ -19,42 +18,6 @@ pub fn tests() -> Vec<Case> {
         shared(a_delete_that_arrives_after_the_abort_does_nothing),
         shared(a_stored_record_is_shown_and_finished),
     ]
-}
-
-/// A command whose chosen write is held up on its way to the API server.
-struct Held {
-    command: Running,
-    rule: Rule,
-    _proxy: Proxy,
-}
-
-/// None if the command ends first.
-async fn hold(t: &Test, line: &str, mut is_it: impl FnMut(&Request) -> bool + Send + 'static) -> Option<Held> {
-    let proxy = Proxy::start(&t.stage.cluster).await.unwrap();
-    let rule =
-        proxy.rule(move |request| (request.is_write() && !request.is_dry_run && is_it(request)).then_some(Fault::Hold));
-    let mut command =
-        t.admin.edited(|config| config["clusters"][0]["cluster"]["server"] = json!(proxy.url)).start(line);
-    until(line, || rule.hits() > 0 || command.has_ended()).await;
-    if rule.hits() == 0 {
-        command.end().await.prints(&[]);
-        return None;
-    }
-    Some(Held { command, rule, _proxy: proxy })
-}
-
-/// Whether it got as far as write number `count`, from 0.
-async fn kill_before(t: &Test, line: &str, count: usize) -> bool {
-    let mut seen = 0..;
-    let Some(held) = hold(t, line, move |_| seen.next() == Some(count)).await else { return false };
-    held.command.signal("KILL").end().await;
-    true
-}
-
-/// Just before it makes the PVC again, so that there is none of that name.
-async fn hold_in_the_gap(t: &Test, line: &str) -> Held {
-    let mut creates = 0..;
-    hold(t, line, move |request| request.is(Verb::Create, kind::PVC) && creates.next() == Some(1)).await.unwrap()
 }
 
 /// Asks for each volume that was made for the PVC `name`, until the binder has turned that down.
@@ -124,7 +87,7 @@ async fn an_undo_and_an_abort_can_be_killed_too(t: Test) {
     for_each_write(&t, async |name, count| {
         let [forth, abort, undo] =
             [&format!("--to {name}-a"), "--abort", "--undo"].map(|how| rollback(&format!("{name} {how}")));
-        hold_in_the_gap(&t, &forth).await.command.signal("KILL").end().await;
+        hold_in_the_gap(&t, &forth).await.kill().await;
         if kill_before(&t, &abort, count).await {
             t.admin.run(&abort).await.prints(&[]);
         }
@@ -190,8 +153,8 @@ async fn a_claim_that_is_made_again_gets_the_snapshots_data_or_is_left_to_the_us
 
 async fn an_abort_keeps_what_was_written_to_the_new_volume(t: Test) {
     changed(&t, "data", json!({})).await;
-    hold_in_the_gap(&t, &rollback("data --to data-a")).await.command.signal("KILL").end().await;
-    t.volume_with("data", json!({"spec": {"storageClassName": ""}})).await.write("C");
+    hold_in_the_gap(&t, &rollback("data --to data-a")).await.kill().await;
+    t.bound(&t.claim_with("data", json!({"spec": {"storageClassName": ""}})).await).await.write("C");
     let pod = t.create(POD, "app", json!({"spec": pod_spec("data")})).await;
     t.admin.run(&rollback("data --abort")).await.fails(&["used by pod app"]);
     pod.remove().await;

@@ -1,9 +1,13 @@
 //! `rollback` against the real binder. With no kubelet here, it runs with `--no-verify`.
 
+mod held;
 mod interrupted;
+mod owners;
 mod refusals;
 
 use e2e::api::kind::{POD, STATEFUL_SET};
+use e2e::proxy::{Request, Verb};
+pub use held::{hold, hold_in_the_gap, kill_before};
 
 use crate::support::*;
 
@@ -19,25 +23,29 @@ pub fn tests() -> Vec<Case> {
         shared(a_longhorn_snap_is_restored_at_its_volumes_size_and_named_before_it_dies),
         shared(a_data_volume_is_marked_as_populated),
     ];
-    own.into_iter().chain(refusals::tests()).chain(interrupted::tests()).collect()
+    own.into_iter().chain(refusals::tests()).chain(interrupted::tests()).chain(owners::tests()).collect()
 }
 
-fn rollback(words: &str) -> String {
+pub fn rollback(words: &str) -> String {
     format!("volumesnapshot rollback {words} --yes --no-verify")
 }
 
 /// A PVC that held "A" for the snapshot `NAME-a`, and holds "B" now.
-async fn changed(t: &Test, name: &str, changes: Value) -> Volume {
+pub async fn changed(t: &Test, name: &str, changes: Value) -> Volume {
     let volume = t.volume_with(name, changes).await;
-    volume.write("A");
-    t.settled(&t.snapshot(&format!("{name}-a"), &volume).await).await;
-    volume.write("B");
+    change(t, &volume).await;
     volume
+}
+
+async fn change(t: &Test, volume: &Volume) {
+    volume.write("A");
+    t.settled(&t.snapshot(&format!("{}-a", volume.name), volume).await).await;
+    volume.write("B");
 }
 
 /// What the PVC `name` holds, and then what the other PVCs hold whose names start with it. It also checks that each
 /// volume ends as it began: bound, with the policy `Delete`, and with nothing of ours on it.
-async fn holdings(t: &Sandbox, name: &str) -> Vec<String> {
+pub async fn holdings(t: &Sandbox, name: &str) -> Vec<String> {
     let mut found = Vec::new();
     for claim in t.list(kind::PVC).await {
         if claim.name() == name || claim.name().starts_with(&format!("{name}-")) {
@@ -57,7 +65,7 @@ async fn holdings(t: &Sandbox, name: &str) -> Vec<String> {
 }
 
 /// Runs the command that `output` offers under a line that contains `advice`.
-async fn paste(by: &Kubectl, output: &str, advice: &str, more: &str) -> Output {
+pub async fn paste(by: &Kubectl, output: &str, advice: &str, more: &str) -> Output {
     let command = output.lines().skip_while(|line| !line.contains(advice)).nth(1);
     let command = command.and_then(|line| line.trim().strip_prefix("kubectl "));
     by.run(&format!("{} {more}", command.unwrap_or_else(|| panic!("no {advice:?} in {output}")))).await.prints(&[])
@@ -188,7 +196,9 @@ async fn a_data_volume_is_marked_as_populated(t: Test) {
         json!({"cdi.kubevirt.io/storage.import.endpoint": "image", "cdi.kubevirt.io/storage.contentType": "kubevirt"});
     let source = json!({"apiGroup": "cdi.kubevirt.io", "kind": "VolumeImportSource", "name": "image"});
     let metadata = json!({"annotations": annotations, "ownerReferences": [owner(&data_volume).await]});
-    let volume = changed(&t, "disk", json!({"metadata": metadata, "spec": {"dataSourceRef": source}})).await;
+    let volume = t.claim_with("disk", json!({"metadata": metadata, "spec": {"dataSourceRef": source}})).await;
+    let volume = t.bound(&volume).await;
+    change(&t, &volume).await;
 
     t.admin.run(&rollback("disk --to disk-a")).await.fails(&["DataVolume disk", "has not finished"]);
     data_volume.patch(json!({"status": {"phase": "Succeeded"}})).await;

@@ -30,8 +30,8 @@ async fn pods_are_named_with_the_commands_that_stop_them(t: Test) {
         "persistentVolumeClaimRetentionPolicy": {"whenScaled": "Delete"},
     }});
     let set = t.create(STATEFUL_SET, "db", spec).await;
-    let owners = json!([merged(owner(&set).await, json!({"controller": true}))]);
-    let pod = t.create(POD, "db-0", json!({"metadata": {"ownerReferences": owners}, "spec": pod_spec("data")})).await;
+    let pod = t.object(POD, "db-0");
+    pod.until("to be made", |_| true).await;
     let ended = t.create(POD, "migration", json!({"spec": pod_spec("data")})).await;
     ended.patch_status(json!({"phase": "Succeeded"})).await;
 
@@ -45,8 +45,7 @@ async fn pods_are_named_with_the_commands_that_stop_them(t: Test) {
         (&spec["replicas"], spec.text("/persistentVolumeClaimRetentionPolicy/whenScaled")),
         (&json!(0), "Retain")
     );
-    // No StatefulSet controller runs here.
-    pod.remove().await;
+    pod.gone().await;
     refused(&t, &t.admin, "volumesnapshot rollback data --to data-a --no-verify </dev/null", &["pass --yes"]).await;
     t.admin.run(&rollback("data --to data-a")).await.prints(&[]);
 }
@@ -95,9 +94,9 @@ async fn missing_rights_and_quota_are_found_before_the_first_write(t: Test) {
     let almost = t.account("almost", "ClusterRoleBinding", &role.name, "patch persistentvolumes").await;
     refused(&t, &almost, &line, &["cannot delete", "persistentvolumeclaims"]).await;
 
-    // Room for one more, where the group needs two. No controller counts here.
+    // Room for one more, where the group needs two.
     let hard = json!({"requests.storage": "3Gi"});
     let quota = t.create(Kind::new("v1", "ResourceQuota"), "storage", json!({"spec": {"hard": hard}})).await;
-    quota.patch_status(json!({"hard": hard, "used": {"requests.storage": "2Gi"}})).await;
+    quota.until("to be counted", |quota| quota["status"]["used"]["requests.storage"] == "2Gi").await;
     refused(&t, &t.admin, &line, &["ResourceQuota storage has no room for 2 more"]).await;
 }

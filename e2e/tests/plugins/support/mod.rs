@@ -1,9 +1,15 @@
 //! Two control planes: most tests share one that has a running controller, and the rest take turns on one that has none.
+//! Both are lived in: see `neighbours`.
 
+mod helm;
 mod kubectl;
+mod kubelet;
+mod neighbours;
 
+use std::cell::RefCell;
 use std::ops::Deref;
 use std::process::ExitCode;
+use std::rc::Rc;
 use std::sync::Arc;
 
 use e2e::api::read_manifests;
@@ -12,8 +18,11 @@ pub use e2e::proxy::Tunnel;
 use e2e::{cluster, paths};
 use futures::FutureExt;
 use futures::future::LocalBoxFuture;
+pub use helm::Release;
 pub use kubectl::{Kubectl, Output, Running};
+pub use kubelet::Kubelet;
 use libtest_mimic::{Arguments, Completion, Trial};
+pub use neighbours::{Applied, Bystander};
 use tokio::sync::{Mutex, OnceCell, Semaphore};
 
 const RBAC: &str = "rbac.authorization.k8s.io/v1";
@@ -51,7 +60,7 @@ pub struct Stage {
     pub longhorn: Driver,
     driver: Driver,
     provisioner: Mutex<Provisioner>,
-    controller: OnceCell<Deployment>,
+    controller: OnceCell<(Deployment, Vec<Bystander>)>,
     pub cluster: Cluster,
 }
 
@@ -60,6 +69,14 @@ pub struct Test {
     /// In the test's namespace.
     pub admin: Kubectl,
     sandbox: Sandbox,
+    oracle: Rc<Oracle>,
+}
+
+/// What is checked after the test, whatever it was about.
+#[derive(Default)]
+struct Oracle {
+    bystanders: RefCell<Vec<Bystander>>,
+    applied: RefCell<Vec<Applied>>,
 }
 
 /// The tests that wait for one stage. The first starts it.
@@ -94,7 +111,7 @@ pub fn run(cases: Vec<Case>) -> ExitCode {
 impl Stage {
     async fn start(name: &str) -> anyhow::Result<Stage> {
         let product = paths::product()?;
-        let cluster = Cluster::start(name, cluster::Options::default()).await?;
+        let cluster = Cluster::start(name, cluster::Options { runs_workloads: true, ..Default::default() }).await?;
         std::fs::create_dir(cluster.file("bin"))?;
         for (name, binary) in [
             ("kubectl-volumesnapshot", "kubectl-volumesnapshot"),
@@ -114,16 +131,26 @@ impl Stage {
     }
 
     async fn play(self: Arc<Self>, case: Case, namespace: &str) -> anyhow::Result<()> {
-        if case.is_alone {
+        let api = &self.cluster.api;
+        let bystanders = if case.is_alone {
             self.cluster.wipe().await?;
             *self.provisioner.lock().await =
                 Provisioner::start(&self.cluster.api, &[&self.driver, &self.longhorn]).await?;
+            neighbours::move_in(api, &self.driver, false).await
         } else {
-            self.controller.get_or_try_init(|| self.deploy()).await?;
-        }
+            let start = async || anyhow::Ok((self.deploy().await?, neighbours::move_in(api, &self.driver, true).await));
+            self.controller.get_or_try_init(start).await?.1.clone()
+        };
+        let oracle = Rc::new(Oracle { bystanders: bystanders.into(), ..Oracle::default() });
         let sandbox = Sandbox::new(&self.cluster.api, namespace, &self.driver).await;
         let admin = Kubectl::new(&self.cluster, &self.cluster.admin_kubeconfig(), namespace);
-        (case.body)(Test { stage: self.clone(), admin, sandbox }).await;
+        (case.body)(Test { stage: self.clone(), admin, sandbox, oracle: oracle.clone() }).await;
+        for bystander in oracle.bystanders.take() {
+            bystander.is_untouched().await;
+        }
+        for applied in oracle.applied.take() {
+            applied.is_still_managed(api).await;
+        }
         Ok(())
     }
 
@@ -134,6 +161,60 @@ impl Stage {
 }
 
 impl Test {
+    /// A PVC that Flux applies, and must still be able to when the test ends.
+    pub async fn applied(&self, name: &str, changes: Value) -> Applied {
+        let applied = Applied::new(&self.api, self.claim_manifest(name, changes)).await;
+        let mut all = self.oracle.applied.borrow_mut();
+        all.retain(|other| other.handle.name != name);
+        all.push(applied.clone());
+        applied
+    }
+
+    pub async fn volume(&self, name: &str) -> Volume {
+        self.volume_with(name, json!({})).await
+    }
+
+    pub async fn volume_with(&self, name: &str, changes: Value) -> Volume {
+        self.bound(&self.applied(name, changes).await.handle).await
+    }
+
+    /// Has Helm install the PVC `name`.
+    pub async fn release(&self, name: &str, class: &str) -> Release<'_> {
+        let release = Release::new(&self.stage.cluster, self.object(kind::PVC, name), class);
+        release.deploy(1).await;
+        release
+    }
+
+    /// It must be as it is now when the test ends.
+    pub fn watch(&self, bystander: Bystander) {
+        self.oracle.bystanders.borrow_mut().push(bystander);
+    }
+
+    /// Somebody's PV that fits the claims of `class`, which must be the test's own.
+    pub async fn free_volume(&self, class: &str, policy: &str) -> Bystander {
+        let volume = self.unwatched_volume(class, policy).await;
+        self.watch(volume.clone());
+        volume
+    }
+
+    /// The same, for a test that goes on to change it.
+    pub async fn unwatched_volume(&self, class: &str, policy: &str) -> Bystander {
+        let spec = json!({"storageClassName": class, "persistentVolumeReclaimPolicy": policy});
+        Bystander::free_volume(&self.api, &self.driver, &self.global(&format!("free-{:x}", fastrand::u32(..))), spec)
+            .await
+    }
+
+    pub async fn storage_class(&self, name: &str, changes: Value) -> String {
+        self.create_global(kind::STORAGE_CLASS, name, merged(json!({"provisioner": self.driver.name()}), changes))
+            .await
+            .name
+    }
+
+    /// Without it, no pod starts.
+    pub fn kubelet(&self) -> Kubelet {
+        Kubelet::start(self)
+    }
+
     /// Someone with the built-in role `edit` in the test's namespace, and nothing else.
     pub async fn user(&self) -> Kubectl {
         self.account("user", "RoleBinding", "edit", "create volumesnapshots").await
