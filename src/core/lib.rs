@@ -4,6 +4,7 @@
 
 pub mod api;
 pub mod cache;
+pub mod drivers;
 #[cfg(test)]
 mod model;
 pub mod plan;

@@ -26,6 +26,7 @@ pub mod age;
 mod binding;
 pub mod change;
 pub mod cluster;
+pub mod copies;
 pub mod diagnosis;
 pub mod drivers;
 pub mod failure;

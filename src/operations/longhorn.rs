@@ -8,21 +8,17 @@ use serde_json::Value;
 
 use crate::cluster::{self, Cluster, Selector, if_allowed, if_there};
 use snapshot_core::api::{Content, Kind, Record, Volume, decode};
+pub use snapshot_core::drivers::longhorn::DRIVER;
+use snapshot_core::drivers::longhorn::VOLUMES;
 
-pub const DRIVER: &str = "driver.longhorn.io";
-const VOLUMES: &str = "/apis/longhorn.io/v1beta2/volumes";
-
-/// The Longhorn volume inside which this content's snapshot is kept, if it is of that type.
+/// The volume inside which this content's snapshot is kept, if it is of that type.
 pub fn host_volume(content: &Content) -> Option<&str> {
-    source_volume(content).filter(|_| content.handle().is_some_and(|handle| handle.starts_with("snap://")))
+    content.profile().host_volume(content.handle()?)
 }
 
-/// The volume that a Longhorn handle names, be it of a snapshot, a backup or a backing image.
+/// The volume that the content's handle names.
 pub fn source_volume(content: &Content) -> Option<&str> {
-    match content.handle().filter(|_| &*content.driver == DRIVER)?.split_once("://")? {
-        ("bi", query) => query.split('&').find_map(|field| field.strip_prefix("volume-name=")),
-        (_, path) => Some(path.split_once('/')?.0),
-    }
+    content.profile().source_volume(content.handle()?)
 }
 
 /// Why a snapshot that was kept inside `volume` is of no use.
@@ -50,7 +46,7 @@ pub async fn lost_volumes(cluster: &Cluster, mut volumes: BTreeSet<String>) -> R
     }
     if !volumes.is_empty() {
         // A Longhorn volume can outlive its PV.
-        for name in if_there(cluster.names_at(VOLUMES).await)?.into_iter().flatten() {
+        for name in if_there(cluster.names_at(&VOLUMES.path()).await)?.into_iter().flatten() {
             volumes.remove(&name);
         }
     }

@@ -4,7 +4,8 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-pub const ROLE: &str = "snapshot-controller/role";
+pub use snapshot_core::api::names::ROLE;
+use snapshot_core::api::names::SCRATCH_ROLE;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -23,7 +24,7 @@ impl Role {
 
     pub fn as_str(self) -> &'static str {
         match self {
-            Role::Scratch => "scratch",
+            Role::Scratch => SCRATCH_ROLE,
             Role::Kept => "kept",
             Role::RollingBack => "rolling-back",
         }

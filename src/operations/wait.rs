@@ -137,8 +137,8 @@ async fn claim_status(cluster: &Cluster, json: &Value, wants_reason: bool) -> Re
     let source = match &claim.phase {
         ClaimPhase::Bound { .. } => return Ok(Status::Done(Outcome::Bound)),
         ClaimPhase::Lost => return Ok(Status::Failed("has lost its volume")),
-        ClaimPhase::Pending { .. } if !wants_reason => return Ok(Status::Unchanged),
-        ClaimPhase::Pending { restores } => restores,
+        ClaimPhase::Pending if !wants_reason => return Ok(Status::Unchanged),
+        ClaimPhase::Pending => claim.restores(),
     };
     if let Some(id) = source {
         let Some(snapshot) = cluster.object(id).await? else { return Ok(Status::Failed("has lost its snapshot")) };

@@ -321,16 +321,8 @@ fn claim(json: &str) -> Result<Claim> {
     #[serde(rename_all = "camelCase")]
     struct Spec {
         volume_name: Option<Text>,
-        data_source: Option<DataSource>,
-        data_source_ref: Option<DataSource>,
-    }
-    #[derive(Default, Deserialize)]
-    #[serde(default, rename_all = "camelCase")]
-    struct DataSource {
-        api_group: Option<String>,
-        kind: String,
-        namespace: Option<Text>,
-        name: Text,
+        data_source: Option<restore::DataSource>,
+        data_source_ref: Option<restore::DataSource>,
     }
     #[derive(Default, Deserialize)]
     #[serde(default)]
@@ -340,18 +332,16 @@ fn claim(json: &str) -> Result<Claim> {
 
     let Wire::<Spec, Status> { metadata, spec, status } = serde_json::from_str(json)?;
     let meta = metadata.record(Kind::Claim)?;
-    let snapshot = Kind::Snapshot(Family::Single);
-    let restores = (spec.data_source_ref.or(spec.data_source))
-        .filter(|from| {
-            from.kind == snapshot.name() && from.api_group.as_deref() == Some(Family::Single.names().api_group)
-        })
-        .map(|from| snapshot.within(non_empty(from.namespace).as_ref().unwrap_or(&meta.id.namespace), from.name));
-    let phase = match (status.unwrap_or_default().phase.as_str(), spec.volume_name) {
+    let (phase, role) = (status.unwrap_or_default().phase, metadata.labels.get(names::ROLE));
+    let sources = restore::Sources { data_source: spec.data_source, data_source_ref: spec.data_source_ref };
+    let restores = sources.needed(&meta.id.namespace, &phase, role.map(Text::as_str)).map(Box::new);
+    let phase = match (phase.as_str(), spec.volume_name) {
         ("Bound", Some(volume)) => ClaimPhase::Bound { volume: shared(&volume) },
         ("Lost", _) => ClaimPhase::Lost,
-        _ => ClaimPhase::Pending { restores },
+        _ => ClaimPhase::Pending,
     };
-    Ok(Claim { meta, nudged: metadata.annotations.contains_key(names::NUDGED), labels: metadata.labels, phase })
+    let nudged = metadata.annotations.contains_key(names::NUDGED);
+    Ok(Claim { meta, nudged, labels: metadata.labels, phase, restores })
 }
 
 fn volume(json: &str) -> Result<Volume> {

@@ -11,6 +11,7 @@ mod list;
 pub mod names;
 mod pool;
 mod records;
+pub mod restore;
 mod selector;
 #[cfg(test)]
 mod tests;

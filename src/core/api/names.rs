@@ -16,6 +16,10 @@ pub const NUDGED: &str = "snapshot-controller/nudged";
 pub const CREATE_REQUEST: &str = "snapshot-controller/create-request";
 /// Ours: the handles of a driver that answered one create call in several ways.
 pub const ANSWERED_HANDLES: &str = "snapshot-controller/answered-handles";
+/// Ours: the label of what the plugins make or hold for their own ends.
+pub const ROLE: &str = "snapshot-controller/role";
+/// The role of a claim that holds nothing but a copy.
+pub const SCRATCH_ROLE: &str = "scratch";
 
 /// The names that differ between the families.
 pub struct Names {

@@ -434,29 +434,27 @@ pub struct Claim {
     pub meta: Meta,
     pub labels: Labels,
     pub phase: ClaimPhase,
+    /// The snapshot that it still needs: see [`restore`](super::restore).
+    pub restores: Option<Box<Id>>,
     pub nudged: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum ClaimPhase {
-    Pending { restores: Option<Id> },
+    Pending,
     Bound { volume: Text },
     Lost,
 }
 
 impl Claim {
-    /// The snapshot that a Pending claim names as its source.
     pub fn restores(&self) -> Option<&Id> {
-        match &self.phase {
-            ClaimPhase::Pending { restores } => restores.as_ref(),
-            ClaimPhase::Bound { .. } | ClaimPhase::Lost => None,
-        }
+        self.restores.as_deref()
     }
 
     pub fn volume_id(&self) -> Option<Id> {
         match &self.phase {
             ClaimPhase::Bound { volume } => Some(Kind::Volume.named(volume.clone())),
-            ClaimPhase::Pending { .. } | ClaimPhase::Lost => None,
+            ClaimPhase::Pending | ClaimPhase::Lost => None,
         }
     }
 }

@@ -218,9 +218,7 @@ impl World {
 
     fn start_copy(&mut self, name: Name) -> Option<()> {
         let claim = self.find(Target::Claim(name)).filter(|claim| !self.copies.contains_key(claim))?;
-        let ClaimPhase::Pending { restores: Some(id) } = self.cluster.get::<Claim>(&claim)?.phase.clone() else {
-            return None;
-        };
+        let id = self.cluster.get::<Claim>(&claim)?.restores()?.clone();
         let snapshot = self.cluster.get::<Snapshot>(&id).filter(|snapshot| snapshot.is_ready())?;
         let is_accepted = !snapshot.meta.is_terminating() || snapshot.meta.has(names::PROVISIONER_RESTORING);
         let handle = self.cluster.content_of(snapshot).filter(|_| is_accepted)?.status.handle.clone()?;
@@ -335,7 +333,7 @@ impl World {
         }
         let labels = Labels::from_iter(restores.is_none().then(|| ("source".into(), "".into())));
         let meta = Meta::new(namespaced(Kind::Claim, name), &[]);
-        self.add(Claim { meta, labels, phase: ClaimPhase::Pending { restores }, nudged: false })
+        self.add(Claim { meta, labels, phase: ClaimPhase::Pending, restores: restores.map(Box::new), nudged: false })
     }
 
     fn bind(&mut self, name: Name) -> Option<()> {
@@ -343,7 +341,9 @@ impl World {
         let claim = Some(Reference::to(self.cluster.object(&id)?.meta()));
         let csi = Some(CsiVolume { driver: DRIVER.into(), handle: name.into() });
         self.add(Volume { meta: Meta::new(Kind::Volume.named(name), &[]), csi, mode: None, claim, nodes: [].into() })?;
-        self.cluster.edit(&id, |claim: &mut Claim| claim.phase = ClaimPhase::Bound { volume: name.into() });
+        self.cluster.edit(&id, |claim: &mut Claim| {
+            (claim.phase, claim.restores) = (ClaimPhase::Bound { volume: name.into() }, None)
+        });
         Some(())
     }
 

@@ -106,7 +106,7 @@ impl World {
     }
 
     fn is_wanted_by_a_claim(&self, snapshot: &Id) -> bool {
-        let waits = |claim: &Claim| claim.phase == ClaimPhase::Pending { restores: Some(snapshot.clone()) };
+        let waits = |claim: &Claim| claim.restores() == Some(snapshot);
         self.cluster.all().any(waits) || self.copies.values().any(|(source, _)| source == snapshot)
     }
 

@@ -13,7 +13,7 @@ use super::process::Program;
 use super::verdict::Promise::{self, *};
 use super::world::Sabotage::{self, *};
 use super::world::{PAIR, World};
-use crate::api::{ClaimPhase, Content, Kind, Object, names};
+use crate::api::{Content, Kind, Object, names};
 use crate::cache::WatchEvent;
 use crate::plan::{Answer, Failure, Outcome, Step, Write};
 
@@ -114,7 +114,7 @@ impl World {
             (Some(LateClaimsNeverBind), Object::Claim(claim)) => {
                 let deleted = claim.restores().and_then(|snapshot| self.cluster.object(snapshot)?.meta().deleted);
                 if deleted.is_some_and(|deleted| claim.meta.created > deleted) {
-                    Arc::make_mut(claim).phase = ClaimPhase::Pending { restores: None };
+                    Arc::make_mut(claim).restores = None;
                 }
             }
             (Some(BlindToUids), Object::Content(content)) => Arc::make_mut(content).snapshot.uid = None,

@@ -170,7 +170,7 @@ impl Chain<'_> {
             None => "hidden from you".into(),
             Some(Object::Claim(claim)) if !claim.meta.is_terminating() => match claim.phase {
                 ClaimPhase::Bound { .. } => Tone::Good.of("Bound"),
-                ClaimPhase::Pending { .. } => Tone::Warning.of("Pending"),
+                ClaimPhase::Pending => Tone::Warning.of("Pending"),
                 ClaimPhase::Lost => Tone::Bad.of("Lost"),
             },
             Some(object) => render::state(State::within(object, self.survey)),

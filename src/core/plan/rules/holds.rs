@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use std::ops::ControlFlow::Continue;
 
 use super::members;
-use crate::api::{Content, Id, Snapshot, names};
+use crate::api::{Content, Id, Snapshot, names, restore};
 use crate::cache::{Cache, Index};
 use crate::plan::flow::Flow;
 use crate::plan::{Groups, Reason, View};
@@ -88,10 +88,7 @@ pub fn sources<'a>(cache: &'a Cache, content: &'a Content) -> BTreeSet<&'a Id> {
 fn restoring(cache: &Cache, snapshot: &Id) -> Option<Reason> {
     match cache.indexed_ids(Index::Restores(snapshot.clone())).next() {
         Some(claim) => Some(Reason::Restoring { snapshot: snapshot.clone(), claim: claim.clone() }),
-        None => cache
-            .object(snapshot)?
-            .meta()
-            .has(names::PROVISIONER_RESTORING)
+        None => restore::is_provisioning(&cache.object(snapshot)?.meta().finalizers)
             .then(|| Reason::Provisioning(snapshot.clone())),
     }
 }

@@ -13,8 +13,8 @@ pub fn changed(cache: &Cache, change: &Change, wakes: &mut Wakes) {
     match change {
         // Whether the other claims of a group are wanted does not depend on this one's finalizer.
         [Some(Object::Claim(old)), Some(Object::Claim(new))]
-            if (&old.meta.uid, &old.labels, &old.phase, None)
-                == (&new.meta.uid, &new.labels, &new.phase, new.meta.deleted) =>
+            if (&old.meta.uid, &old.labels, &old.phase, &old.restores, None)
+                == (&new.meta.uid, &new.labels, &new.phase, &new.restores, new.meta.deleted) =>
         {
             claim_and_takers(cache, new, wakes)
         }

@@ -1,0 +1,210 @@
+//! Longhorn, as of v1.12.1.
+//!
+//! A handle is `snap://VOLUME/NAME` for a snapshot inside its volume, `bak://VOLUME/NAME` for a backup, or
+//! `bi://backing?QUERY` for a backing image.
+
+use anyhow::Result;
+use serde::Deserialize;
+
+use super::{BackendVolume, CopyState, Profile, VolumeApi, VolumeCopy};
+use crate::api::{Content, Family, Text};
+
+pub const DRIVER: &str = "driver.longhorn.io";
+pub const VOLUMES: VolumeApi = VolumeApi { group: "longhorn.io", version: "v1beta2", resource: "volumes" };
+/// How often Longhorn begins a clone before it gives up.
+const CLONE_ATTEMPTS: u32 = 10;
+
+pub struct Longhorn;
+
+impl Profile for Longhorn {
+    fn volume_api(&self) -> Option<&'static VolumeApi> {
+        Some(&VOLUMES)
+    }
+
+    fn volume(&self, json: &str) -> Result<BackendVolume> {
+        let volume: Volume = serde_json::from_str(json)?;
+        let copy = volume.cloning().or_else(|| volume.restoring());
+        Ok(BackendVolume {
+            copy: copy.filter(|_| volume.metadata.deletion_timestamp.is_none()),
+            handle: volume.metadata.name,
+        })
+    }
+
+    fn canonical(&self, handle: &Text) -> Text {
+        handle.strip_prefix("bs://").map_or_else(|| handle.clone(), |path| format!("bak://{path}").into())
+    }
+
+    fn source_volume<'a>(&self, handle: &'a str) -> Option<&'a str> {
+        match handle.split_once("://")? {
+            ("bi", url) => parameter(url, "volume-name"),
+            (_, path) => Some(path.split_once('/')?.0),
+        }
+    }
+
+    fn host_volume<'a>(&self, handle: &'a str) -> Option<&'a str> {
+        self.source_volume(handle).filter(|_| handle.starts_with("snap://"))
+    }
+
+    /// A backup is read from a snapshot inside the volume, which Longhorn keeps. And a create that fails after 90 s
+    /// stays queued, so its snapshot is cut later.
+    fn leftover(&self, content: &Content, name: &str) -> Option<Text> {
+        let volume = content.volumes().first().filter(|_| content.meta.family() == Family::Single)?;
+        let may_exist = content.handle().map_or(content.status.error.is_some(), |handle| is_backup(handle));
+        may_exist.then(|| format!("snap://{volume}/{name}").into())
+    }
+
+    /// A failed backup repeats its stored error for a day. Longhorn gives its other passing troubles the same code, but
+    /// they come before the backup has a handle.
+    fn has_given_up(&self, content: &Content) -> bool {
+        let is_internal = content.status.error.as_ref().is_some_and(|error| error.contains("code = Internal"));
+        is_internal && !content.is_ready() && content.handle().is_some_and(|handle| is_backup(handle))
+    }
+
+    /// A missing `snap` comes as `Internal`, with the answer of Longhorn's own API in its text.
+    fn lacks_source(&self, error: &str) -> bool {
+        error.contains("code = NotFound") || (error.contains("404") && error.contains("not found"))
+    }
+}
+
+fn is_backup(handle: &str) -> bool {
+    handle.starts_with("bak://") || handle.starts_with("bs://")
+}
+
+/// Longhorn's names need no escaping in a URL.
+fn parameter<'a>(url: &'a str, name: &str) -> Option<&'a str> {
+    url.split_once('?')?.1.split('&').find_map(|field| field.strip_prefix(name)?.strip_prefix('='))
+}
+
+#[derive(Deserialize)]
+struct Volume {
+    metadata: Metadata,
+    #[serde(default)]
+    spec: Spec,
+    #[serde(default)]
+    status: Status,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Metadata {
+    name: Text,
+    deletion_timestamp: Option<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Spec {
+    data_source: Text,
+    from_backup: String,
+    #[serde(rename = "Standby")]
+    standby: bool,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Status {
+    clone_status: CloneStatus,
+    restore_initiated: bool,
+    restore_required: bool,
+    robustness: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct CloneStatus {
+    state: String,
+    attempt_count: u32,
+}
+
+impl Volume {
+    fn cloning(&self) -> Option<VolumeCopy> {
+        let (source, CloneStatus { state, attempt_count }) = (&self.spec.data_source, &self.status.clone_status);
+        let (snapshot, source_volume) = match source.strip_prefix("vol://") {
+            Some(volume) => (None, volume),
+            None => (Some(source.clone()), Longhorn.host_volume(source)?),
+        };
+        let state = match state.as_str() {
+            "completed" | "copy-completed-awaiting-healthy" => return None,
+            "failed" if *attempt_count >= CLONE_ATTEMPTS => CopyState::Failed,
+            "failed" => CopyState::Retrying,
+            _ => CopyState::Running,
+        };
+        Some(VolumeCopy {
+            volume: self.metadata.name.clone(),
+            snapshot,
+            source_volume: Some(source_volume.into()),
+            state,
+        })
+    }
+
+    fn restoring(&self) -> Option<VolumeCopy> {
+        let (url, status) = (&self.spec.from_backup, &self.status);
+        let snapshot = format!("bak://{}/{}", parameter(url, "volume")?, parameter(url, "backup")?);
+        // A standby volume follows the newest backup for ever, and needs no particular one.
+        if self.spec.standby || (status.restore_initiated && !status.restore_required) {
+            return None;
+        }
+        let state = if status.robustness == "faulted" { CopyState::Failed } else { CopyState::Running };
+        Some(VolumeCopy {
+            volume: self.metadata.name.clone(),
+            snapshot: Some(snapshot.into()),
+            source_volume: None,
+            state,
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::drivers::Copies;
+    use CopyState::*;
+
+    /// Beside the volume `source`.
+    fn copy(spec: Value, status: Value) -> Option<VolumeCopy> {
+        let volumes = [
+            json!({"metadata": {"name": "new"}, "spec": spec, "status": status}),
+            json!({"metadata": {"name": "source"}}),
+        ];
+        Copies::among(&volumes.map(|json| Longhorn.volume(&json.to_string()).unwrap())).seen().first().cloned()
+    }
+
+    #[test]
+    fn a_clone_needs_its_source_until_it_is_copied_or_given_up() {
+        let state = |source: &str, state: &str, attempts: u32| {
+            let status = json!({"cloneStatus": {"state": state, "attemptCount": attempts}});
+            copy(json!({"dataSource": source}), status).map(|copy| copy.state)
+        };
+        for (shown, attempts, expected) in [
+            ("", 0, Some(Running)),
+            ("initiated", 1, Some(Running)),
+            ("one-that-is-new", 1, Some(Running)),
+            ("failed", 9, Some(Retrying)),
+            ("failed", 10, Some(Failed)),
+            ("copy-completed-awaiting-healthy", 1, None),
+            ("completed", 1, None),
+        ] {
+            assert_eq!(state("snap://source/s", shown, attempts), expected, "{shown}");
+            assert_eq!(state("vol://source", shown, attempts), expected, "{shown}");
+        }
+        assert_eq!(state("snap://gone/s", "failed", 0), Some(Failed));
+        assert_eq!(state("", "", 0), None);
+    }
+
+    #[test]
+    fn a_restore_needs_its_backup_from_before_longhorn_has_looked_at_it() {
+        let spec = json!({"fromBackup": "s3://backups@us-east-1/?backup=backup-1&volume=source"});
+        let fresh = copy(spec.clone(), json!({})).unwrap();
+        assert_eq!((fresh.snapshot, fresh.state), (Some(Longhorn.canonical(&"bs://source/backup-1".into())), Running));
+        let state = |required: bool, robustness: &str| {
+            let status = json!({"restoreInitiated": true, "restoreRequired": required, "robustness": robustness});
+            copy(spec.clone(), status).map(|copy| copy.state)
+        };
+        assert_eq!(state(true, "healthy"), Some(Running));
+        assert_eq!(state(true, "faulted"), Some(Failed));
+        assert_eq!(state(false, "faulted"), None);
+        assert_eq!(copy(json!({"fromBackup": spec["fromBackup"], "Standby": true}), json!({})), None);
+    }
+}

@@ -1,0 +1,70 @@
+//! What we know of particular drivers, beyond what CSI says. Each has one module, which implements [`Profile`].
+
+mod copies;
+pub mod longhorn;
+
+use anyhow::Result;
+
+pub use copies::{BackendVolume, Copies, CopyState, VolumeApi, VolumeCopy};
+
+use crate::api::{Content, Text};
+
+/// The defaults are those of a driver that does just what CSI says.
+pub trait Profile: Sync {
+    /// Where the driver's own volume objects are served, if it goes on copying into a volume after CreateVolume.
+    fn volume_api(&self) -> Option<&'static VolumeApi> {
+        None
+    }
+
+    /// Decodes one of those objects.
+    fn volume(&self, _json: &str) -> Result<BackendVolume> {
+        anyhow::bail!("this driver has no volume objects")
+    }
+
+    /// One spelling for all the handles that name one backend snapshot.
+    fn canonical(&self, handle: &Text) -> Text {
+        handle.clone()
+    }
+
+    /// The volume that a snapshot was cut from, if its handle tells.
+    fn source_volume<'a>(&self, _handle: &'a str) -> Option<&'a str> {
+        None
+    }
+
+    /// The volume inside which a snapshot is kept, and with which it is lost.
+    fn host_volume<'a>(&self, _handle: &'a str) -> Option<&'a str> {
+        None
+    }
+
+    /// The handle of what the content's create calls, under the CSI name `name`, may have made besides its snapshot.
+    fn leftover(&self, _content: &Content, _name: &str) -> Option<Text> {
+        None
+    }
+
+    /// Whether the driver will answer every further create call for this content with the error that it has.
+    fn has_given_up(&self, _content: &Content) -> bool {
+        false
+    }
+
+    /// Whether this error of CreateVolume says that the snapshot to restore does not exist.
+    fn lacks_source(&self, error: &str) -> bool {
+        error.contains("code = NotFound")
+    }
+}
+
+struct Plain;
+
+impl Profile for Plain {}
+
+pub fn profile(driver: &str) -> &'static dyn Profile {
+    match driver {
+        longhorn::DRIVER => &longhorn::Longhorn,
+        _ => &Plain,
+    }
+}
+
+impl Content {
+    pub fn profile(&self) -> &'static dyn Profile {
+        profile(&self.driver)
+    }
+}
