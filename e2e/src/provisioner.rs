@@ -49,6 +49,7 @@ impl Provisioner {
                 "provisioner": driver.name(),
             });
             api.apply(&class).await?;
+            driver.install().await?;
         }
         let drivers = drivers.iter().copied().cloned().collect();
         let worker = Arc::new(Worker { api: api.clone(), drivers, protected: Mutex::default() });
@@ -142,6 +143,7 @@ impl Worker {
             self.restore(pvc, driver, &volume, size).await?;
         } else {
             driver.add_volume(&volume, size);
+            driver.publish().await?;
         }
         let pv = json!({
             "apiVersion": "v1",
@@ -229,7 +231,7 @@ impl Worker {
         let driver = pv.annotation(PROVISIONED_BY).and_then(|name| self.driver(name));
         if let Some(driver) = driver {
             driver.remove_volume(pv.text("/spec/csi/volumeHandle"));
-            while self.api.handle(&pv).try_delete().await.is_err() {
+            while driver.publish().await.is_err() || self.api.handle(&pv).try_delete().await.is_err() {
                 sleep(RETRY).await;
             }
         }

@@ -32,6 +32,7 @@ pub const CSI_DRIVER: Kind = Kind::new("storage.k8s.io/v1", "CSIDriver");
 pub const CSI_NODE: Kind = Kind::new("storage.k8s.io/v1", "CSINode");
 pub const LEASE: Kind = Kind::new("coordination.k8s.io/v1", "Lease");
 pub const WEBHOOK: Kind = Kind::new("admissionregistration.k8s.io/v1", "MutatingWebhookConfiguration");
+pub const LONGHORN_VOLUME: Kind = Kind::new("longhorn.io/v1beta2", "Volume");
 pub const CRD: Kind = Kind::new("apiextensions.k8s.io/v1", "CustomResourceDefinition");
 
 impl Kind {

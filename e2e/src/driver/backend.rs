@@ -9,6 +9,7 @@ use std::{fs, io};
 use tonic::Status;
 
 use super::ANY;
+use super::longhorn::copies::Copy;
 use crate::command::Run;
 
 #[derive(Clone, Debug)]
@@ -44,6 +45,8 @@ pub(super) struct Backend {
     pub snapshots: BTreeMap<String, Snapshot>,
     pub groups: BTreeMap<String, Group>,
     pub deleted: Vec<Snapshot>,
+    /// By volume, the copies that go on after CreateVolume.
+    pub copies: HashMap<String, Copy>,
     /// Handles of snapshots and groups by CSI name.
     named: HashMap<String, String>,
     /// The members that each group's latest answer listed, rightly or not.
@@ -61,6 +64,7 @@ impl Backend {
 
     pub fn remove_volume(&mut self, handle: &str) {
         self.volumes.remove(handle);
+        self.copies.remove(handle);
         remove(&self.volume_file(handle));
     }
 
@@ -103,6 +107,10 @@ impl Backend {
         self.named.insert(snapshot.name.clone(), id.clone());
         self.snapshots.insert(id.clone(), Snapshot { id: id.clone(), ..snapshot });
         id
+    }
+
+    pub fn has_name(&self, name: &str) -> bool {
+        self.named.contains_key(name)
     }
 
     pub fn forget_name(&mut self, id: &str) {
@@ -188,7 +196,9 @@ impl Backend {
 
     fn forget(&mut self, id: &str) {
         if let Some(snapshot) = self.snapshots.remove(id) {
-            self.named.remove(&snapshot.name);
+            if self.named.get(&snapshot.name).is_some_and(|named| named == id || *named == snapshot.group) {
+                self.named.remove(&snapshot.name);
+            }
             remove(&snapshot.file);
             self.deleted.push(snapshot);
         }

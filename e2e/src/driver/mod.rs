@@ -16,6 +16,7 @@ use std::time::Instant;
 use anyhow::Result;
 use backend::Backend;
 pub use backend::{Group, Snapshot};
+use longhorn::copies::Objects;
 pub use node::NodePlugin;
 use script::Script;
 pub use script::{Act, Rule};
@@ -51,6 +52,8 @@ pub enum Rpc {
     GetGroup,
     /// A CreateVolume from a snapshot, by the real provisioner or by its imitation.
     Restore,
+    /// No call, but one try of the copy that Longhorn makes after it has answered a `Restore`.
+    Copy,
 }
 
 /// One call, as the driver saw it.
@@ -85,6 +88,8 @@ struct Core {
     profile: Profile,
     socket: PathBuf,
     state: Mutex<State>,
+    /// Only Longhorn has any.
+    objects: Option<Objects>,
     _folder: TempDir,
 }
 
@@ -101,8 +106,11 @@ impl Core {
         self.state.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
     }
 
-    async fn restore(&self, snapshot: &str, volume: &str, size: i64) -> Result<(), Status> {
+    async fn restore(self: &Arc<Self>, snapshot: &str, volume: &str, size: i64) -> Result<(), Status> {
         let call = Call { id: snapshot.into(), ..Call::new(Rpc::Restore, std::process::id()) };
+        if self.profile == Profile::Longhorn && !snapshot.starts_with("bi://") {
+            return self.restore_later(call, volume, size).await;
+        }
         self.run(call, |backend| backend.restore(snapshot, volume, size)).await
     }
 }
@@ -122,10 +130,25 @@ impl Driver {
             in_flight: 0,
             serves_groups: profile == Profile::Full,
         });
-        let core = Core { name: name.into(), profile, socket: folder.path().join("csi.sock"), state, _folder: folder };
+        let (socket, objects) = (folder.path().join("csi.sock"), Objects::new(&cluster.api));
+        let objects = (profile == Profile::Longhorn).then_some(objects);
+        let core = Core { name: name.into(), profile, socket, state, objects, _folder: folder };
         let driver = Self { core: Arc::new(core), server: Arc::default() };
         driver.restart()?;
         Ok(driver)
+    }
+
+    /// Makes the cluster serve the driver's own volume objects, if it has any.
+    pub async fn install(&self) -> Result<()> {
+        match &self.core.objects {
+            Some(objects) => objects.install().await,
+            None => Ok(()),
+        }
+    }
+
+    /// Brings those up to date, after a volume was added or removed.
+    pub async fn publish(&self) -> Result<()> {
+        Ok(self.core.publish().await?)
     }
 
     /// Cuts every connection and removes the socket. The backend keeps what it holds.
@@ -258,15 +281,16 @@ impl Driver {
         self.core.state().backend.cut_group(&name, volumes).expect("the volumes exist")
     }
 
-    /// Makes a volume with a snapshot's bytes.
+    /// Makes a volume from a snapshot. Longhorn's gets its bytes later: see [`Rpc::Copy`].
     pub async fn restore(&self, snapshot: &str, volume: &str, size: i64) -> Result<(), Status> {
         self.core.restore(snapshot, volume, size).await
     }
 
     /// The restores that began while their source was there, and failed because it was deleted under them.
     pub fn restores_cut_off(&self) -> Vec<Call> {
-        let mut restores = self.calls(Rpc::Restore, ANY);
-        restores.retain(|call| !call.volumes.is_empty() && call.outcome == Some(Code::NotFound));
+        let mut restores = [Rpc::Restore, Rpc::Copy].map(|rpc| self.calls(rpc, ANY)).concat();
+        restores
+            .retain(|call| (call.rpc == Rpc::Copy || !call.volumes.is_empty()) && call.outcome == Some(Code::NotFound));
         restores
     }
 }

@@ -70,6 +70,7 @@ impl Service {
         }
         let folder = {
             let backend = &self.core.state().backend;
+            backend.copies.get(&volume_id).map(|copy| copy.allows_attach(&volume_id)).transpose()?;
             backend.size_of(&volume_id).map(|_| backend.volume_file(&volume_id))?
         };
         if !folder.exists() {

@@ -1,5 +1,7 @@
 //! The test driver's calls for volumes, which only the real provisioner makes. Field numbers are those of CSI.
 
+use std::sync::Arc;
+
 use prost::Message;
 
 use super::Core;
@@ -7,7 +9,7 @@ use super::grpc::{self, Reply, Request, Response, constant, unary};
 
 const CONTROLLER_SERVICE: i32 = 1;
 
-pub(super) async fn route(core: &Core, request: Request) -> Response {
+pub(super) async fn route(core: &Arc<Core>, request: Request) -> Response {
     match request.uri().path() {
         // A plugin's capabilities have the shape of a service's.
         "/csi.v1.Identity/GetPluginCapabilities" => {
@@ -19,7 +21,7 @@ pub(super) async fn route(core: &Core, request: Request) -> Response {
     }
 }
 
-async fn create(core: &Core, request: CreateVolumeRequest) -> Reply<CreateVolumeResponse> {
+async fn create(core: &Arc<Core>, request: CreateVolumeRequest) -> Reply<CreateVolumeResponse> {
     let CreateVolumeRequest { name, capacity_range, volume_content_source: source } = request;
     let size = capacity_range.unwrap_or_default().required_bytes;
     match source.as_ref().and_then(|source| source.snapshot.as_ref()) {

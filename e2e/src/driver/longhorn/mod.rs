@@ -1,13 +1,16 @@
 //! How `driver.longhorn.io` answers, without its delays.
 
+pub(super) mod copies;
+
 use std::collections::HashMap;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use tonic::Status;
 
 use super::backend::Backend;
 
 const MAX_MEMBERS: usize = 64;
+const MAX_SNAPSHOTS: usize = 250;
 
 pub(super) fn create(
     backend: &mut Backend,
@@ -26,6 +29,18 @@ pub(super) fn create(
         ),
         _ => return Err(Status::invalid_argument(format!("invalid CSI snapshot type: {kind}"))),
     };
+    let inside = format!("snap://{volume}/{name}");
+    if kind != "bi" && !backend.snapshots.contains_key(&inside) {
+        let prefix = format!("snap://{volume}/");
+        if backend.snapshots.keys().filter(|id| id.starts_with(&prefix)).count() >= MAX_SNAPSHOTS {
+            return Err(Status::internal(format!("snapshot count usage is equal or larger than {MAX_SNAPSHOTS}")));
+        }
+        // A backup is read from a snapshot inside the volume, which stays.
+        if kind == "bak" && !backend.has_name(name) {
+            backend.cut(name, volume, Some(inside.clone()), "")?;
+            backend.forget_name(&inside);
+        }
+    }
     let snapshot = backend.cut(name, volume, Some(id), "")?;
     snapshot.answers += 1;
     let answer = snapshot.message();
@@ -33,9 +48,25 @@ pub(super) fn create(
         ("bak", 1) => csi::Snapshot { ready_to_use: false, ..answer },
         // A repeat reads a backup record that is not filled in yet.
         ("bak", 2) => csi::Snapshot { ready_to_use: false, creation_time: None, size_bytes: 2 << 20, ..answer },
+        // The backup's record has a later time than the snapshot's, which the first answer gave.
+        ("bak", _) => {
+            csi::Snapshot { creation_time: Some((snapshot.created + Duration::from_secs(1)).into()), ..answer }
+        }
         ("bi", _) => csi::Snapshot { creation_time: Some(SystemTime::now().into()), ..answer },
         _ => answer,
     })
+}
+
+/// What CreateVolume says.
+fn missing_source(id: &str) -> Status {
+    let name = id.rsplit('/').next().unwrap_or_default();
+    match id.starts_with("snap://") {
+        true => Status::internal(format!(
+            "Bad response statusCode [404]. Status [404 Not Found]. Body: [message=failed to create volume: \
+             snapshot.longhorn.io \"{name}\" not found]"
+        )),
+        false => Status::not_found(format!("failed to restore CSI snapshot {id} backup {name} unavailable")),
+    }
 }
 
 pub(super) fn delete(backend: &mut Backend, id: &str) -> Result<(), Status> {
