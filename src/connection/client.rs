@@ -2,6 +2,7 @@
 
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -30,11 +31,15 @@ pub const TIMED_OUT: &str = "the request timed out";
 const MESSAGE_LIMIT: usize = 1024;
 /// How often one request is sent again after "429 Too Many Requests", before the caller hears of it.
 const THROTTLED_TRIES: u32 = 10;
+/// A leader's write is not sent again after this long. What it rests on has gone stale, so it must be planned anew.
+const THROTTLED_PATIENCE: Duration = Duration::from_secs(5);
 
 #[derive(Clone)]
 pub struct Client {
     transport: Arc<Transport>,
     rate_limiter: Arc<RateLimiter>,
+    /// Whether the caller has spent a token for the next request.
+    is_paid: Option<Arc<AtomicBool>>,
     observer: Arc<dyn Observer>,
 }
 
@@ -158,13 +163,28 @@ impl Client {
     /// Each client has connections and a rate limit of its own.
     pub fn new(config: &Config, rate_limit: Option<&RateLimit>, observer: Arc<dyn Observer>) -> anyhow::Result<Client> {
         let transport = Arc::new(Transport::new(config.clone()));
-        Ok(Client { transport, rate_limiter: Arc::new(RateLimiter::new(rate_limit)), observer })
+        Ok(Client { transport, rate_limiter: Arc::new(RateLimiter::new(rate_limit)), is_paid: None, observer })
+    }
+
+    /// The same client, under a rate limit that the caller can see too.
+    pub fn limited_by(self, rate_limiter: Arc<RateLimiter>) -> Client {
+        Client { rate_limiter, ..self }
+    }
+
+    /// The same client, for a caller that has spent the token for its first request.
+    pub fn prepaid(&self) -> Client {
+        Client { is_paid: Some(Arc::new(true.into())), ..self.clone() }
     }
 
     /// A client that shares no connection and no rate limit with this one.
     pub(crate) fn separate(&self) -> Client {
         let transport = Arc::new(Transport::new(self.transport.config.clone()));
-        Client { transport, rate_limiter: Arc::new(RateLimiter::new(None)), observer: self.observer.clone() }
+        Client {
+            transport,
+            rate_limiter: Arc::new(RateLimiter::new(None)),
+            is_paid: None,
+            observer: self.observer.clone(),
+        }
     }
 
     pub async fn send(&self, request: Request) -> Result<Bytes, Error> {
@@ -219,9 +239,10 @@ impl Client {
     }
 
     async fn respond(&self, request: &Request) -> Result<(Response<Body>, Instant), Error> {
-        let mut tries = 0;
+        let (mut tries, began) = (0, Instant::now());
         loop {
-            if request.verb != Verb::Watch {
+            let is_paid = self.is_paid.as_ref().is_some_and(|is_paid| is_paid.swap(false, Ordering::Relaxed));
+            if request.verb != Verb::Watch && !is_paid {
                 self.rate_limiter.acquire().await;
             }
             let (deadline, http) = (Instant::now() + request.timeout, request.to_http().map_err(Error::no_answer)?);
@@ -236,9 +257,11 @@ impl Client {
             if code != Some(StatusCode::TOO_MANY_REQUESTS) || tries == THROTTLED_TRIES || request.verb == Verb::Watch {
                 return Ok((response, deadline));
             }
-            let (head, _) = response.into_parts();
-            let seconds = head.headers.get(header::RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
+            let seconds = response.headers().get(header::RETRY_AFTER).and_then(|it| it.to_str().ok()?.parse().ok());
             tokio::time::sleep(Duration::from_secs(seconds.unwrap_or(1).min(60))).await;
+            if request.guard.is_some() && began.elapsed() > THROTTLED_PATIENCE {
+                return Err(Error::from_status(StatusCode::TOO_MANY_REQUESTS, &[]));
+            }
         }
     }
 }

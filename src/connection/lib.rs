@@ -21,4 +21,4 @@ pub use events::EventRecord;
 pub use guard::LeaseGuard;
 pub use lease::{Candidate, Election, Lease};
 pub use observer::Observer;
-pub use rate_limit::RateLimit;
+pub use rate_limit::{RateLimit, RateLimiter};

@@ -26,12 +26,21 @@ impl RateLimiter {
         RateLimiter { per_request, burst: limit.map_or(1, |limit| limit.burst), full_at: Mutex::new(Instant::now()) }
     }
 
+    /// From when a request would not have to wait. None if there is no limit.
+    pub fn due(&self) -> Option<Instant> {
+        let lead = (!self.per_request.is_zero()).then(|| self.per_request * self.burst.saturating_sub(1))?;
+        self.full_at.lock().unwrap_or_else(PoisonError::into_inner).checked_sub(lead)
+    }
+
+    /// Takes a token, on credit if there is none, and returns how long it is until that has been paid for.
+    pub fn spend(&self, now: Instant) -> Duration {
+        let mut full_at = self.full_at.lock().unwrap_or_else(PoisonError::into_inner);
+        *full_at = now.max(*full_at) + self.per_request;
+        (*full_at - now).saturating_sub(self.per_request * self.burst)
+    }
+
     pub async fn acquire(&self) {
-        let pause = {
-            let (mut full_at, now) = (self.full_at.lock().unwrap_or_else(PoisonError::into_inner), Instant::now());
-            *full_at = now.max(*full_at) + self.per_request;
-            (*full_at - now).saturating_sub(self.per_request * self.burst)
-        };
+        let pause = self.spend(Instant::now());
         if !pause.is_zero() {
             tokio::time::sleep(pause).await;
         }

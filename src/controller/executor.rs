@@ -12,7 +12,9 @@ use crate::reflector::{self, Freshness, Source};
 use connection::{Client, Error, EventRecord, LeaseGuard, Request, Verb};
 use snapshot_core::api::text::{fit, is_dns_label, is_dns_subdomain};
 use snapshot_core::api::{GroupApiVersion, Id, Kind, Object, Scope, Timestamp, decode, encode};
+use snapshot_core::drivers::{self, Copies};
 use snapshot_core::plan::{Answer, Call, Event, Failure, Outcome, Severity, Step, Write};
+use snapshot_core::state::Role;
 
 /// In bytes, of an event or of a failed request.
 const MESSAGE_LIMIT: usize = 1024;
@@ -34,11 +36,21 @@ impl Executor {
         Executor { client, guard: LeaseGuard::default(), driver, may_patch_claims: Arc::default() }
     }
 
+    /// For a step or an event whose token of the rate limit has been spent.
+    pub fn prepaid(&self) -> Executor {
+        Executor { client: self.client.prepaid(), ..self.clone() }
+    }
+
+    pub fn role(&self) -> Role {
+        self.driver.as_ref().map_or(Role::Controller, |driver| Role::Driver(driver.name.clone()))
+    }
+
     /// `secrets` is what a call sends, and where a read of a secret leaves its data.
     pub async fn run(&self, step: &Step, groups: GroupApiVersion, secrets: &mut Secrets) -> Outcome {
         let result = match step {
             Step::Read(id) => self.read(id, groups).await,
             Step::List(scope) => self.list(scope, groups).await,
+            Step::ListCopies(driver) => self.list_copies(driver).await.map(Outcome::Copies),
             Step::ReadHistory(snapshot) => {
                 reflector::read_history(&self.client, snapshot, groups).await.map(Outcome::History)
             }
@@ -78,6 +90,33 @@ impl Executor {
         };
         let version = reflector::list(&self.client, &Source::new(scope.clone(), groups), Freshness::Live, take).await?;
         Ok(Outcome::Listed(version, objects))
+    }
+
+    async fn list_copies(&self, driver: &str) -> Result<Copies, Error> {
+        let profile = drivers::profile(driver);
+        let Some(api) = profile.volume_api() else { return Ok(Copies::among(&[])) };
+        let list = || async {
+            let mut volumes = Vec::new();
+            let take = |page| {
+                volumes.extend(page);
+                std::future::ready(())
+            };
+            let request = || Request::new(Verb::List, api.resource, api.path());
+            reflector::pages(&self.client, request, move |json: &str| profile.volume(json), Freshness::Live, take)
+                .await?;
+            Ok(Copies::among(&volumes))
+        };
+        let hidden = |error: &Error| {
+            let is_forbidden = error.has_code(StatusCode::FORBIDDEN);
+            (is_forbidden || error.has_code(StatusCode::NOT_FOUND)).then_some(Copies::Hidden { is_forbidden })
+        };
+        match list().await {
+            // A server that is starting knows neither its roles nor its CRDs, so only a ready one's refusal counts.
+            Err(error) if hidden(&error).is_some() && self.client.is_ready().await => {
+                list().await.or_else(|error| hidden(&error).ok_or(error))
+            }
+            result => result,
+        }
     }
 
     async fn write(&self, write: &Write, groups: GroupApiVersion) -> Result<Outcome, Error> {

@@ -2,17 +2,22 @@
 
 use std::fmt;
 use std::io::BufReader;
+use std::marker::PhantomData;
 
 use serde::de::{self, DeserializeSeed, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
 use connection::{Client, Error, Request};
-use snapshot_core::api::{Kind, Object, decode};
 
-pub struct Page {
+/// Makes a record of one item's JSON.
+pub trait Decode<T>: Fn(&str) -> anyhow::Result<T> + Copy + Send + 'static {}
+
+impl<T, F: Fn(&str) -> anyhow::Result<T> + Copy + Send + 'static> Decode<T> for F {}
+
+pub struct Page<T> {
     pub position: Position,
-    pub objects: Vec<Object>,
+    pub objects: Vec<T>,
 }
 
 #[derive(Deserialize)]
@@ -26,31 +31,32 @@ pub struct Position {
     pub remaining_item_count: usize,
 }
 
-impl Page {
-    pub async fn get(client: &Client, kind: Kind, request: Request) -> Result<Page, Error> {
+impl<T: Send + 'static> Page<T> {
+    pub async fn get(client: &Client, decode: impl Decode<T>, request: Request) -> Result<Page<T>, Error> {
         let parse = move |body: &mut dyn std::io::Read| {
-            serde_json::Deserializer::from_reader(BufReader::new(body)).deserialize_map(PageOf(kind))
+            serde_json::Deserializer::from_reader(BufReader::new(body))
+                .deserialize_map(PageOf(ItemsOf(decode, PhantomData)))
         };
         client.read(request, parse).await
     }
 }
 
-struct PageOf(Kind);
-struct ItemsOf(Kind);
+struct PageOf<F, T>(ItemsOf<F, T>);
+struct ItemsOf<F, T>(F, PhantomData<T>);
 
-impl<'de> Visitor<'de> for PageOf {
-    type Value = Page;
+impl<'de, T, F: Decode<T>> Visitor<'de> for PageOf<F, T> {
+    type Value = Page<T>;
 
     fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "a list of {}", self.0.resource())
+        f.write_str("a list")
     }
 
-    fn visit_map<A: MapAccess<'de>>(self, mut fields: A) -> Result<Page, A::Error> {
+    fn visit_map<A: MapAccess<'de>>(self, mut fields: A) -> Result<Page<T>, A::Error> {
         let (mut position, mut objects) = (None, Vec::new());
         while let Some(name) = fields.next_key::<String>()? {
             match name.as_str() {
                 "metadata" => position = Some(fields.next_value()?),
-                "items" => objects = fields.next_value_seed(ItemsOf(self.0))?,
+                "items" => objects = fields.next_value_seed(ItemsOf(self.0.0, PhantomData))?,
                 _ => drop(fields.next_value::<IgnoredAny>()?),
             }
         }
@@ -58,30 +64,30 @@ impl<'de> Visitor<'de> for PageOf {
     }
 }
 
-impl<'de> DeserializeSeed<'de> for ItemsOf {
-    type Value = Vec<Object>;
+impl<'de, T, F: Decode<T>> DeserializeSeed<'de> for ItemsOf<F, T> {
+    type Value = Vec<T>;
 
-    fn deserialize<D: Deserializer<'de>>(self, items: D) -> Result<Vec<Object>, D::Error> {
+    fn deserialize<D: Deserializer<'de>>(self, items: D) -> Result<Vec<T>, D::Error> {
         items.deserialize_any(self)
     }
 }
 
-impl<'de> Visitor<'de> for ItemsOf {
-    type Value = Vec<Object>;
+impl<'de, T, F: Decode<T>> Visitor<'de> for ItemsOf<F, T> {
+    type Value = Vec<T>;
 
     fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(self.0.resource())
+        f.write_str("the items of a list")
     }
 
     /// Go writes an empty list as null.
-    fn visit_unit<E: de::Error>(self) -> Result<Vec<Object>, E> {
+    fn visit_unit<E: de::Error>(self) -> Result<Vec<T>, E> {
         Ok(Vec::new())
     }
 
-    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Vec<Object>, A::Error> {
+    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Vec<T>, A::Error> {
         let mut objects = Vec::new();
         while let Some(item) = items.next_element::<Box<RawValue>>()? {
-            objects.push(decode::object(self.0, item.get()).map_err(de::Error::custom)?);
+            objects.push(self.0(item.get()).map_err(de::Error::custom)?);
         }
         Ok(objects)
     }

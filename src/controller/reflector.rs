@@ -15,7 +15,7 @@ use connection::{Client, Error, Request, Verb};
 use snapshot_core::api::{GroupApiVersion, Kind, Meta, Object, Reference, Scope, Version, decode};
 use snapshot_core::cache::WatchEvent;
 
-use crate::page::Page;
+use crate::page::{Decode, Page};
 
 /// Each page costs the API server a walk over all that is left, so a longer list gets longer pages, not more of them.
 const PAGES: usize = 20;
@@ -44,6 +44,11 @@ pub enum Freshness {
 }
 
 impl Source {
+    fn decode(&self) -> impl Decode<Object> {
+        let kind = self.scope.kind;
+        move |json: &str| decode::object(kind, json)
+    }
+
     pub fn new(scope: Scope, groups: GroupApiVersion) -> Source {
         Source { scope, groups, label_selector: None }
     }
@@ -60,7 +65,7 @@ impl Source {
 /// The kind's present version, at the least cost.
 pub async fn probe(client: &Client, source: &Source) -> Result<Version, Error> {
     let Page { position, .. } =
-        Page::get(client, source.scope.kind, source.request(Verb::List).query("limit", "1")).await?;
+        Page::get(client, source.decode(), source.request(Verb::List).query("limit", "1")).await?;
     position.resource_version.parse().map_err(Error::no_answer)
 }
 
@@ -69,11 +74,22 @@ pub async fn list<Done: Future>(
     client: &Client,
     source: &Source,
     freshness: Freshness,
-    mut take: impl FnMut(Vec<Object>) -> Done,
+    take: impl FnMut(Vec<Object>) -> Done,
+) -> Result<Version, Error> {
+    pages(client, || source.request(Verb::List), source.decode(), freshness, take).await
+}
+
+/// The same for any resource.
+pub async fn pages<T: Send + 'static, Done: Future>(
+    client: &Client,
+    list: impl Fn() -> Request,
+    decode: impl Decode<T>,
+    freshness: Freshness,
+    mut take: impl FnMut(Vec<T>) -> Done,
 ) -> Result<Version, Error> {
     let page_of = |count: usize| {
         let size = (count / PAGES).clamp(*PAGE_SIZES.start(), *PAGE_SIZES.end());
-        source.request(Verb::List).query("limit", &size.to_string()).timeout(LIST_TIMEOUT)
+        list().query("limit", &size.to_string()).timeout(LIST_TIMEOUT)
     };
     let mut request = match freshness {
         Freshness::Live => page_of(0),
@@ -82,7 +98,7 @@ pub async fn list<Done: Future>(
     };
     let mut taken = 0;
     loop {
-        let Page { position, objects } = Page::get(client, source.scope.kind, request).await?;
+        let Page { position, objects } = Page::get(client, decode, request).await?;
         taken += objects.len();
         take(objects).await;
         if position.r#continue.is_empty() {

@@ -5,6 +5,7 @@
 pub mod api;
 pub mod cache;
 pub mod drivers;
+pub mod fakes;
 #[cfg(test)]
 mod model;
 pub mod plan;

@@ -186,7 +186,7 @@ impl Check<'_> {
     fn remedy(&self, stage: Stage) -> Remedy {
         match stage {
             Stage::Snapshot | Stage::Delete => Remedy::new(
-                "Check the controller, its classes and the driver's sidecar",
+                "Check the controller, its classes and the pod that calls the driver",
                 "kubectl volumesnapshot doctor",
             ),
             _ => {

@@ -7,12 +7,13 @@ use serde_json::Value;
 
 use crate::cluster::{Cluster, NamespaceState, Selector, if_allowed};
 use crate::drivers::KnownDrivers;
-use crate::longhorn;
+use crate::{copies, longhorn};
 use snapshot_core::api::{
     Claim, Class, Content, ContentStatus, Family, GroupApiVersion, Id, Kind, Object, Record, Scope, Snapshot,
-    SnapshotSource, Text, Uid, decode,
+    SnapshotSource, Text, Uid, Volume, decode,
 };
 use snapshot_core::cache::{Cache, Index};
+use snapshot_core::drivers::{self, Copies};
 
 /// Up to so many objects are fetched one by one. For more, a list is cheaper.
 const FEW: usize = 10;
@@ -27,6 +28,8 @@ pub struct Survey {
     // The rest is empty until `investigate` has run.
     pub lost_volumes: BTreeSet<String>,
     pub drivers: KnownDrivers,
+    /// By driver, of those that copy after a claim is bound.
+    pub copies: BTreeMap<Text, Copies>,
     /// Those that hold the Secret of a failing content.
     pub namespaces: BTreeMap<Text, NamespaceState>,
 }
@@ -55,6 +58,13 @@ impl Survey {
             contents().filter(|content| content.status == ContentStatus::default()).map(|content| &content.driver);
         let of_classes = self.cache.objects().filter_map(Class::of).map(|class| &class.driver);
         self.drivers = KnownDrivers::read(cluster, unanswered.chain(of_classes)).await?;
+        let volumes =
+            self.cache.objects().filter_map(Volume::of).filter_map(|volume| Some(&volume.csi.as_ref()?.driver));
+        for driver in BTreeSet::from_iter(contents().map(|content| &content.driver).chain(volumes)) {
+            if drivers::profile(driver).volume_api().is_some() {
+                self.copies.insert(driver.clone(), copies::list(cluster, driver).await?);
+            }
+        }
         let failing = contents().filter(|content| content.status.error.is_some());
         let namespaces: BTreeSet<_> =
             failing.filter_map(|content| Some(content.secret.as_ref()?.namespace.clone())).collect();

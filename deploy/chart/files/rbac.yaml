@@ -30,6 +30,10 @@ rules:
   - apiGroups: [snapshot.storage.k8s.io]
     resources: [volumesnapshots/status, volumesnapshotcontents/status]
     verbs: [patch]
+  # Longhorn copies after a restored PVC is bound, and only these show that it still needs the snapshot.
+  - apiGroups: [longhorn.io]
+    resources: [volumes]
+    verbs: [list]
   # So that applying the group CRDs is all that groups take.
   - apiGroups: [groupsnapshot.storage.k8s.io]
     resources: [volumegroupsnapshotclasses]

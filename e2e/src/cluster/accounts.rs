@@ -30,6 +30,9 @@ pub enum Account {
     PatchingDirect,
     /// What Longhorn gives its sidecar: nothing on groups.
     Longhorn,
+    /// `Controller` and `Sidecar` after a bare swap of images: all others may list Longhorn's volumes, and these not.
+    BareController,
+    BareSidecar,
     /// No rights at all.
     Nobody,
 }
@@ -44,10 +47,11 @@ const SIDECAR_LEASES: Role = (DRIVER_LEASE_NAMESPACE, "external-snapshotter-lead
 const SECRETS: Role = ("", "e2e-secrets");
 const NODES: Role = ("", "e2e-nodes");
 const CLAIMS: Role = ("", "e2e-claims");
+const COPIES: Role = ("", "e2e-longhorn-volumes");
 const LONGHORN: Role = ("", "e2e-longhorn");
 
 impl Account {
-    const ALL: [Self; 8] = [
+    const ALL: [Self; 10] = [
         Self::Controller,
         Self::DistributedController,
         Self::Sidecar,
@@ -55,6 +59,8 @@ impl Account {
         Self::PatchingController,
         Self::PatchingDirect,
         Self::Longhorn,
+        Self::BareController,
+        Self::BareSidecar,
         Self::Nobody,
     ];
 
@@ -67,23 +73,31 @@ impl Account {
             Self::PatchingController => "patching-controller",
             Self::PatchingDirect => "patching-direct-controller",
             Self::Longhorn => "longhorn-service-account",
+            Self::BareController => "bare-controller",
+            Self::BareSidecar => "bare-sidecar",
             Self::Nobody => "nobody",
         }
     }
 
     pub fn namespace(self) -> &'static str {
-        if matches!(self, Self::Sidecar | Self::Longhorn) { DRIVER_LEASE_NAMESPACE } else { CONTROLLER_LEASE_NAMESPACE }
+        if matches!(self, Self::Sidecar | Self::BareSidecar | Self::Longhorn) {
+            DRIVER_LEASE_NAMESPACE
+        } else {
+            CONTROLLER_LEASE_NAMESPACE
+        }
     }
 
     fn roles(self) -> &'static [Role] {
         match self {
-            Self::Controller => &[CONTROLLER, CONTROLLER_LEASES],
+            Self::Controller => &[CONTROLLER, CONTROLLER_LEASES, COPIES],
             Self::DistributedController => &[CONTROLLER, CONTROLLER_LEASES, NODES],
-            Self::Sidecar => &[SIDECAR, SIDECAR_LEASES, SECRETS],
-            Self::Direct => &[CONTROLLER, CONTROLLER_LEASES, SIDECAR, SIDECAR_LEASES, SECRETS],
-            Self::PatchingController => &[CONTROLLER, CONTROLLER_LEASES, CLAIMS],
-            Self::PatchingDirect => &[CONTROLLER, CONTROLLER_LEASES, SIDECAR, SIDECAR_LEASES, SECRETS, CLAIMS],
-            Self::Longhorn => &[LONGHORN, SIDECAR_LEASES, SECRETS],
+            Self::Sidecar => &[SIDECAR, SIDECAR_LEASES, SECRETS, COPIES],
+            Self::Direct => &[CONTROLLER, CONTROLLER_LEASES, SIDECAR, SIDECAR_LEASES, SECRETS, COPIES],
+            Self::PatchingController => &[CONTROLLER, CONTROLLER_LEASES, CLAIMS, COPIES],
+            Self::PatchingDirect => &[CONTROLLER, CONTROLLER_LEASES, SIDECAR, SIDECAR_LEASES, SECRETS, CLAIMS, COPIES],
+            Self::Longhorn => &[LONGHORN, SIDECAR_LEASES, SECRETS, COPIES],
+            Self::BareController => &[CONTROLLER, CONTROLLER_LEASES],
+            Self::BareSidecar => &[SIDECAR, SIDECAR_LEASES, SECRETS],
             Self::Nobody => &[],
         }
     }
@@ -201,12 +215,13 @@ fn standard_roles() -> Vec<Value> {
     ]
 }
 
-fn extra_roles() -> [Value; 4] {
+fn extra_roles() -> [Value; 5] {
     let longhorn = "volumesnapshotclasses volumesnapshots volumesnapshotcontents volumesnapshotcontents/status";
     [
         role(SECRETS, &[("", "secrets", "get")]),
         role(NODES, &[("", "nodes", "get list watch")]),
         role(CLAIMS, &[("", "persistentvolumeclaims", "patch")]),
+        role(COPIES, &[("longhorn.io", "volumes", "list")]),
         role(LONGHORN, &[("", "events", "*"), (SNAPSHOTS, longhorn, "*")]),
     ]
 }

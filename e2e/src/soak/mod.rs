@@ -1,6 +1,8 @@
 //! The soak: many snapshot lifecycles at once, under API faults, driver faults and kills, and then a check of the
 //! driver's ledger against the API.
 
+mod backlog;
+mod clones;
 mod lifecycle;
 mod stages;
 mod verdict;
@@ -10,9 +12,10 @@ use std::fmt;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
+use clones::Clones;
 use fastrand::Rng;
 use futures::StreamExt;
-use futures::future::join_all;
+use futures::future::{OptionFuture, join_all};
 use lifecycle::{Fate, Record, World};
 use serde_json::Value;
 use tokio::time::sleep;
@@ -22,13 +25,15 @@ pub use verdict::Verdict;
 use crate::api::{Fields, kind};
 use crate::cluster::Cluster;
 use crate::deployment::{Builder, Deployment, Server};
-use crate::driver::{ANY, Act, Rpc};
+use crate::driver::{ANY, Act, Driver, Rpc};
 use crate::names::CONTROLLER_LEASE;
 use crate::proxy::{self, Protocols, Proxy};
 use crate::sandbox::Sandbox;
 use crate::wait::patience;
 
 const LOOK_EVERY: Duration = Duration::from_millis(100);
+/// One clone on Longhorn is made beside every so many lifecycles.
+const CLONE_EVERY: usize = 20;
 const AFTER_RESTORE: usize = 10;
 
 #[derive(Clone, Copy, Debug)]
@@ -39,6 +44,8 @@ pub struct Options {
     pub kills: usize,
     /// How many lifecycles are in flight.
     pub at_once: usize,
+    /// How many snapshots the first phase makes and deletes while no controller runs.
+    pub backlog: usize,
 }
 
 pub struct Soak<'a> {
@@ -46,6 +53,7 @@ pub struct Soak<'a> {
     pub system: Deployment,
     options: Options,
     world: World,
+    clones: Clones,
     proxy: Proxy,
     records: RefCell<Vec<Record>>,
     finished: Cell<usize>,
@@ -57,10 +65,22 @@ pub struct Soak<'a> {
 
 impl<'a> Soak<'a> {
     /// Starts two replicas of `system` behind a proxy, and makes the volumes and classes in `sandbox`.
-    pub async fn start(cluster: &'a Cluster, sandbox: &Sandbox, system: Builder<'_>, options: Options) -> Result<Self> {
+    pub async fn start(
+        cluster: &'a Cluster,
+        sandbox: &Sandbox,
+        longhorn: &Driver,
+        system: Builder<'_>,
+        options: Options,
+    ) -> Result<Self> {
         let mixed = proxy::Options { protocols: Protocols::Mixed, ..Default::default() };
         let proxy = Proxy::start_with(cluster, mixed).await?;
-        let system = system.url(&proxy.url).replicas(2).lease_seconds(15).groups(true).unthrottled();
+        let system = system
+            .drivers(&[&sandbox.driver, longhorn])
+            .url(&proxy.url)
+            .replicas(2)
+            .lease_seconds(15)
+            .groups(true)
+            .unthrottled();
         let system = system.flags(&["--retry-interval-start=250ms", "--retry-interval-max=2s"]);
         let system = system.sidecar_flags(&[&format!("--timeout={}s", lifecycle::CALL_TIMEOUT.as_secs())]);
         let world = World::new(sandbox, options.at_once).await;
@@ -71,6 +91,7 @@ impl<'a> Soak<'a> {
             system,
             options,
             world,
+            clones: Clones::new(sandbox, longhorn).await,
             proxy,
             records: RefCell::default(),
             finished,
@@ -80,16 +101,21 @@ impl<'a> Soak<'a> {
         })
     }
 
-    /// Runs every lifecycle, ends the faults, and gives the system time to settle before it is judged. If all is
+    /// Drains a backlog, runs every lifecycle, ends the faults, and gives the system time to settle before it is judged. If all is
     /// well, it restores etcd and judges again.
     pub async fn run(&self) -> Result<Verdict> {
         let Options { seed, lifecycles, at_once, .. } = self.options;
+        let verdict = self.drain_backlog().await?;
+        if !verdict.is_clean() {
+            return Ok(verdict);
+        }
         let mut dice = Rng::with_seed(seed);
         let (chaos, mut killer) = (self.proxy.chaos(dice.u64(..)), dice.fork());
         let work = futures::stream::iter(0..lifecycles).for_each_concurrent(at_once, |number| {
-            let dice = dice.fork();
+            let mut dice = dice.fork();
             async move {
-                self.world.live(number, dice, &self.records).await;
+                let clone = (number % CLONE_EVERY == 2).then(|| self.clones.make(number, dice.fork()));
+                tokio::join!(self.world.live(number, dice, &self.records), OptionFuture::from(clone));
                 self.finished.update(|finished| finished + 1);
             }
         });
@@ -152,7 +178,9 @@ impl<'a> Soak<'a> {
     /// The ledger against the API, as they are now.
     pub async fn verdict(&self) -> Verdict {
         let records = self.records.borrow().clone();
-        verdict::judge(&self.world.sandbox, &records).await
+        let mut verdict = verdict::judge(&self.world.sandbox, &records).await;
+        self.clones.judge(&mut verdict).await;
+        verdict
     }
 
     async fn settled(&self) -> Verdict {
@@ -225,7 +253,8 @@ impl<'a> Soak<'a> {
                 let (_, metrics) = server.http_get("/metrics").await.unwrap_or_default();
                 let held =
                     |name: &str| metrics.contains(&format!("leader_election_master_status{{name=\"{name}\"}} 1"));
-                if held(CONTROLLER_LEASE) || held(&self.world.sandbox.driver.lease()) {
+                let drivers = [&self.world.sandbox.driver, &self.clones.sandbox.driver];
+                if held(CONTROLLER_LEASE) || drivers.iter().any(|driver| held(&driver.lease())) {
                     let mut leases = self.world.sandbox.api.list(kind::LEASE, "").await;
                     leases.retain(|lease| held(lease.name()));
                     return (server, leases);
@@ -255,7 +284,11 @@ impl fmt::Display for Soak<'_> {
         let groups = self.records.borrow().iter().filter(|record| record.is_group).count();
         write!(f, "{} lifecycles ({groups} of groups), {} kills of a leader, ", self.finished.get(), self.kills.get())?;
         let (restores, copies) = (self.world.sandbox.driver.calls(Rpc::Restore, ANY).len(), self.world.copies.get());
-        write!(f, "{restores} restores, {copies} copied contents, ")?;
+        write!(
+            f,
+            "{restores} restores, {copies} copied contents, {} clones on Longhorn, ",
+            self.clones.made.borrow().len()
+        )?;
         write!(f, "{} exits, {} driver faults", self.exits.get(), self.world.driver_faults())?;
         match self.api_faults.get() {
             0 => Ok(()),

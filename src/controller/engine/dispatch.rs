@@ -1,19 +1,107 @@
-//! A key's way from being woken, through the queues, to a step and its outcome.
+//! A key's way from being woken, through the queues, to a step and its outcome. No I/O, so the simulation runs this
+//! very code.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
 
 use connection::EventRecord;
 use snapshot_core::api::{Content, Id, Text};
-use snapshot_core::plan::{Action, Event, Key, Now, Outcome, Plan, Priority, Reconciler, Step, Wait};
-use snapshot_core::state::{Role, RunningStep};
+use snapshot_core::plan::wake::Wakes;
+use snapshot_core::plan::{
+    Action, Answer, Event, Key, Listing, Now, Outcome, Plan, Priority, Reconciler, Settings, Step, WRITE_TIMEOUT, Wait,
+};
+use snapshot_core::state::{Role, RunningStep, State};
 
 use super::leadership::Leadership;
-use super::{Done, Engine, Running, report};
+use super::report;
 use crate::csi::Secrets;
 use crate::executor::event_record;
-use crate::queue::{Ending, Lane, Permit, Sender};
+use crate::metrics::{KeptSnapshots, Metrics, Operations, StateMetrics, Workqueue};
+use crate::queue::{Ending, Lane, Pace, Permit, Requests, Sender, Waits};
 
-impl Engine {
+pub struct Dispatcher {
+    pub state: State,
+    pub leaderships: HashMap<Role, Leadership>,
+    /// The keys to plan again.
+    pub woken: Wakes,
+    /// What has been started, for the caller to take and carry out.
+    pub jobs: Vec<(Role, Job)>,
+    requests: Requests<(Role, EventRecord)>,
+    waits: Waits,
+    running: HashMap<Key, Running>,
+    /// What running steps occupy, each with the keys that wait for it.
+    occupied: HashMap<Occupied, Vec<Key>>,
+    /// What a key has read for its next call.
+    secrets: HashMap<Key, Secrets>,
+    workqueue: Workqueue,
+    kept: KeptSnapshots,
+    /// None in a sidecar.
+    snapshot_metrics: Option<(Operations, StateMetrics)>,
+}
+
+pub enum Job {
+    /// Its end goes to [`Dispatcher::finish`].
+    Step(Box<RunningStep>, Secrets),
+    /// Its end goes to [`Dispatcher::finish_event`].
+    Event(EventRecord, Permit),
+}
+
+struct Running {
+    role: Role,
+    is_write: bool,
+    /// None for a call.
+    permit: Option<Permit>,
+    events: Vec<Event>,
+    /// For the log. The step may take the content that names it out of the cache.
+    snapshot: Option<Id>,
+}
+
+/// What other keys must leave alone while a step runs: they would conflict with it, or list the same again.
+#[derive(PartialEq, Eq, Hash)]
+enum Occupied {
+    Object(Id),
+    Listing(Listing),
+}
+
+impl Occupied {
+    fn by(step: &Step) -> Option<Occupied> {
+        match step {
+            Step::Write(write) => Some(Occupied::Object(write.meta().id.clone())),
+            _ => step.listing().map(Occupied::Listing),
+        }
+    }
+}
+
+impl Dispatcher {
+    pub fn new(settings: Settings, is_controller: bool, pace: Pace, metrics: &Metrics) -> anyhow::Result<Dispatcher> {
+        let snapshot_metrics =
+            if is_controller { Some((Operations::new(metrics)?, StateMetrics::new(metrics)?)) } else { None };
+        let (leaderships, woken, jobs, waits, running, occupied, secrets) = Default::default();
+        Ok(Dispatcher {
+            state: State { settings: Arc::new(settings), ..State::default() },
+            leaderships,
+            woken,
+            jobs,
+            requests: Requests::new(pace),
+            waits,
+            running,
+            occupied,
+            secrets,
+            workqueue: Workqueue::new(metrics)?,
+            kept: KeptSnapshots::new(metrics)?,
+            snapshot_metrics,
+        })
+    }
+
+    /// When to dispatch again, if nothing happens before.
+    pub fn next_timer(&self, now: Duration) -> Option<Duration> {
+        let ends = self.leaderships.values().filter_map(|leadership| leadership.next_deadline(now));
+        ends.chain(self.waits.next_timer()).chain(self.requests.next_due()).min()
+    }
+
     /// Goes on until every key that can do something has begun to.
-    pub(super) fn dispatch(&mut self, now: Now) {
+    pub fn dispatch(&mut self, now: Now) {
         loop {
             let next = self.woken.pop_first().or_else(|| self.waits.pop_due(now.tick));
             match next.or_else(|| self.leaderships.values_mut().find_map(|leadership| leadership.call_limiter.grant()))
@@ -21,7 +109,7 @@ impl Engine {
                 Some(key) => self.advance(key, None, now),
                 None => match self.requests.admit(now.tick) {
                     Some((Sender::Key(key), permit)) => self.advance(key, Some(permit), now),
-                    Some((Sender::Event((role, record)), permit)) => self.send_event(&role, record, permit, now),
+                    Some((Sender::Event((role, record)), permit)) => self.send_event(role, record, permit, now),
                     None => return,
                 },
             }
@@ -47,6 +135,7 @@ impl Engine {
             (plan, role) => return self.rest(&key, role, plan, now),
         };
         self.workqueue.queue(&key, now.tick);
+        self.state.want(&key, &action.step);
         if !self.may_act(&key, &role, &action, now) || self.waits_for_another_step(&key, &action.step) {
             return;
         }
@@ -108,8 +197,8 @@ impl Engine {
     /// a read or a call would rest on a version that is about to change. The key is woken when that write ends.
     fn waits_for_another_step(&mut self, key: &Key, step: &Step) -> bool {
         let content = matches!(step, Step::Call(_)).then_some(&key.id);
-        let subject = step.occupies().or_else(|| step.target().or(content).cloned());
-        subject.and_then(|id| self.occupied.get_mut(&id)).map(|waiting| waiting.push(key.clone())).is_some()
+        let subject = Occupied::by(step).or_else(|| step.target().or(content).cloned().map(Occupied::Object));
+        subject.and_then(|subject| self.occupied.get_mut(&subject)).map(|waiting| waiting.push(key.clone())).is_some()
     }
 
     /// None for a call, which is no request to the API server.
@@ -142,26 +231,17 @@ impl Engine {
         permit: Option<Permit>,
         now: Now,
     ) {
-        let Some(leadership) = self.leaderships.get(&role) else { return };
-        let (executor, ended, groups) = (leadership.executor.clone(), leadership.ended(), self.state.groups.version());
         permit.iter().for_each(|permit| self.requests.begin(permit, now.tick));
-        self.occupied.extend(step.occupies().map(|id| (id, Vec::new())));
+        self.occupied.extend(Occupied::by(&step).map(|subject| (subject, Vec::new())));
         self.workqueue.begin(&key, now.tick);
         let (is_write, snapshot) =
             (matches!(step, Step::Write(_)), report::snapshot_of(&self.state.cache, &key.id).cloned());
-        self.running.insert(key.clone(), Running { role, is_write, permit, events, snapshot });
-        let mut secrets = self.secrets.remove(&key).unwrap_or_default();
-        let running = Box::new(self.state.begin(key, step, now));
-        self.tasks.spawn(async move {
-            let outcome = tokio::select! {
-                outcome = executor.run(&running.step, groups, &mut secrets) => outcome,
-                () = ended => Outcome::InDoubt("given up, along with the lease".into()),
-            };
-            Done::Step(running, outcome, secrets)
-        });
+        self.running.insert(key.clone(), Running { role: role.clone(), is_write, permit, events, snapshot });
+        let secrets = self.secrets.remove(&key).unwrap_or_default();
+        self.jobs.push((role, Job::Step(Box::new(self.state.begin(key, step, now)), secrets)));
     }
 
-    pub(super) fn finish(&mut self, running: RunningStep, outcome: Outcome, secrets: Secrets, now: Now) {
+    pub fn finish(&mut self, running: RunningStep, outcome: Outcome, secrets: Secrets, now: Now) {
         let key = running.key.clone();
         let Some(Running { role, is_write, permit, events, snapshot }) = self.running.remove(&key) else { return };
         let ending = match outcome {
@@ -169,22 +249,67 @@ impl Engine {
             _ if is_write => Ending::Written,
             _ => Ending::Read,
         };
-        match permit {
-            Some(permit) => self.requests.end(&permit, ending),
+        let was_read = matches!((&running.step, ending), (Step::Read(_), Ending::Read));
+        match &permit {
+            Some(permit) => self.requests.end(permit, ending),
             None => self.leaderships.values_mut().for_each(|leadership| leadership.call_limiter.leave(&key)),
         }
-        self.woken.extend(running.step.occupies().and_then(|id| self.occupied.remove(&id)).into_iter().flatten());
+        self.woken.extend(Occupied::by(&running.step).and_then(|it| self.occupied.remove(&it)).into_iter().flatten());
         self.secrets.insert(key.clone(), secrets);
 
         report::log_step(&key.id, snapshot.as_ref(), &running.step, &outcome);
         self.workqueue.end(&key, outcome.failure().is_some(), now.tick);
-        if matches!(outcome, Outcome::Object(_) | Outcome::Gone) {
+        if matches!(outcome, Outcome::Object(_) | Outcome::Gone | Outcome::Answer(Answer::Deleted)) {
             for event in events {
                 self.kept.count(&event);
                 self.queue_event(&role, event, 1, snapshot.as_ref(), now);
             }
         }
         self.woken.extend(self.state.finish(running, outcome, now));
+
+        // The write that a read licenses goes with it. In a queue the read could go stale, time after time.
+        if was_read
+            && let Plan::Do(action) = self.state.plan(&key, now)
+            && let Step::Write(_) = action.step
+        {
+            self.woken.remove(&key);
+            self.advance(key, permit, now);
+        }
+    }
+
+    pub fn finish_event(&mut self, permit: &Permit) {
+        self.requests.end(permit, Ending::Written);
+    }
+
+    /// Drops the roles that have wound down, and says of each for how long its writes can still land.
+    pub fn end_leaderships(&mut self, now: Now) -> Vec<(Role, Duration)> {
+        let (running, is_idle) = (&self.running, self.requests.is_idle());
+        let steps = |role: &Role| {
+            running.values().filter(|step| step.role == *role).map(|step| step.is_write).collect::<Vec<_>>()
+        };
+        let over =
+            self.leaderships.extract_if(|role, leadership| leadership.is_over(|| steps(role), is_idle, now.tick));
+        let end = |(role, _)| {
+            let in_flight = if steps(&role).contains(&true) { WRITE_TIMEOUT } else { Duration::ZERO };
+            self.workqueue.leave_all(|key| self.state.role_of(key).as_ref() == Some(&role));
+            let pending = self.state.resign(&role, now).max(in_flight);
+            (role, pending)
+        };
+        over.map(end).collect()
+    }
+
+    /// Brings the gauges up to date.
+    pub fn count(&self, now: Now) {
+        self.workqueue.count(now.tick);
+        let Some((_, state_metrics)) = &self.snapshot_metrics else { return };
+        state_metrics.clear();
+        if self.state.is_controller() {
+            state_metrics.take(
+                &self.state.cache,
+                |id| self.waits.reason(&Reconciler::Snapshot.of(id.clone())),
+                now.wall,
+            );
+        }
     }
 
     /// `snapshot` is the one whose work gave rise to the event.
@@ -195,13 +320,11 @@ impl Engine {
         self.requests.queue_event((role.clone(), record), &namespace, now.tick);
     }
 
-    fn send_event(&mut self, role: &Role, record: EventRecord, permit: Permit, now: Now) {
-        let Some(executor) = self.leaderships.get(role).map(|leadership| leadership.executor.clone()) else { return };
-        self.requests.begin(&permit, now.tick);
-        self.tasks.spawn(async move {
-            record.send(&executor.client, &executor.guard).await;
-            Done::Event(permit)
-        });
+    fn send_event(&mut self, role: Role, record: EventRecord, permit: Permit, now: Now) {
+        if self.leaderships.contains_key(&role) {
+            self.requests.begin(&permit, now.tick);
+            self.jobs.push((role, Job::Event(record, permit)));
+        }
     }
 
     /// Whose turn the key uses up: a content's work is its snapshot's namespace's.

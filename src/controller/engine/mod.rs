@@ -7,27 +7,30 @@ mod dispatch;
 mod handle;
 mod leadership;
 mod report;
+#[cfg(test)]
+mod simulation;
 
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
-use connection::EventRecord;
-use snapshot_core::api::{Id, Timestamp};
-use snapshot_core::plan::wake::Wakes;
-use snapshot_core::plan::{self, Event, Key, Now, Outcome, Reconciler, Settings};
-use snapshot_core::state::{Role, RunningStep, State, Trust};
-use tokio::sync::{mpsc, oneshot};
+use connection::RateLimiter;
+use snapshot_core::api::Timestamp;
+use snapshot_core::plan::{self, Now, Outcome, Settings};
+use snapshot_core::state::{Role, RunningStep, Trust};
+use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 
+use self::dispatch::{Dispatcher, Job};
 pub use self::handle::Handle;
 use self::handle::Input;
 use self::leadership::Leadership;
 use crate::csi::Secrets;
-use crate::metrics::{KeptSnapshots, Metrics, Operations, StateMetrics, Workqueue};
-use crate::queue::{Ending, Permit, Requests, Waits};
+use crate::executor::Executor;
+use crate::metrics::Metrics;
+use crate::queue::{Pace, Permit};
 
 // The plans wait for as long as the connection lets a write take.
 const _: () = assert!(plan::WRITE_TIMEOUT.as_millis() == connection::WRITE_TIMEOUT.as_millis());
@@ -36,36 +39,22 @@ const _: () = assert!(plan::WRITE_TIMEOUT.as_millis() == connection::WRITE_TIMEO
 const INPUT_BUFFER: usize = 8;
 
 pub struct Engine {
-    state: State,
+    dispatcher: Dispatcher,
     /// Dropping it has the watches list everything again.
     trust: Option<oneshot::Sender<()>>,
-    leaderships: HashMap<Role, Leadership>,
-    /// The keys to plan again.
-    woken: Wakes,
-    requests: Requests<(Role, EventRecord)>,
-    waits: Waits,
-    running: HashMap<Key, Running>,
-    /// What running steps occupy, each with the keys that wait for it.
-    occupied: HashMap<Id, Vec<Key>>,
-    /// What a key has read for its next call.
-    secrets: HashMap<Key, Secrets>,
+    actors: HashMap<Role, Actor>,
     tasks: JoinSet<Done>,
     max_calls: usize,
-    workqueue: Workqueue,
-    kept: KeptSnapshots,
-    /// None in a sidecar.
-    snapshot_metrics: Option<(Operations, StateMetrics)>,
     started: Instant,
 }
 
-struct Running {
-    role: Role,
-    is_write: bool,
-    /// None for a call.
-    permit: Option<Permit>,
-    events: Vec<Event>,
-    /// For the log. The step may take the content that names it out of the cache.
-    snapshot: Option<Id>,
+/// What carries out one role's jobs.
+struct Actor {
+    executor: Executor,
+    /// Dropping it cancels the steps that are still running.
+    lasting: watch::Sender<()>,
+    /// Whoever has asked for the role's end, to be told for how long its writes can still land.
+    resigner: Option<oneshot::Sender<Duration>>,
 }
 
 enum Trigger {
@@ -80,28 +69,16 @@ enum Done {
 }
 
 impl Engine {
-    pub fn new(settings: Settings, is_controller: bool, max_calls: usize, metrics: &Metrics) -> anyhow::Result<Engine> {
-        let snapshot_metrics =
-            if is_controller { Some((Operations::new(metrics)?, StateMetrics::new(metrics)?)) } else { None };
-        let (leaderships, woken, requests, waits, running, occupied, secrets, tasks) = Default::default();
-        let (state, started) = (State { settings: Arc::new(settings), ..State::default() }, Instant::now());
-        Ok(Engine {
-            state,
-            trust: None,
-            leaderships,
-            woken,
-            requests,
-            waits,
-            running,
-            occupied,
-            secrets,
-            tasks,
-            max_calls,
-            workqueue: Workqueue::new(metrics)?,
-            kept: KeptSnapshots::new(metrics)?,
-            snapshot_metrics,
-            started,
-        })
+    pub fn new(
+        settings: Settings,
+        is_controller: bool,
+        max_calls: usize,
+        limiter: Arc<RateLimiter>,
+        metrics: &Metrics,
+    ) -> anyhow::Result<Engine> {
+        let started = Instant::now();
+        let dispatcher = Dispatcher::new(settings, is_controller, Pace { limiter, started }, metrics)?;
+        Ok(Engine { dispatcher, trust: None, actors: HashMap::new(), tasks: JoinSet::new(), max_calls, started })
     }
 
     /// The future ends with an error if a step panics, or once every handle is dropped.
@@ -109,9 +86,7 @@ impl Engine {
         let (sender, mut inputs) = mpsc::channel(INPUT_BUFFER);
         let run = async move {
             loop {
-                let now = self.now().tick;
-                let ends = self.leaderships.values().filter_map(|leadership| leadership.next_deadline(now));
-                let timer = ends.chain(self.waits.next_timer()).chain(self.requests.next_due()).min();
+                let timer = self.dispatcher.next_timer(self.now().tick);
                 let trigger = tokio::select! {
                     biased;
                     Some(done) = self.tasks.join_next() => Trigger::Done(done?),
@@ -122,15 +97,18 @@ impl Engine {
                 let now = self.now();
                 match trigger {
                     Trigger::Done(Done::Step(running_step, outcome, secrets)) => {
-                        self.finish(*running_step, outcome, secrets, now)
+                        self.dispatcher.finish(*running_step, outcome, secrets, now)
                     }
-                    Trigger::Done(Done::Event(permit)) => self.requests.end(&permit, Ending::Written),
+                    Trigger::Done(Done::Event(permit)) => self.dispatcher.finish_event(&permit),
                     Trigger::Input(input) => self.take(input, now),
                     Trigger::Timer => {}
                 }
-                self.trust.take_if(|_| self.state.trust == Trust::Contradicted);
-                self.dispatch(now);
-                self.end_leaderships(now);
+                self.trust.take_if(|_| self.dispatcher.state.trust == Trust::Contradicted);
+                self.dispatcher.dispatch(now);
+                self.start_jobs();
+                for (role, pending) in self.dispatcher.end_leaderships(now) {
+                    self.actors.remove(&role).and_then(|actor| actor.resigner?.send(pending).ok());
+                }
             }
         };
         (Handle(sender), run)
@@ -141,65 +119,62 @@ impl Engine {
     }
 
     fn take(&mut self, input: Input, now: Now) {
+        let Dispatcher { state, leaderships, .. } = &mut self.dispatcher;
         let wakes = match input {
-            Input::WatchEvent(kind, event) => self.state.apply_event(kind, event),
+            Input::WatchEvent(kind, event) => state.apply_event(kind, event),
             Input::BeginListing(trust) => {
                 self.trust = Some(trust);
-                return self.state.begin_listing();
+                return state.begin_listing();
             }
-            Input::EndListing => self.state.end_listing(now),
-            Input::Groups(groups) => self.state.set_groups(groups, now),
+            Input::EndListing => state.end_listing(now),
+            Input::Groups(groups) => state.set_groups(groups, now),
             Input::Lead(executor, pending) => {
                 let wakes = match &executor.driver {
-                    None => self.state.lead(pending, now),
-                    Some(driver) => self.state.serve(
+                    None => state.lead(pending, now),
+                    Some(driver) => state.serve(
                         driver.name.clone(),
                         plan::Driver { lists: driver.lists, busy: false },
                         pending,
                         now,
                     ),
                 };
-                self.leaderships.insert(executor.role(), Leadership::new(executor, self.max_calls));
+                leaderships.insert(executor.role(), Leadership::new(self.max_calls));
+                self.actors
+                    .insert(executor.role(), Actor { executor, lasting: watch::Sender::new(()), resigner: None });
                 wakes
             }
             Input::Resign(role, reply) => {
-                if let Some(leadership) = self.leaderships.get_mut(&role) {
-                    leadership.wind_down(reply, now.tick);
+                if let Some((leadership, actor)) = leaderships.get_mut(&role).zip(self.actors.get_mut(&role)) {
+                    (leadership.winding_down, actor.resigner) = (Some(now.tick), Some(reply));
                 }
                 return;
             }
             Input::Count(done) => {
-                self.count(now);
+                self.dispatcher.count(now);
                 return drop(done);
             }
         };
-        self.woken.extend(wakes);
+        self.dispatcher.woken.extend(wakes);
     }
 
-    fn end_leaderships(&mut self, now: Now) {
-        let (running, is_idle) = (&self.running, self.requests.is_idle());
-        let steps = |role: &Role| {
-            running.values().filter(|step| step.role == *role).map(|step| step.is_write).collect::<Vec<_>>()
-        };
-        for (role, leadership) in
-            self.leaderships.extract_if(|role, leadership| leadership.is_over(|| steps(role), is_idle, now.tick))
-        {
-            let in_flight = if steps(&role).contains(&true) { plan::WRITE_TIMEOUT } else { Duration::ZERO };
-            self.workqueue.leave_all(|key| self.state.role_of(key).as_ref() == Some(&role));
-            leadership.end(self.state.resign(&role, now).max(in_flight));
-        }
-    }
-
-    fn count(&self, now: Now) {
-        self.workqueue.count(now.tick);
-        let Some((_, state_metrics)) = &self.snapshot_metrics else { return };
-        state_metrics.clear();
-        if self.state.is_controller() {
-            state_metrics.take(
-                &self.state.cache,
-                |id| self.waits.reason(&Reconciler::Snapshot.of(id.clone())),
-                now.wall,
-            );
+    fn start_jobs(&mut self) {
+        let groups = self.dispatcher.state.groups.version();
+        for (role, job) in self.dispatcher.jobs.drain(..) {
+            let Some(actor) = self.actors.get(&role) else { continue };
+            let (executor, mut lasting) = (actor.executor.prepaid(), actor.lasting.subscribe());
+            match job {
+                Job::Step(running, mut secrets) => self.tasks.spawn(async move {
+                    let outcome = tokio::select! {
+                        outcome = executor.run(&running.step, groups, &mut secrets) => outcome,
+                        _ = lasting.changed() => Outcome::InDoubt("given up, along with the lease".into()),
+                    };
+                    Done::Step(running, outcome, secrets)
+                }),
+                Job::Event(record, permit) => self.tasks.spawn(async move {
+                    record.send(&executor.client, &executor.guard).await;
+                    Done::Event(permit)
+                }),
+            };
         }
     }
 }

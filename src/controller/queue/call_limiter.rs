@@ -88,7 +88,7 @@ impl CallLimiter {
     }
 
     fn enter(&mut self, ticket: Ticket) {
-        self.queues[ticket.slot.attempt as usize].push(&ticket.namespace.clone(), (), ticket);
+        self.queues[ticket.slot.attempt as usize].push(&ticket.namespace.clone(), ticket);
     }
 
     /// Moves one waiter of each free volume back into line, so that a volume's queue costs no more for being long.

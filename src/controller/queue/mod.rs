@@ -2,10 +2,12 @@
 
 mod call_limiter;
 mod fair_queue;
+mod pace;
 mod requests;
 mod retry_budget;
 mod waits;
 
 pub use call_limiter::CallLimiter;
+pub use pace::Pace;
 pub use requests::{Ending, Lane, Permit, Requests, Sender};
 pub use waits::Waits;

@@ -7,6 +7,7 @@ use snapshot_core::api::Text;
 use snapshot_core::plan::Key;
 
 use super::fair_queue::FairQueue;
+use super::pace::Pace;
 use super::retry_budget::RetryBudget;
 
 /// The requests in flight that all namespaces share.
@@ -22,11 +23,14 @@ const MOST_HISTORY_READS: usize = 8;
 const LINGER: Duration = Duration::from_millis(50);
 /// ...and gives way to urgent work for this long, but no longer.
 const PATIENCE: Duration = Duration::from_secs(5);
+/// After so many requests for work that has begun, new work gets a turn. That is more than a small group takes, so a
+/// backlog over many namespaces ends piece by piece, and not all at once near its end.
+const LONGEST_STREAK: u32 = 32;
 /// Beyond this the API server has long been away, and more events would only use up memory.
 const MOST_EVENTS: usize = 100_000;
 
-/// The first three are urgent, and go in this order within a namespace.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+/// The first three are urgent, and go in this order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Lane {
     /// The key holds a slot at its driver, which nobody else can use meanwhile.
     BeforeCall,
@@ -54,7 +58,9 @@ pub enum Sender<Event> {
 }
 
 pub struct Requests<Event> {
-    urgent: FairQueue<(Key, Lane), Lane>,
+    before_call: FairQueue<Key>,
+    in_progress: FairQueue<Key>,
+    new: FairQueue<Key>,
     /// Each with the tick at which it came.
     background: FairQueue<(Duration, Sender<Event>)>,
     retries: FairQueue<Key>,
@@ -63,6 +69,12 @@ pub struct Requests<Event> {
     queued_events: usize,
     in_flight: InFlight,
     retry_budget: RetryBudget,
+    pace: Pace,
+    /// The requests in lane `InProgress` since the last in lane `New`.
+    streak: u32,
+    /// Whether the last request was urgent. The other lanes get every second turn at most while urgent work waits, or
+    /// they could use up a low rate limit.
+    was_urgent: bool,
 }
 
 #[derive(Default)]
@@ -100,21 +112,36 @@ impl InFlight {
     }
 }
 
-impl<Event> Default for Requests<Event> {
-    fn default() -> Self {
-        let (urgent, background, retries, history, queued, queued_events, in_flight, retry_budget) = Default::default();
-        Requests { urgent, background, retries, history, queued, queued_events, in_flight, retry_budget }
-    }
-}
-
 impl<Event> Requests<Event> {
+    pub fn new(pace: Pace) -> Self {
+        let (before_call, in_progress, new, background, retries, history) = Default::default();
+        let (queued, queued_events, in_flight, retry_budget, streak) = Default::default();
+        Requests {
+            before_call,
+            in_progress,
+            new,
+            background,
+            retries,
+            history,
+            queued,
+            queued_events,
+            in_flight,
+            retry_budget,
+            pace,
+            streak,
+            was_urgent: true,
+        }
+    }
+
     pub fn queue(&mut self, key: Key, namespace: &Text, lane: Lane, now: Duration) {
         if self.queued.insert((key.clone(), lane)) {
             match lane {
-                Lane::BeforeCall | Lane::InProgress | Lane::New => self.urgent.push(namespace, lane, (key, lane)),
-                Lane::Background => self.background.push(namespace, (), (now, Sender::Key(key))),
-                Lane::Retry => self.retries.push(namespace, (), key),
-                Lane::History => self.history.push(namespace, (), key),
+                Lane::BeforeCall => self.before_call.push(namespace, key),
+                Lane::InProgress => self.in_progress.push(namespace, key),
+                Lane::New => self.new.push(namespace, key),
+                Lane::Background => self.background.push(namespace, (now, Sender::Key(key))),
+                Lane::Retry => self.retries.push(namespace, key),
+                Lane::History => self.history.push(namespace, key),
             }
         }
     }
@@ -122,32 +149,32 @@ impl<Event> Requests<Event> {
     pub fn queue_event(&mut self, event: Event, namespace: &Text, now: Duration) {
         if self.queued_events < MOST_EVENTS {
             self.queued_events += 1;
-            self.background.push(namespace, (), (now, Sender::Event(event)));
+            self.background.push(namespace, (now, Sender::Event(event)));
         }
     }
 
     /// Who may send now. The permit counts only from `begin`, as the key's plan may have changed while it queued.
     pub fn admit(&mut self, now: Duration) -> Option<(Sender<Event>, Permit)> {
-        let is_due = |due: Option<Duration>| due.is_some_and(|due| due <= now);
-        let (background_is_due, retry_is_due) = (is_due(self.background_due()), is_due(self.retry_due()));
-        let in_flight = &self.in_flight;
-        let (namespace, sender, lane) = if background_is_due {
-            let (namespace, (_, sender)) =
-                self.background.pop(|namespace, _| in_flight.has_background_room(namespace))?;
-            (namespace, sender, Lane::Background)
-        } else if retry_is_due {
-            let (namespace, key) = self.retries.pop(|namespace, _| in_flight.has_room(namespace))?;
-            (namespace, Sender::Key(key), Lane::Retry)
-        } else if in_flight.history < MOST_HISTORY_READS
-            && let Some((namespace, key)) = self.history.pop(|_, _| true)
-        {
-            (namespace, Sender::Key(key), Lane::History)
-        } else if in_flight.total < MOST {
-            let (namespace, (key, lane)) = self.urgent.pop(|namespace, _| in_flight.has_room(namespace))?;
-            (namespace, Sender::Key(key), lane)
-        } else {
+        if self.pace.due() > now {
             return None;
+        }
+        let lanes = match self.was_urgent {
+            true => self.other_lane(now).or_else(|| self.urgent_lane()),
+            false => self.urgent_lane().or_else(|| self.other_lane(now)),
         };
+        let (lane, in_flight) = (lanes?, &self.in_flight);
+        let has_room = |namespace: &Text, _: &Key| in_flight.has_room(namespace);
+        let of_key = |(namespace, key)| (namespace, Sender::Key(key));
+        let (namespace, sender) = match lane {
+            Lane::BeforeCall => self.before_call.pop(has_room).map(of_key),
+            Lane::InProgress => self.in_progress.pop(has_room).map(of_key),
+            Lane::New => self.new.pop(|at, key| has_room(at, key) && !self.in_progress.has(at)).map(of_key),
+            Lane::Retry => self.retries.pop(has_room).map(of_key),
+            Lane::History => self.history.pop(|_, _| true).map(of_key),
+            Lane::Background => {
+                self.background.pop(|at, _| in_flight.has_background_room(at)).map(|(at, (_, sender))| (at, sender))
+            }
+        }?;
         match &sender {
             Sender::Key(key) => drop(self.queued.remove(&(key.clone(), lane))),
             Sender::Event(_) => self.queued_events -= 1,
@@ -155,15 +182,44 @@ impl<Event> Requests<Event> {
         Some((sender, Permit { lane, namespace }))
     }
 
-    /// When `admit` will next have something, if nothing else changes.
-    pub fn next_due(&self) -> Option<Duration> {
-        self.background_due().into_iter().chain(self.retry_due()).min()
+    /// The urgent lane whose turn it is, of those that can send.
+    fn urgent_lane(&self) -> Option<Lane> {
+        if self.in_flight.total >= MOST {
+            return None;
+        }
+        let has_room = |namespace: &Text, _: &Key| self.in_flight.has_room(namespace);
+        let begun = self.in_progress.peek(has_room).map(|_| Lane::InProgress);
+        let new = || self.new.peek(|at, key| has_room(at, key) && !self.in_progress.has(at)).map(|_| Lane::New);
+        let before_call = self.before_call.peek(has_room).map(|_| Lane::BeforeCall);
+        before_call.or(begun.filter(|_| self.streak < LONGEST_STREAK)).or_else(new).or(begun)
     }
 
+    fn other_lane(&self, now: Duration) -> Option<Lane> {
+        let dues = [
+            (self.history_due(), Lane::History),
+            (self.background_due(), Lane::Background),
+            (self.retry_due(), Lane::Retry),
+        ];
+        dues.into_iter().find(|(due, _)| due.is_some_and(|due| due <= now)).map(|(_, lane)| lane)
+    }
+
+    /// When `admit` will next have something, if nothing else changes.
+    pub fn next_due(&self) -> Option<Duration> {
+        let dues =
+            [self.urgent_lane().map(|_| Duration::ZERO), self.history_due(), self.background_due(), self.retry_due()];
+        dues.into_iter().flatten().min().map(|due| due.max(self.pace.due()))
+    }
+
+    /// A write that follows a read begins with that read's permit, and takes its token on credit.
     pub fn begin(&mut self, permit: &Permit, now: Duration) {
         self.in_flight.count(permit, 1);
-        if permit.lane == Lane::Retry {
-            self.retry_budget.spend(now);
+        self.pace.spend(now);
+        self.was_urgent = matches!(permit.lane, Lane::BeforeCall | Lane::InProgress | Lane::New);
+        match permit.lane {
+            Lane::InProgress => self.streak = self.streak.saturating_add(1),
+            Lane::New => self.streak = 0,
+            Lane::Retry => self.retry_budget.spend(now),
+            Lane::BeforeCall | Lane::Background | Lane::History => {}
         }
     }
 
@@ -176,13 +232,21 @@ impl<Event> Requests<Event> {
 
     /// Retries do not count: they may never end.
     pub fn is_idle(&self) -> bool {
-        self.urgent.is_empty() && self.background.is_empty() && self.in_flight.total == 0
+        !self.has_urgent() && self.background.is_empty() && self.in_flight.total == 0
+    }
+
+    fn has_urgent(&self) -> bool {
+        [&self.before_call, &self.in_progress, &self.new].iter().any(|lane| !lane.is_empty())
+    }
+
+    fn history_due(&self) -> Option<Duration> {
+        (self.in_flight.history < MOST_HISTORY_READS && !self.history.is_empty()).then_some(Duration::ZERO)
     }
 
     fn background_due(&self) -> Option<Duration> {
         let queue = (self.in_flight.total < MOST).then_some(&self.background)?;
         let (since, _) = queue.peek(|namespace, _| self.in_flight.has_background_room(namespace))?;
-        let is_quiet = self.urgent.is_empty() && self.in_flight.total == self.in_flight.background;
+        let is_quiet = !self.has_urgent() && self.in_flight.total == self.in_flight.background;
         Some(*since + if is_quiet { LINGER } else { PATIENCE })
     }
 
@@ -203,12 +267,20 @@ pub enum Ending {
 
 #[cfg(test)]
 mod tests {
+    use std::sync::Arc;
+
+    use connection::{RateLimit, RateLimiter};
     use snapshot_core::api::Kind;
     use snapshot_core::plan::Reconciler;
 
     use super::*;
 
     const START: Duration = Duration::ZERO;
+
+    fn limited(limit: Option<RateLimit>) -> Requests<&'static str> {
+        let limiter = Arc::new(RateLimiter::new(limit.as_ref()));
+        Requests::new(Pace { limiter, started: tokio::time::Instant::now() })
+    }
 
     fn queue(requests: &mut Requests<&str>, namespace: &str, lane: Lane, count: usize) {
         for number in 0..count {
@@ -227,7 +299,7 @@ mod tests {
 
     #[test]
     fn events_give_way_to_urgent_work_but_not_for_ever() {
-        let mut requests = Requests::default();
+        let mut requests = limited(None);
         requests.queue_event("event", &"a".into(), START);
         queue(&mut requests, "a", Lane::InProgress, 1);
         assert_eq!(start(&mut requests, LINGER).len(), 1);
@@ -237,15 +309,34 @@ mod tests {
 
     #[test]
     fn work_that_has_begun_goes_before_new_work() {
-        let mut requests = Requests::default();
+        let mut requests = limited(None);
         let lanes = [Lane::BeforeCall, Lane::InProgress, Lane::New];
         lanes.iter().rev().for_each(|lane| queue(&mut requests, "a", *lane, 1));
         assert_eq!(Vec::from_iter(start(&mut requests, START).iter().map(|permit| permit.lane)), lanes);
     }
 
     #[test]
+    fn new_work_of_another_namespace_gets_a_turn_in_a_flood_of_work_that_has_begun() {
+        let mut requests = limited(None);
+        (0..100).for_each(|number| queue(&mut requests, &number.to_string(), Lane::InProgress, 1));
+        queue(&mut requests, "other", Lane::New, 1);
+        let first_new = start(&mut requests, START).iter().position(|permit| permit.lane == Lane::New);
+        assert_eq!(first_new, Some(LONGEST_STREAK as usize));
+    }
+
+    #[test]
+    fn retries_leave_half_of_a_low_rate_limit_to_urgent_work() {
+        let mut requests = limited(Some(RateLimit { qps: 1.0, burst: 1 }));
+        queue(&mut requests, "a", Lane::Retry, 100);
+        queue(&mut requests, "a", Lane::New, 100);
+        let sent =
+            (0..4).flat_map(|second| start(&mut requests, Duration::from_secs(second))).map(|permit| permit.lane);
+        assert_eq!(Vec::from_iter(sent), [Lane::Retry, Lane::New, Lane::Retry, Lane::New]);
+    }
+
+    #[test]
     fn a_namespace_that_fills_the_shared_slots_leaves_others_theirs() {
-        let mut requests = Requests::default();
+        let mut requests = limited(None);
         queue(&mut requests, "slow", Lane::InProgress, 100);
         queue(&mut requests, "copies", Lane::History, 100);
         assert_eq!(start(&mut requests, START).len(), SHARED + MOST_HISTORY_READS);
@@ -257,7 +348,7 @@ mod tests {
 
     #[test]
     fn retries_trickle_while_they_fail_and_flood_back_once_they_succeed() {
-        let mut requests = Requests::default();
+        let mut requests = limited(None);
         queue(&mut requests, "a", Lane::Retry, 1000);
         let mut sent_in = |second: u64, ending| {
             let mut sent = 0;

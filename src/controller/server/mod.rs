@@ -18,8 +18,8 @@ use self::watches::Watches;
 use crate::engine::Engine;
 use crate::metrics::Metrics;
 use crate::options::{self, Options, Program};
-use connection::{Candidate, Client};
-use snapshot_core::api::names::lease_safe;
+use connection::{Candidate, Client, RateLimiter};
+use snapshot_core::api::names;
 use snapshot_core::plan::Settings;
 
 /// Tasks that run for as long as the process does. The end of any ends the process.
@@ -75,7 +75,9 @@ async fn run(options: Options) -> Result<()> {
 async fn start(program: &str, options: &Options, stopping: watch::Receiver<bool>, tasks: &mut Tasks) -> Result<Roles> {
     let metrics = Arc::new(Metrics::new()?);
     let max_calls = options.drivers.as_ref().map_or(0, |drivers| drivers.max_calls);
-    let (engine, running) = Engine::new(settings(options), options.controller.is_some(), max_calls, &metrics)?.start();
+    let limiter = Arc::new(RateLimiter::new(options.rate_limit.as_ref()));
+    let engine = Engine::new(settings(options), options.controller.is_some(), max_calls, limiter.clone(), &metrics)?;
+    let (engine, running) = engine.start();
     tasks.spawn(running);
 
     // Charts probe from the first second, so this comes before any wait.
@@ -91,23 +93,18 @@ async fn start(program: &str, options: &Options, stopping: watch::Receiver<bool>
     }
 
     let config = connection::config(program, options.kubeconfig.as_deref()).await?;
-    let client = Client::new(&config, options.rate_limit.as_ref(), metrics.clone())?;
+    let client = Client::new(&config, None, metrics.clone())?.limited_by(limiter);
     Watches::new(options, client.clone(), engine.clone()).fill(tasks).await?;
     filled.send_replace(true);
     tracing::info!("the cache is filled");
 
     let candidate = options.election.clone().map(|rules| Candidate {
         client: client.clone(),
-        identity: identity(),
+        identity: names::identity(&gethostname::gethostname().to_string_lossy(), fastrand::u64(..)),
         rules,
         observer: metrics.clone(),
     });
     Ok(Roles { client, engine, candidate, metrics, stopping, served: Arc::default() })
-}
-
-/// Unique even among pods on the host's network, and among a pod's restarts.
-fn identity() -> String {
-    lease_safe(&format!("{}-{:012x}", gethostname::gethostname().to_string_lossy(), fastrand::u64(..1 << 48)))
 }
 
 fn settings(options: &Options) -> Settings {

@@ -132,6 +132,7 @@ fn fields(object: &Object) -> Value {
                     "deletionPolicy": content.policy,
                     "sourceVolumeMode": content.volume_mode,
                     "source": match family {
+                        Family::Single if content.is_import() => json!({ "snapshotHandle": content.handle() }),
                         Family::Single => json!({ "volumeHandle": content.volumes().first() }),
                         Family::Group => json!({ "volumeHandles": unless_empty(content.volumes()) }),
                     },

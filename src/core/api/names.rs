@@ -75,6 +75,17 @@ pub fn driver_lease(driver: &str) -> String {
     lease_safe(&format!("external-snapshotter-leader-{driver}"))
 }
 
+/// What a process of ours calls itself in a lease. `nonce` tells apart a pod's restarts, and pods on the host's network.
+pub fn identity(host: &str, nonce: u64) -> String {
+    lease_safe(&format!("{host}-{:012x}", nonce % (1 << 48)))
+}
+
+/// The host, which in a cluster is the pod, if the identity is one of ours. Upstream's are the host alone.
+pub fn host_of_identity(identity: &str) -> Option<&str> {
+    let (host, nonce) = identity.rsplit_once('-')?;
+    (nonce.len() == 12 && nonce.bytes().all(|digit| digit.is_ascii_hexdigit())).then_some(host)
+}
+
 pub fn lease_safe(name: &str) -> String {
     let mut safe: String = name.chars().map(|c| if c.is_ascii_alphanumeric() { c } else { '-' }).collect();
     if safe.ends_with('-') {

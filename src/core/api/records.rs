@@ -339,6 +339,16 @@ impl Content {
         matches!(self.source, ContentSource::Handle { .. })
     }
 
+    /// An unbound import that we keep from upstream's sidecar for now. A copy in another cluster has another UID.
+    pub fn is_bound_to_itself(&self) -> bool {
+        self.is_import() && self.snapshot.uid.as_ref() == Some(&self.meta.uid)
+    }
+
+    /// Whether no snapshot has taken it.
+    pub fn is_unbound(&self) -> bool {
+        self.snapshot.uid.is_none() || self.is_bound_to_itself()
+    }
+
     pub fn is_protected(&self) -> bool {
         self.meta.has(self.finalizer())
     }

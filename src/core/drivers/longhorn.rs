@@ -49,7 +49,8 @@ impl Profile for Longhorn {
     /// stays queued, so its snapshot is cut later.
     fn leftover(&self, content: &Content, name: &str) -> Option<Text> {
         let volume = content.volumes().first().filter(|_| content.meta.family() == Family::Single)?;
-        let may_exist = content.handle().map_or(content.status.error.is_some(), |handle| is_backup(handle));
+        let was_called = content.being_created || content.status.error.is_some();
+        let may_exist = content.handle().map_or(was_called, |handle| is_backup(handle));
         may_exist.then(|| format!("snap://{volume}/{name}").into())
     }
 
@@ -60,9 +61,9 @@ impl Profile for Longhorn {
         is_internal && !content.is_ready() && content.handle().is_some_and(|handle| is_backup(handle))
     }
 
-    /// A missing `snap` comes as `Internal`, with the answer of Longhorn's own API in its text.
+    /// The code does not tell: a missing `snap` is `Internal`, and any failed look-up of a backup is `NotFound`.
     fn lacks_source(&self, error: &str) -> bool {
-        error.contains("code = NotFound") || (error.contains("404") && error.contains("not found"))
+        error.contains("not found") && error.contains("statusCode [404]") || error.contains("there is no backup volume")
     }
 }
 

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use super::backend::{Cut, DRIVER, member_handle};
 use super::world::World;
 use crate::api::*;
+use crate::fakes::backend::{Cut, member_handle};
 use crate::plan::WRITE_TIMEOUT;
 
 pub const FOREIGN: &str = "example.com/foreign";
@@ -60,6 +60,8 @@ pub enum UserAction {
     StartCopy(Name),
     /// It removes its finalizer, whatever other copies are running, and the claim is bound.
     FinishCopy(Name),
+    /// A backend that copies after that has all the data of this claim's volume.
+    FinishBackendCopy(Name),
     /// The dynamic content of a live snapshot of this name in another cluster on the same backend.
     ApplyForeignContent(Name),
     RemoveOwners(Target),
@@ -99,12 +101,6 @@ fn offered_id(family: Family, name: &str) -> Id {
     Kind::Content(family).named(format!("offer-{name}"))
 }
 
-fn offer(snapshot: Id, policy: Policy, handle: Text, members: &[Text]) -> Content {
-    let meta = Meta::new(offered_id(snapshot.kind.family(), &snapshot.name), &[]);
-    let source = ContentSource::Handle { handle, members: members.into() };
-    Content::new(meta, Reference { id: snapshot, uid: None, version: None }, DRIVER.into(), policy, source)
-}
-
 impl World {
     /// None if the action is not possible, or would change nothing.
     pub fn perform(&mut self, action: UserAction) -> Option<()> {
@@ -130,25 +126,26 @@ impl World {
             }
             UserAction::Offer(name, policy) => {
                 let handle = self.old_cut(&[]);
-                self.add(offer(snapshot_id(name), policy, handle, &[]))
+                self.add(self.offer(snapshot_id(name), policy, handle, &[]))
             }
             UserAction::Import(name, offered) => self.add_import(snapshot_id(name), offered),
             UserAction::OfferBound(name) => {
                 let snapshot = Reference::to(self.cluster.object(&snapshot_id(name))?.meta());
-                let content = offer(snapshot_id(name), Policy::Delete, self.old_cut(&[]), &[]);
+                let handle = self.old_cut(&[]);
+                let content = self.offer(snapshot_id(name), Policy::Delete, handle, &[]);
                 self.add(Content { snapshot, being_deleted: true, ..content })?;
                 self.pardon(name)
             }
             UserAction::OfferGroup(name, member) => {
                 let handle = self.old_cut(&["volume".into()]);
                 let members = [member_handle(&handle, "volume")];
-                self.add(offer(group_id(name), Policy::Delete, handle, &members))?;
-                self.add(offer(snapshot_id(member), Policy::Delete, members[0].clone(), &[]))
+                self.add(self.offer(group_id(name), Policy::Delete, handle, &members))?;
+                self.add(self.offer(snapshot_id(member), Policy::Delete, members[0].clone(), &[]))
             }
             UserAction::ImportGroup(name) => self.add_import(group_id(name), name),
             UserAction::CopyContent(name) => {
                 let handle = self.content_named_for(name)?.handle()?.clone();
-                self.add(offer(snapshot_id("copy"), Policy::Retain, handle, &[]))
+                self.add(self.offer(snapshot_id("copy"), Policy::Retain, handle, &[]))
             }
             UserAction::MarkStale(name) => {
                 let uid = self.content_named_for(name)?.meta.uid.clone();
@@ -163,6 +160,7 @@ impl World {
             UserAction::Restore(name, from) => self.add_claim(name, Some(self.find(from)?)),
             UserAction::StartCopy(name) => return self.start_copy(name),
             UserAction::FinishCopy(name) => return self.finish_copy(name),
+            UserAction::FinishBackendCopy(name) => return self.backend_copies.remove(name).map(drop),
             UserAction::ApplyForeignContent(name) => self.apply_foreign_content(name),
             UserAction::RemoveOwners(target) => {
                 let id = self.find(target)?;
@@ -228,7 +226,11 @@ impl World {
     }
 
     fn finish_copy(&mut self, name: Name) -> Option<()> {
-        let (snapshot, _) = self.copies.remove(&namespaced(Kind::Claim, name))?;
+        let (snapshot, handle) = self.copies.remove(&namespaced(Kind::Claim, name))?;
+        if !self.rules.see_copies.is_empty() && self.find(Target::Claim(name)).is_some() && self.backend.holds(&handle)
+        {
+            self.backend_copies.insert(name.into(), handle);
+        }
         self.cluster.edit_meta(&snapshot, |meta| meta.remove(names::PROVISIONER_RESTORING));
         // The claim may have been deleted meanwhile.
         self.bind(name).or(Some(()))
@@ -240,8 +242,13 @@ impl World {
             (Kind::Content(Family::Single).named(format!("snapcontent-{uid}")), format!("cut-snapshot-{uid}"));
         let snapshot = Reference { id: snapshot_id(name), uid: Some(uid), version: Some(2) };
         let meta = Meta::new(id.clone(), &[Family::Single.names().content_finalizer]);
-        let content =
-            Content::new(meta, snapshot, DRIVER.into(), Policy::Delete, ContentSource::Volumes(["far".into()].into()));
+        let content = Content::new(
+            meta,
+            snapshot,
+            self.rules.driver_name(),
+            Policy::Delete,
+            ContentSource::Volumes(["far".into()].into()),
+        );
         self.cluster.object(&class_id(Family::Single)).filter(|_| !self.backend.cuts.contains_key(&*handle))?;
         self.add(Content { class: Some(class_id(Family::Single).name), ..content })?;
         self.backend.cuts.insert(handle.as_str().into(), Cut { ready: true, is_foreign: true, ..Cut::default() });
@@ -263,10 +270,22 @@ impl World {
         (self.cluster, self.notes) = (cluster.restored().into(), notes);
         let deleted = self.backend.cuts.iter().filter(|(_, cut)| cut.deleted).map(|(handle, _)| handle.clone());
         self.notes.deleted_before_restore = Some(deleted.collect());
-        self.copies.clear();
+        (self.copies, self.backend_copies) = Default::default();
         self.processes.iter_mut().chain(&mut self.standby).for_each(|process| process.is_cut_off = true);
         self.pass_time(self.tick + 2 * WRITE_TIMEOUT);
         Some(())
+    }
+
+    fn offer(&self, snapshot: Id, policy: Policy, handle: Text, members: &[Text]) -> Content {
+        let meta = Meta::new(offered_id(snapshot.kind.family(), &snapshot.name), &[]);
+        let source = ContentSource::Handle { handle, members: members.into() };
+        Content::new(
+            meta,
+            Reference { id: snapshot, uid: None, version: None },
+            self.rules.driver_name(),
+            policy,
+            source,
+        )
     }
 
     fn find(&self, target: Target) -> Option<Id> {
@@ -319,7 +338,7 @@ impl World {
         let parameters = secret_keys.iter().map(|key| (key.to_string(), "secret".into())).chain([edition]).collect();
         self.add(Class {
             meta: Meta::new(class_id(family), &[]),
-            driver: DRIVER.into(),
+            driver: self.rules.driver_name(),
             policy,
             parameters,
             is_default: true,
@@ -339,7 +358,7 @@ impl World {
     fn bind(&mut self, name: Name) -> Option<()> {
         let id = self.find(Target::Claim(name))?;
         let claim = Some(Reference::to(self.cluster.object(&id)?.meta()));
-        let csi = Some(CsiVolume { driver: DRIVER.into(), handle: name.into() });
+        let csi = Some(CsiVolume { driver: self.rules.driver_name(), handle: name.into() });
         self.add(Volume { meta: Meta::new(Kind::Volume.named(name), &[]), csi, mode: None, claim, nodes: [].into() })?;
         self.cluster.edit(&id, |claim: &mut Claim| {
             (claim.phase, claim.restores) = (ClaimPhase::Bound { volume: name.into() }, None)

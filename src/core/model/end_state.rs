@@ -1,12 +1,12 @@
 //! The promises about a world at rest: no step, watch event or timer is left, so nothing more will ever happen.
 
+use super::process::Process;
 use super::promises::is_ours;
 use super::verdict::Promise::*;
 use super::verdict::Verdict;
 use super::world::World;
 use crate::api::*;
 use crate::plan::{Key, Plan};
-use crate::state::State;
 
 impl World {
     pub fn check_end_state(&self) -> Verdict {
@@ -17,7 +17,7 @@ impl World {
                 let is_current =
                     self.cluster.object(id).is_some_and(|stored| stored.meta().version == object.meta().version);
                 Settles.demands(is_current, id, "the cache is wrong for good")?;
-                for key in Key::all_of(id) {
+                for key in Key::all_of(id).filter(|key| !process.polls.contains_key(key)) {
                     let is_due = matches!(state.plan(&key, self.now()), Plan::Do(_));
                     Settles.demands(
                         !is_due,
@@ -83,13 +83,17 @@ impl World {
 
     /// Whether a wait of the object's has an event for those who look at `subject`.
     fn is_told(&self, id: &Id, subject: &Id) -> bool {
-        let tells = |state: &State, key: Key| {
-            let Plan::Wait(wait) = state.plan(&key, self.now()) else { return false };
-            wait.reason
+        let tells = |Process { state, polls, .. }: &Process, key: Key| {
+            let reason = match (polls.get(&key), state.plan(&key, self.now())) {
+                (Some(reason), _) => reason.clone(),
+                (None, Plan::Wait(wait)) => wait.reason,
+                (None, _) => return false,
+            };
+            reason
                 .notice(&key, &state.cache)
                 .is_some_and(|notice| notice.events.iter().any(|event| event.about == *subject))
         };
-        self.processes.iter().any(|process| Key::all_of(id).any(|key| tells(&process.state, key)))
+        self.processes.iter().any(|process| Key::all_of(id).any(|key| tells(process, key)))
     }
 
     /// Whether a group, a restore or another's finalizer on the content keeps a deleted snapshot.
@@ -99,15 +103,18 @@ impl World {
         self.cluster.owner_of(snapshot).is_some()
             || is_unseen_group
             || self.cluster.members_of(snapshot).chain([snapshot]).any(|part| self.is_wanted_by_a_claim(&part.meta.id))
-            || self
-                .cluster
-                .content_of(snapshot)
-                .is_some_and(|content| is_anothers(content) || self.has_wanted_member(content))
+            || self.cluster.content_of(snapshot).is_some_and(|content| {
+                is_anothers(content) || self.has_wanted_member(content) || self.is_copied_from(content)
+            })
     }
 
     fn is_wanted_by_a_claim(&self, snapshot: &Id) -> bool {
         let waits = |claim: &Claim| claim.restores() == Some(snapshot);
         self.cluster.all().any(waits) || self.copies.values().any(|(source, _)| source == snapshot)
+    }
+
+    fn is_copied_from(&self, content: &Content) -> bool {
+        self.backend_copies.values().any(|source| source.split('/').next() == content.handle().map(Text::as_str))
     }
 
     fn has_wanted_member(&self, group: &Content) -> bool {
@@ -128,6 +135,7 @@ impl World {
             let may_be_needed = self.notes.tampered.contains(&content.meta.uid)
                 || content.member_of.is_some()
                 || self.is_wanted_by_a_claim(&content.snapshot.id)
+                || self.is_copied_from(content)
                 || self.has_wanted_member(content);
             Settles.demands(may_be_needed && content.policy == Policy::Delete, id, "nothing holds it, yet it stays")?;
             return SaysWhy.demands(self.is_told(id, &content.snapshot.id), id, "stays with no event");
@@ -160,7 +168,10 @@ impl World {
             "is left behind in silence",
         )?;
         NoLeak.demands(
-            may_stay || self.is_wanted_by_a_claim(&content.snapshot.id) || self.has_wanted_member(content),
+            may_stay
+                || self.is_copied_from(content)
+                || self.is_wanted_by_a_claim(&content.snapshot.id)
+                || self.has_wanted_member(content),
             id,
             "outlives its snapshot, and nobody retained it",
         )

@@ -4,6 +4,7 @@ use super::actions::UserAction::{self, *};
 use super::actions::{FOREIGN, Target::*};
 use super::explorer::*;
 use super::is_deep;
+use super::process::Program;
 use super::world::{DIRECT, GroupApi, PAIR, Rules};
 use crate::api::Family;
 use crate::api::Policy;
@@ -14,6 +15,9 @@ const CLASS: UserAction = AddClass(Family::Single, Policy::Delete);
 const CLAIM: [UserAction; 2] = [AddClaim("a"), Bind("a")];
 const TAKE: UserAction = Take("s", "a");
 const DELETE: UserAction = Delete(Snapshot("s"));
+/// As CDI goes about it: the claim that names the snapshot is deleted as soon as it is bound.
+const CLONE: [UserAction; 5] =
+    [Restore("r", Snapshot("s")), StartCopy("r"), FinishCopy("r"), Delete(Claim("r")), FinishBackendCopy("r")];
 
 fn script(given: &[&[UserAction]], users: &[&[UserAction]]) -> Script {
     let rules = Rules {
@@ -22,6 +26,7 @@ fn script(given: &[&[UserAction]], users: &[&[UserAction]]) -> Script {
         uploads: false,
         tidy: true,
         groups: GroupApi::Served,
+        see_copies: &[],
         sabotage: None,
     };
     Script {
@@ -52,6 +57,15 @@ impl Script {
 
     fn with_groups(mut self, groups: GroupApi) -> Script {
         self.rules.groups = groups;
+        self
+    }
+
+    /// The driver copies after a claim is bound. Of the pair, only `seer` may see that.
+    fn copying_late(mut self, seer: Program) -> Script {
+        self.rules.see_copies = match seer {
+            Program::Sidecar => &[Program::Direct, Program::Sidecar],
+            _ => &[Program::Direct, Program::Controller],
+        };
         self
     }
 
@@ -139,6 +153,14 @@ worlds! {
         with_snapshot(&[&[SetPolicy("s", Policy::Retain)], &[Delete(ContentOf("s"))], &[DELETE]]);
     restore: direct ONE_FAILURE ONE_FAULT, pair ONE_CRASH ONE_FAULT,
         with_snapshot(&[&[Restore("r", Snapshot("s")), StartCopy("r"), FinishCopy("r")], &[DELETE]]);
+    copy_after_binding: direct ONE_FAILURE ONE_FAULT, pair ONE_CRASH ONE_FAILURE,
+        with_snapshot(&[&CLONE, &[DELETE]]).copying_late(Program::Controller);
+    copy_that_only_the_sidecar_sees: direct - -, pair NO_FAULT ONE_FAILURE,
+        with_snapshot(&[&CLONE, &[DELETE]]).copying_late(Program::Sidecar);
+    copy_of_a_member: direct NO_FAULT ONE_FAILURE, pair - ONE_CRASH,
+        with_group_class(&[TakeGroup("g"), Restore("r", Member("a")), StartCopy("r")], &[&[FinishCopy("r"), FinishBackendCopy("r")], &[Delete(Group("g"))]]).copying_late(Program::Controller);
+    two_share_a_list: direct - ONE_SLOW_REPLY, pair - -,
+        script(&[&[CLASS], &CLAIM, &[TAKE, Take("t", "a"), Restore("r", Snapshot("s")), StartCopy("r"), DELETE]], &[&[Delete(Snapshot("t"))], &[FinishCopy("r")]]).copying_late(Program::Controller);
     second_restore: direct ONE_FAILURE ONE_FAULT, pair NO_FAULT ONE_FAILURE,
         script(&[&[CLASS], &CLAIM, &[TAKE, Restore("r", Snapshot("s")), StartCopy("r")]], &[
         &[DELETE, Restore("q", Snapshot("s")), StartCopy("q")],

@@ -42,6 +42,8 @@ pub const ONE_FAILURE: Faults = Faults { most: 1, admits: is_failure };
 /// A standby whose watches fell behind at any moment takes over at any later one.
 pub const STALE_STANDBY: Faults = Faults { most: 2, admits: is_succession };
 pub const ONE_CRASH: Faults = Faults { most: 1, admits: |fault| matches!(fault, Move::Crash(_)) };
+pub const ONE_SLOW_REPLY: Faults =
+    Faults { most: 1, admits: |fault| matches!(fault, Move::Step(.., Some(StepFault::SlowReply))) };
 pub const ONE_FAULT: Faults = Faults { most: 1, ..NO_FAULT };
 pub const TWO_FAILURES: Faults = Faults { most: 2, ..ONE_FAILURE };
 pub const TWO_FAULTS: Faults = Faults { most: 2, ..NO_FAULT };

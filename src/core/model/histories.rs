@@ -79,6 +79,7 @@ fn actions() -> impl Strategy<Value = UserAction> {
             4 => (restore(), restorable()).prop_map(|(name, from)| Restore(name, from)),
             4 => restore().prop_map(StartCopy),
             3 => restore().prop_map(FinishCopy),
+            2 => restore().prop_map(FinishBackendCopy),
             1 => restore().prop_map(|name| Delete(Target::Claim(name))),
             2 => target().prop_map(|target| AddFinalizer(target, FOREIGN)),
             2 => target().prop_map(|target| RemoveFinalizer(target, FOREIGN)),
@@ -86,13 +87,14 @@ fn actions() -> impl Strategy<Value = UserAction> {
 }
 
 fn histories(sabotage: Option<Sabotage>) -> impl Strategy<Value = (Rules, Vec<Choice>)> {
-    let rules = (select(&[DIRECT, PAIR, SPLIT]), any::<[bool; 4]>(), prop::bool::weighted(0.7)).prop_map(
-        move |(programs, [lists, busy, uploads, is_slow], tidy)| Rules {
+    let rules = (select(&[DIRECT, PAIR, SPLIT]), any::<[bool; 5]>(), prop::bool::weighted(0.7)).prop_map(
+        move |(programs, [lists, busy, uploads, is_slow, copies_late], tidy)| Rules {
             programs,
             driver: Driver { lists, busy },
             uploads,
             tidy,
             groups: if is_slow { GroupApi::Slow } else { GroupApi::Served },
+            see_copies: if copies_late { programs } else { &[] },
             sabotage,
         },
     );

@@ -4,7 +4,7 @@ use super::process::Program;
 use super::verdict::Promise::NoLoss;
 use super::verdict::Verdict;
 use super::world::World;
-use crate::api::{Content, Policy, Snapshot, Text, Uid};
+use crate::api::{Content, Kind, Policy, Snapshot, Text, Uid};
 use crate::plan::{Call, Rpc, Step};
 
 impl World {
@@ -40,6 +40,10 @@ impl World {
     pub fn check_data(&self) -> Verdict {
         for (claim, (_, handle)) in self.copies.iter().filter(|(claim, _)| self.cluster.object(claim).is_some()) {
             NoLoss.demands(self.is_intact(handle), claim, "a copy was running and its source was deleted")?;
+        }
+        for (volume, handle) in &self.backend_copies {
+            let volume = Kind::Volume.named(volume.clone());
+            NoLoss.demands(self.is_intact(handle), &volume, "the backend was copying and its source was deleted")?;
         }
         for snapshot in
             self.cluster.all::<Snapshot>().filter(|snapshot| snapshot.is_ready() && !snapshot.meta.is_terminating())

@@ -1,12 +1,10 @@
-//! The model check: the engine's real [`State`](crate::state::State) and plans, in a [`world`] with a model API server
-//! ([`cluster`]), a model driver ([`backend`]) and users ([`actions`]), watched for [`losses`] and for the other [`promises`].
+//! The model check: the engine's real [`State`](crate::state::State) and plans, in a [`world`] with an API server and a
+//! driver in memory ([`fakes`](crate::fakes)) and users ([`actions`]), watched for [`losses`] and for the other [`promises`].
 //!
 //! [`exhaustive`] tries every order of moves in small worlds, [`histories`] random orders in larger ones, and
 //! [`sabotage`] shows that both would notice a broken guard. docs/reliability.md gives the bounds and assumptions.
 
 mod actions;
-mod backend;
-mod cluster;
 mod counterexample;
 mod end_state;
 mod exhaustive;

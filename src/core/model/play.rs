@@ -4,14 +4,15 @@ use std::mem;
 use std::time::Duration;
 
 use super::actions::UserAction;
-use super::backend;
 use super::losses::is_doomed;
 use super::moves::{Move, StepFault};
 use super::process::{Process, Program};
 use super::shared::Shared;
 use super::verdict::{Promise, Verdict};
 use super::world::{GroupApi, LONGEST_HISTORY, Rules, Sabotage, World};
-use crate::api::{Meta, Object};
+use crate::api::{Meta, Object, Text};
+use crate::drivers::{Copies, CopyState, VolumeCopy};
+use crate::fakes::backend;
 use crate::plan::{Failure, Groups, Key, Outcome, Plan, Step, WRITE_TIMEOUT, Write};
 use crate::state::RunningStep;
 
@@ -27,12 +28,15 @@ impl World {
             standby: None,
             late: Vec::new(),
             copies: Default::default(),
+            backend_copies: Default::default(),
             etcd_backup: None,
             notes: Shared::default(),
         };
         for &program in rules.programs {
             let mut process = world.start(program);
-            program.roles().for_each(|role| process.take_over(role, rules.driver, Duration::ZERO, world.now()));
+            program
+                .roles(rules.driver_name())
+                .for_each(|role| process.take_over(role, rules.driver, Duration::ZERO, world.now()));
             world.processes.push(process.into());
         }
         for action in actions {
@@ -104,6 +108,9 @@ impl World {
         if self.rules.tidy {
             self.tidy();
         }
+        for process in self.processes.iter_mut().filter(|process| !process.polls.is_empty()) {
+            process.ring_polls(&self.backend_copies);
+        }
         Ok(())
     }
 
@@ -112,6 +119,9 @@ impl World {
         let now = self.now();
         let process = self.process_mut(program);
         process.dequeue(key);
+        if step.listing().is_some() {
+            process.want_lists(now);
+        }
         if let Step::Call(call) = step {
             process.looked_at.remove(&call.content.id);
         }
@@ -160,12 +170,27 @@ impl World {
                 Outcome::Answer(answer)
             }
             Step::Write(write) => self.write(write)?,
+            Step::ListCopies(_) => Outcome::Copies(self.list_copies(program)),
             _ => self.cluster.read(step),
         };
         if let Outcome::Object(Object::Content(content)) = &outcome {
             *self.process_mut(program).looked_at.entry(content.meta.id.clone()).or_default() |= is_doomed(content);
         }
         Ok(outcome)
+    }
+
+    fn list_copies(&self, program: Program) -> Copies {
+        let running = |(volume, source): (&Text, &Text)| VolumeCopy {
+            volume: volume.clone(),
+            snapshot: Some(source.clone()),
+            source_volume: None,
+            state: CopyState::Running,
+        };
+        let shown = self.backend_copies.iter().filter(|_| !self.is_sabotaged(Sabotage::BoundMeansCopied));
+        match self.rules.see_copies.contains(&program) {
+            true => Copies::Seen(shown.map(running).collect()),
+            false => Copies::Hidden { is_forbidden: true },
+        }
     }
 
     fn write(&mut self, write: &Write) -> Verdict<Outcome> {
@@ -194,7 +219,10 @@ impl World {
 
     fn hand_over(&mut self, program: Program) {
         let now = self.now();
-        let doubts: Vec<_> = program.roles().map(|role| self.process_mut(program).state.resign(&role, now)).collect();
+        let doubts: Vec<_> = program
+            .roles(self.rules.driver_name())
+            .map(|role| self.process_mut(program).state.resign(&role, now))
+            .collect();
         self.succeed(program, |role| doubts[role]);
     }
 
@@ -222,7 +250,7 @@ impl World {
     fn succeed(&mut self, program: Program, doubt: impl Fn(usize) -> Duration) {
         let standby = self.standby.take_if(|standby| standby.program == program);
         let mut next = standby.map_or_else(|| self.start(program), |standby| (*standby).clone());
-        for (index, role) in program.roles().enumerate() {
+        for (index, role) in program.roles(self.rules.driver_name()).enumerate() {
             next.take_over(role, self.rules.driver, self.sabotage_doubt(doubt(index)), self.now());
         }
         *self.process_mut(program) = next;

@@ -3,12 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
-use super::backend::DRIVER;
-use super::cluster::Cluster;
 use super::shared::Shared;
-use crate::api::{Family, GroupApiVersion, Id, Kind};
+use crate::api::{Family, GroupApiVersion, Id, Kind, Text};
 use crate::cache::WatchEvent;
-use crate::plan::{Driver, Groups, Key, Now, Outcome, Plan};
+use crate::fakes::cluster::Cluster;
+use crate::plan::{Driver, Groups, Key, Now, Outcome, Plan, Reason};
 use crate::state::{Role, RunningStep, State};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -27,6 +26,8 @@ pub struct Process {
     pub state: Shared<State>,
     pub queue: BTreeSet<Key>,
     pub timers: BTreeMap<Key, Duration>,
+    /// Keys with a timer to look at a copy again. Every look shows the same until that ends, so the timer rings then.
+    pub polls: BTreeMap<Key, Reason>,
     /// Slow steps, each with its outcome once it has had its effect.
     pub running_steps: BTreeMap<Key, (RunningStep, Option<Outcome>)>,
     /// What each watch has yet to deliver. No entry is empty.
@@ -43,16 +44,16 @@ impl Program {
         self != Program::Sidecar || matches!(kind, Kind::Content(_) | Kind::Class(_))
     }
 
-    pub fn roles(self) -> impl Iterator<Item = Role> {
+    pub fn roles(self, driver: Text) -> impl Iterator<Item = Role> {
         let controller = matches!(self, Program::Direct | Program::Controller).then_some(Role::Controller);
-        controller.into_iter().chain((self != Program::Controller).then(|| Role::Driver(DRIVER.into())))
+        controller.into_iter().chain((self != Program::Controller).then_some(Role::Driver(driver)))
     }
 }
 
 impl Process {
     pub fn new(program: Program) -> Process {
-        let (state, queue, timers, running_steps, backlog, looked_at, is_cut_off) = Default::default();
-        Process { program, state, queue, timers, running_steps, backlog, looked_at, is_cut_off }
+        let (state, queue, timers, polls, running_steps, backlog, looked_at, is_cut_off) = Default::default();
+        Process { program, state, queue, timers, polls, running_steps, backlog, looked_at, is_cut_off }
     }
 
     pub fn watches(&self, kind: Kind) -> bool {
@@ -118,13 +119,31 @@ impl Process {
     pub fn dequeue(&mut self, key: &Key) {
         self.queue.remove(key);
         self.timers.remove(key);
+        self.polls.remove(key);
     }
 
     pub fn rest(&mut self, key: &Key, plan: &Plan, now: Now) {
         self.dequeue(key);
         self.state.rest(key, plan, now);
-        if let Plan::Wait(wait) = plan {
-            self.timers.extend(wait.until.map(|until| (key.clone(), until)));
+        let Plan::Wait(wait) = plan else { return };
+        match wait.reason {
+            Reason::Copying { .. } => self.polls.extend(wait.until.map(|_| (key.clone(), wait.reason.clone()))),
+            _ => self.timers.extend(wait.until.map(|until| (key.clone(), until))),
+        }
+    }
+
+    pub fn ring_polls(&mut self, copies: &BTreeMap<Text, Text>) {
+        let goes_on =
+            |reason: &Reason| matches!(reason, Reason::Copying { copy, .. } if copies.contains_key(&copy.volume));
+        self.queue.extend(self.polls.extract_if(.., |_, reason| !goes_on(reason)).map(|(key, _)| key));
+    }
+
+    /// As the engine does for keys that queue, so that they share the list which another is about to ask for.
+    pub fn want_lists(&mut self, now: Now) {
+        for key in Vec::from_iter(self.runnable().cloned()) {
+            if let Plan::Do(action) = self.state.plan(&key, now) {
+                self.state.want(&key, &action.step);
+            }
         }
     }
 

@@ -4,13 +4,13 @@
 //! After a restore of etcd only `losses.rs` holds: what was cut since the backup is leaked, and finalizers are undone.
 
 use super::actions::{class_id, namespaced};
-use super::backend::{DRIVER_ERROR, handle_for, member_handle};
 use super::losses::is_doomed;
 use super::verdict::Promise::*;
 use super::verdict::Verdict;
 use super::world::World;
 use crate::api::*;
 use crate::cache::Change;
+use crate::fakes::backend::{DRIVER_ERROR, handle_for, member_handle};
 use crate::plan::{Call, Rpc};
 
 impl World {

@@ -4,8 +4,6 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::backend::failure;
-use super::cluster::meta_mut;
 use super::exhaustive::*;
 use super::explorer::{Faults, NO_FAULT, ONE_CRASH, Script};
 use super::moves::{Move, StepFault};
@@ -15,6 +13,8 @@ use super::world::Sabotage::{self, *};
 use super::world::{PAIR, World};
 use crate::api::{Content, Kind, Object, names};
 use crate::cache::WatchEvent;
+use crate::fakes::backend::failure;
+use crate::fakes::cluster::meta_mut;
 use crate::plan::{Answer, Failure, Outcome, Step, Write};
 
 impl World {
@@ -212,6 +212,11 @@ fn ignoring_a_late_claim_deletes_the_source_of_a_second_restore() {
 #[test]
 fn trusting_the_watch_of_claims_deletes_the_source_of_a_second_restore() {
     loses_data(ForgedLists, overlapping_restores(), NO_FAULT, "a copy was running and its source was deleted");
+}
+
+#[test]
+fn taking_a_bound_claim_for_a_finished_copy_deletes_its_source() {
+    loses_data(BoundMeansCopied, copy_after_binding(), NO_FAULT, "the backend was copying and its source was deleted");
 }
 
 #[test]

@@ -3,11 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use super::backend::Backend;
-use super::cluster::Cluster;
 use super::process::{Process, Program};
 use super::shared::Shared;
 use crate::api::{Id, Text, Timestamp, Uid};
+use crate::drivers::longhorn;
+use crate::fakes::backend::Backend;
+use crate::fakes::cluster::Cluster;
 use crate::plan::{Driver, Now, Step, WRITE_TIMEOUT, Write};
 
 /// Versions and the clock only rise, so a cycle of writes or retries shows as a history that grows past this.
@@ -24,7 +25,15 @@ pub struct Rules {
     /// nothing to do. Trying every order of those would multiply the states many times over.
     pub tidy: bool,
     pub groups: GroupApi,
+    /// If there are any, the driver copies after a restored claim is bound, and these programs may see that.
+    pub see_copies: &'static [Program],
     pub sabotage: Option<Sabotage>,
+}
+
+impl Rules {
+    pub fn driver_name(&self) -> Text {
+        if self.see_copies.is_empty() { "driver" } else { longhorn::DRIVER }.into()
+    }
 }
 
 /// What a process finds that starts after the given actions.
@@ -52,6 +61,8 @@ pub struct World {
     pub late: Vec<(Write, Duration)>,
     /// The provisioner's running copies: by claim, the snapshot and the handle that each reads.
     pub copies: BTreeMap<Id, (Id, Text)>,
+    /// The copies that the backend goes on with after the provisioner is done: by volume, the handle that each reads.
+    pub backend_copies: BTreeMap<Text, Text>,
     pub etcd_backup: Option<(Shared<Cluster>, Shared<Notes>)>,
     pub notes: Shared<Notes>,
 }
@@ -110,6 +121,8 @@ pub enum Sabotage {
     CacheOnlyMovesForward,
     /// Groups count as off until the API server has said that they are on.
     UnknownMeansOff,
+    /// The backend's list shows no copies.
+    BoundMeansCopied,
 }
 
 impl World {

@@ -5,12 +5,14 @@ use std::time::Duration;
 
 use super::answer::{Answer, Failure};
 use super::key::Key;
+use super::listing::Wanted;
 use super::pending_write::{self, PendingWrite, WRITE_TIMEOUT};
 use super::settings::{Now, Settings};
 use super::step::{Rpc, Step, Verb, Write};
 use super::wait::Reason;
 use crate::api::{Content, Id, Kind, Meta, Object, Scope, SecretName, Text, Version, names};
 use crate::cache::Cache;
+use crate::drivers::Copies;
 
 /// A conflict means that someone else got through, so the retry is immediate until it looks like a fight.
 const CONFLICTS_WITHOUT_PAUSE: u32 = 20;
@@ -27,6 +29,9 @@ pub struct KeyState {
     pub seen: BTreeMap<Id, Observation>,
     /// What this pass has listed.
     pub listed: BTreeSet<Scope>,
+    /// What this pass has seen of the copies of its content's driver.
+    pub copies: Option<Copies>,
+    pub wanted: Option<Wanted>,
     /// An object to read again, because a request about it failed in a way that leaves our copy in doubt.
     pub outdated: Option<Id>,
     /// The write that made it so, if that got a 409.
@@ -37,12 +42,15 @@ pub struct KeyState {
     pub pending: Option<PendingWrite>,
     /// A write of this key's has shown that the last leader has none under way for it.
     pub fenced: bool,
-    /// This key itself put the finalizer on its claim, so that no group from before our time relies on it.
+    /// This key itself put the finalizer on its claim, so that no group from before our time relies on it. The
+    /// claim's labels have not changed since.
     pub protects_claim: bool,
     pub backoff: Option<Backoff>,
     /// The secret that the engine holds for the next call.
     pub secret: Option<SecretName>,
     pub call: Option<LastCall>,
+    /// The handles that calls have deleted.
+    pub deleted: Vec<Text>,
     /// What `Step::ReadHistory` found, once it has run.
     pub history: Option<Option<Meta>>,
 }
@@ -77,8 +85,6 @@ pub struct LastCall {
     pub leaving: bool,
     pub at: Now,
     pub answer: Answer,
-    /// The handle that the call deleted.
-    pub deleted: Option<Text>,
     /// In a row, this one included.
     pub failures: u32,
     /// Since when every answer has been `Aborted`.
@@ -97,6 +103,7 @@ pub enum Outcome {
     /// The object does not exist, or no longer does.
     Gone,
     Listed(Version, Vec<Object>),
+    Copies(Copies),
     /// The snapshot as it last was. None if history no longer reaches back to it.
     History(Option<Meta>),
     SecretRead,
@@ -125,6 +132,8 @@ impl KeyState {
     pub const NEW: KeyState = KeyState {
         seen: BTreeMap::new(),
         listed: BTreeSet::new(),
+        copies: None,
+        wanted: None,
         outdated: None,
         conflict: None,
         conflicts: 0,
@@ -135,6 +144,7 @@ impl KeyState {
         backoff: None,
         secret: None,
         call: None,
+        deleted: Vec::new(),
         history: None,
     };
 
@@ -153,8 +163,25 @@ impl KeyState {
 
     pub fn end_pass(&mut self) {
         self.seen.values_mut().for_each(|seen| seen.reply = None);
-        self.listed.clear();
+        self.forget_lists();
         self.secret = None;
+    }
+
+    pub fn forget_lists(&mut self) {
+        (self.listed, self.copies, self.wanted) = Default::default();
+    }
+
+    /// Notes what a list showed, whichever key asked for it.
+    pub fn see_list(&mut self, step: &Step, outcome: &Outcome) {
+        match (step, outcome) {
+            (Step::ListCopies(_), Outcome::Copies(copies)) => self.copies = Some(copies.clone()),
+            (Step::List(scope), Outcome::Listed(..)) => {
+                // A claim that is bound by now may have begun a copy since we looked for those.
+                self.copies.take_if(|_| scope.kind == Kind::Claim);
+                self.listed.insert(scope.clone());
+            }
+            _ => {}
+        }
     }
 
     /// Forgets what the API server has said, as it may have gone back in time since.
@@ -225,7 +252,7 @@ impl KeyState {
                     call.recorded = true;
                 }
             }
-            (_, Step::List(scope)) => drop(self.listed.insert(scope.clone())),
+            (_, Step::List(_) | Step::ListCopies(_)) => self.see_list(step, outcome),
             (_, Step::ReadSecret(call)) => {
                 // The read took time, so the content must be seen again before the call.
                 self.end_pass();
@@ -240,15 +267,14 @@ impl KeyState {
         let (verb, leaving) = (rpc.verb(), content.is_leaving());
         let earlier = self.call.as_ref().filter(|last| last.verb == verb);
         let earlier_failures = earlier.filter(|last| last.leaving == leaving).map_or(0, |last| last.failures);
+        if let (Rpc::Delete { handle, .. }, Answer::Deleted) = (rpc, &answer) {
+            self.deleted.push(handle.clone());
+        }
         let is_failure = |kind| matches!(answer, Answer::Failed(failure, _) if failure == kind);
         self.call = Some(LastCall {
             verb,
             leaving,
             at: now,
-            deleted: match (rpc, &answer) {
-                (Rpc::Delete { handle, .. }, Answer::Deleted) => Some(handle.clone()),
-                _ => None,
-            },
             failures: if answer.problem(content).is_some() { earlier_failures + 1 } else { 0 },
             aborted_since: is_failure(Failure::Aborted)
                 .then(|| earlier.and_then(|last| last.aborted_since).unwrap_or(now.tick)),

@@ -44,12 +44,17 @@ pub fn create_request(
             parameters.insert(format!("{RESERVED}{kind}{field}"), value.to_string());
         }
     }
+    Ok(CreateRequest { name: create_name(settings, family, uid), parameters })
+}
+
+/// The CSI name for the snapshot with this UID.
+pub fn create_name(settings: &Settings, family: Family, uid: &Uid) -> Text {
     let format = family.pick(&settings.snapshot_name, &settings.group_name);
     let uid: String = match format.uuid_length {
         None => uid.to_string(),
         Some(length) => uid.to_string().chars().filter(|c| *c != '-').take(length).collect(),
     };
-    Ok(CreateRequest { name: format!("{}-{uid}", format.prefix).into(), parameters })
+    format!("{}-{uid}", format.prefix).into()
 }
 
 /// The secret for create and delete calls.

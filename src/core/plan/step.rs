@@ -20,6 +20,8 @@ pub enum Step {
     /// A live read, which no cache answers.
     Read(Id),
     List(Scope),
+    /// Lists this driver's own volume objects, for the copies that they show.
+    ListCopies(Text),
     /// Asks the API server's recent history how a snapshot looked when it was removed.
     ReadHistory(Reference),
     Write(Write),
@@ -130,21 +132,12 @@ impl Event {
 }
 
 impl Step {
-    /// What other keys must leave alone while this step runs: they would conflict with it, or list the same again.
-    pub fn occupies(&self) -> Option<Id> {
-        match self {
-            Step::Write(write) => Some(write.meta().id.clone()),
-            Step::List(scope) => Some(scope.kind.within(&scope.namespace, "")),
-            Step::Read(_) | Step::ReadHistory(_) | Step::ReadSecret(_) | Step::Call(_) => None,
-        }
-    }
-
     /// The one object that this step reads or writes.
     pub fn target(&self) -> Option<&Id> {
         match self {
             Step::Read(id) => Some(id),
             Step::Write(write) => Some(&write.meta().id),
-            Step::List(_) | Step::ReadHistory(_) | Step::ReadSecret(_) | Step::Call(_) => None,
+            Step::List(_) | Step::ListCopies(_) | Step::ReadHistory(_) | Step::ReadSecret(_) | Step::Call(_) => None,
         }
     }
 }
@@ -156,6 +149,7 @@ impl fmt::Display for Step {
             Step::Read(id) => write!(f, "read {id}"),
             Step::ReadHistory(snapshot) => write!(f, "look up how {} went", snapshot.id),
             Step::List(scope) => write!(f, "list {}", scope.kind.resource()),
+            Step::ListCopies(driver) => write!(f, "list the volumes of driver {driver}"),
             Step::Write(write @ Write::Create(_)) => write!(f, "create {}", write.meta().id),
             Step::Write(write @ Write::Update { .. }) => write!(f, "update {}", write.meta().id),
             Step::Write(write @ Write::Status { .. }) => write!(f, "write the status of {}", write.meta().id),

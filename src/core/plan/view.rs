@@ -13,6 +13,7 @@ use super::step::Step;
 use super::wait::Reason;
 use crate::api::{Content, Family, Id, Record, Scope, Text};
 use crate::cache::Cache;
+use crate::drivers::Copies;
 
 /// How long a reply counts as what a call "directly follows".
 const DIRECTLY: Duration = Duration::from_millis(100);
@@ -26,6 +27,8 @@ pub struct View<'a> {
     /// The drivers that this process is connected to and may call.
     pub drivers: &'a BTreeMap<Text, Driver>,
     pub groups: Groups,
+    /// Those that the key has listed in this pass or, in a dry run, all that are known.
+    pub copies: Option<&'a Copies>,
     /// None in a dry run, such as `explain`'s. That has just fetched all that is in its cache, and takes no step.
     pub leader: Option<Leader<'a>>,
 }
@@ -73,13 +76,14 @@ impl<'a> View<'a> {
 }
 
 /// Live reads.
-impl View<'_> {
+impl<'a> View<'a> {
     /// Reads the object, unless the key has since it last waited. For what we tell users and what cannot be undone.
     pub(super) fn confirm(&self, id: &Id) -> Flow {
         self.read_unless(id, |seen| seen.reply.is_some())
     }
 
     /// The same, and the reply must be no older than `age`: a process can stand still between two steps.
+    /// Put it last before the write. The engine sends a write that follows a read at once, so no queue can outlast it.
     pub(super) fn confirm_within(&self, id: &Id, age: Duration) -> Flow {
         self.read_unless(id, |seen| seen.reply.is_some() && self.now.tick <= seen.answered + age)
     }
@@ -92,6 +96,15 @@ impl View<'_> {
     /// Lists the scope, unless the key has since it last waited.
     pub(super) fn confirm_all(&self, scope: Scope) -> Flow {
         if self.is_dry_run() || self.key_state().listed.contains(&scope) { DONE } else { run(Step::List(scope)) }
+    }
+
+    /// Lists the driver's copies, unless the key has since it last waited. None only in a dry run.
+    pub(super) fn list_copies(&self, driver: &Text) -> Flow<Option<&'a Copies>> {
+        if self.is_dry_run() || self.copies.is_some() {
+            Continue(self.copies)
+        } else {
+            run(Step::ListCopies(driver.clone()))
+        }
     }
 
     /// Reads the content, unless a reply has only just shown exactly this. The reply is compared as it arrived: the

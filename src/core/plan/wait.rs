@@ -7,8 +7,9 @@ use super::fault::Fault;
 use super::key::Key;
 use super::pending_write::WRITE_TIMEOUT;
 use super::step::{Event, Severity};
-use crate::api::{Content, Family, Id, Policy, Text, Uid, names};
+use crate::api::{Content, Family, Id, Object, Policy, Snapshot, Text, Uid, names};
 use crate::cache::Cache;
+use crate::drivers::{CopyState, VolumeCopy};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Wait {
@@ -43,6 +44,10 @@ pub enum Reason {
         content: Id,
         driver: Text,
     },
+    /// This process calls the driver, and has other calls to make first.
+    Queued {
+        driver: Text,
+    },
     Cutting {
         driver: Text,
     },
@@ -70,6 +75,13 @@ pub enum Reason {
     },
     /// The provisioner's finalizer is on this snapshot.
     Provisioning(Id),
+    /// The claim of a restore is bound, but the backend has yet to fill its volume.
+    Copying {
+        driver: Text,
+        copy: Box<VolumeCopy>,
+        /// Whether the deletion has waited for minutes.
+        is_long: bool,
+    },
     InGroup(Id),
     /// The group is being deleted, and its members go after it.
     GroupLeaving(Id),
@@ -169,6 +181,7 @@ impl Reason {
             Reason::ReleasingSource(_) => "releasing_source",
             Reason::SourceInUse => "source_in_use",
             Reason::Untouched { .. } => "no_sidecar",
+            Reason::Queued { .. } => "queued",
             Reason::Cutting { .. } => "cutting",
             Reason::Uploading { .. } => "uploading",
             Reason::DriverFailed { .. } => "driver_failed",
@@ -177,6 +190,7 @@ impl Reason {
             Reason::Group(_) | Reason::GroupLeaving(_) => "group",
             Reason::Member(_) | Reason::MemberAlive(_) => "member",
             Reason::Restoring { .. } | Reason::Provisioning(_) => "restoring",
+            Reason::Copying { .. } => "copying",
             Reason::InGroup(_) => "in_group",
             Reason::GroupsOff(_) => "groups_off",
             Reason::CallInDoubt { .. } => "call_in_doubt",
@@ -207,6 +221,11 @@ impl Reason {
             Reason::Orphaned(orphan) => {
                 (0, if orphan.policy == Policy::Delete { Warning } else { Normal }, "BackendSnapshotKept")
             }
+            // Every clone that CDI makes waits like this.
+            Reason::Copying { copy, is_long: false, .. } if copy.state == CopyState::Running => {
+                (0, Normal, "SnapshotDeletePending")
+            }
+            Reason::Copying { .. } => (0, Warning, "SnapshotDeletePending"),
             Reason::DriverBusy { .. } => (0, Normal, waiting),
             Reason::Unreadable { id, .. } => (0, Warning, validation_event(id)),
             Reason::ApiFailed { event, .. } => (2, Warning, *event),
@@ -219,11 +238,17 @@ impl Reason {
         // What goes on with a content is told in its snapshot's namespace, where the owner can read it.
         let owner = cache
             .readable::<Content>(&key.id)
+            .filter(|content| !content.is_unbound())
             .and_then(|content| Some((&content.snapshot.id, content.snapshot.uid.as_ref()?)));
         let own = cache.object(&key.id)?.meta();
         // An orphan's namespace may be gone too, or be another cluster's.
         let is_orphan = matches!(self, Reason::Orphaned(_) | Reason::NoConsent(_));
         let subjects = owner.into_iter().chain((owner.is_none() || is_orphan).then_some((&own.id, &own.uid)));
+        // A namespace that is being deleted takes no events, and the copy may be another namespace's.
+        let content =
+            cache.readable::<Snapshot>(&key.id).filter(|_| matches!(self, Reason::Copying { is_long: true, .. }));
+        let content = content.and_then(|snapshot| cache.object(&snapshot.content_id())).map(Object::meta);
+        let subjects = subjects.chain(content.map(|content| (&content.id, &content.uid)));
         let event = |(about, uid): (&Id, &Uid)| Event {
             about: about.clone(),
             uid: uid.clone(),
@@ -271,8 +296,13 @@ impl fmt::Display for Reason {
             Reason::SourceInUse => f.write_str("A snapshot of this PVC is being taken"),
             Reason::Untouched { content, driver } => write!(
                 f,
-                "Nothing has acted on {content} for driver {driver}; check that the driver and its csi-snapshotter sidecar are running"
+                "Nothing has acted on {content} for driver {driver}; check that the driver runs, and so does the pod that calls it, \
+                 which takes the lease {}",
+                names::driver_lease(driver)
             ),
+            Reason::Queued { driver } => {
+                write!(f, "Waiting for a turn at driver {driver}, which has other calls to answer")
+            }
             Reason::Cutting { driver } => write!(f, "Waiting for driver {driver} to cut the snapshot"),
             Reason::Uploading { driver } => {
                 write!(f, "The snapshot is cut; waiting for driver {driver} to report it ready")
@@ -296,6 +326,17 @@ impl fmt::Display for Reason {
                 f,
                 "{snapshot} is being used to restore a PVC; deletion goes on once the provisioner removes its finalizer {}",
                 names::PROVISIONER_RESTORING
+            ),
+            Reason::Copying { driver, copy, .. } => write!(
+                f,
+                "Driver {driver} {} this snapshot into its volume {1}; deletion goes on once that copy has ended. To give it up, \
+                 delete that volume's PVC, which this names: kubectl get pv/{1}",
+                if copy.state == CopyState::Running {
+                    "is still copying"
+                } else {
+                    "has failed, and will try again, to copy"
+                },
+                copy.volume
             ),
             Reason::InGroup(group) => {
                 write!(f, "This snapshot is a member of {group} and goes only with it; delete the group")
@@ -322,8 +363,8 @@ impl fmt::Display for Reason {
             ),
             Reason::Deleting { content, driver } => write!(
                 f,
-                "Waiting for driver {driver} to delete the {} of {content}; check that the driver and its csi-snapshotter sidecar \
-                 are running, or set the content's deletionPolicy to Retain to leave it on the backend",
+                "Waiting for driver {driver} to delete the {} of {content}; check that the driver runs, and so does the pod \
+                 that calls it, or set the content's deletionPolicy to Retain to leave it on the backend",
                 content.kind.family().pick(Family::Single.noun(), "snapshots")
             ),
             Reason::Orphaned(orphan) if orphan.policy == Policy::Retain => f.write_str(&orphan.kept()),

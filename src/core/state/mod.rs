@@ -3,6 +3,7 @@
 #[cfg(test)]
 mod tests;
 
+use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,8 +12,8 @@ use crate::api::{Content, Family, Id, Kind, Meta, Object, Text, Version, names};
 use crate::cache::{Cache, Change, Known, WatchEvent};
 use crate::plan::wake::{self, Wakes};
 use crate::plan::{
-    self, Driver, Groups, Key, KeyState, Leader, Now, Outcome, Plan, Reason, Reconciler, Settings, Step, Takeover,
-    View, Wait, Write,
+    self, Driver, Groups, Key, KeyState, Leader, Listing, Now, Outcome, Plan, Reason, Reconciler, Settings, Step,
+    Takeover, View, Wait, Wanted, Write,
 };
 
 /// What one lease lets a process do.
@@ -61,6 +62,8 @@ pub struct State {
     pub blocked: BTreeSet<(Id, Key)>,
     /// Keys that wait for another key's write to be answered.
     pub awaiting_a_write: BTreeSet<Key>,
+    /// Keys that have come to want a list since it was last asked for. Some may want it no longer.
+    pub wanting: BTreeMap<Listing, BTreeSet<Key>>,
     /// See [`Leader::restored`].
     pub restored: BTreeSet<Id>,
 }
@@ -76,6 +79,8 @@ pub struct RunningStep {
     known: Option<Known>,
     /// Of the watch of the kind that the step lists.
     position: Option<Version>,
+    /// The other keys that wanted this list when it was asked for.
+    sharers: Vec<Key>,
 }
 
 /// Plans and their steps.
@@ -105,11 +110,34 @@ impl State {
             return Plan::Wait(Box::new(Wait { reason: Reason::Relisting, until: None }));
         }
         let leader = Some(Leader { key_states, takeover, restored });
-        plan::plan(&View { key, now, cache, settings, drivers, groups: *groups, leader })
+        let copies = key_states.get(key).and_then(|state| state.copies.as_ref());
+        plan::plan(&View { key, now, cache, settings, drivers, groups: *groups, copies, leader })
+    }
+
+    /// Call it when the key has planned a step, and has to queue. If that is a list, another key's will do.
+    pub fn want(&mut self, key: &Key, step: &Step) {
+        let Some(listing) = step.listing() else { return self.stop_wanting(key) };
+        if self.key_state(key).wanted.as_ref().is_none_or(|wanted| wanted.listing != listing) {
+            self.stop_wanting(key);
+            self.wanting.entry(listing.clone()).or_default().insert(key.clone());
+            self.key_state(key).wanted = Some(Wanted { listing, asked_by: None });
+        }
+    }
+
+    fn stop_wanting(&mut self, key: &Key) {
+        if let Some(wanted) = self.key_states.get_mut(key).and_then(|state| state.wanted.take())
+            && let Entry::Occupied(mut keys) = self.wanting.entry(wanted.listing)
+        {
+            keys.get_mut().remove(key);
+            if keys.get().is_empty() {
+                keys.remove();
+            }
+        }
     }
 
     /// Call it when the plan is to wait or is settled.
     pub fn rest(&mut self, key: &Key, plan: &Plan, now: Now) {
+        self.stop_wanting(key);
         let Plan::Wait(wait) = plan else { return drop(self.key_states.remove(key)) };
         self.blocked.extend(wait.reason.blocker().map(|blocker| (blocker.clone(), key.clone())));
         if (&wait.reason, wait.until) == (&Reason::WriteInDoubt, None) {
@@ -126,10 +154,25 @@ impl State {
     }
 
     pub fn begin(&mut self, key: Key, step: Step, now: Now) -> RunningStep {
+        self.stop_wanting(&key);
         self.key_state(&key).begin(&step);
+        let sharers = step.listing().map(|listing| self.share(&key, listing)).unwrap_or_default();
         let known = step.target().map(|id| self.cache.known(id));
         let position = if let Step::List(scope) = &step { self.cache.position(scope.kind) } else { None };
-        RunningStep { key, step, began: now.tick, epoch: self.epoch, known, position }
+        RunningStep { key, step, began: now.tick, epoch: self.epoch, known, position, sharers }
+    }
+
+    /// The keys that the list which `asker` is about to request will serve too.
+    fn share(&mut self, asker: &Key, listing: Listing) -> Vec<Key> {
+        let keys = self.wanting.remove(&listing).unwrap_or_default();
+        let still_wants = |key: &Key| {
+            let wanted = self.key_states.get_mut(key).and_then(|state| state.wanted.as_mut());
+            wanted
+                .filter(|wanted| wanted.listing == listing)
+                .map(|wanted| wanted.asked_by = Some(asker.clone()))
+                .is_some()
+        };
+        keys.into_iter().filter(still_wants).collect()
     }
 
     pub fn finish(&mut self, running: RunningStep, outcome: Outcome, now: Now) -> Wakes {
@@ -138,7 +181,17 @@ impl State {
         }
         let is_trusted = running.epoch == self.epoch && self.trust == Trust::Trusted;
         let mut wakes = if is_trusted { self.merge_reply(&running, &outcome) } else { Wakes::new() };
-        let RunningStep { key, step, began, .. } = running;
+        let RunningStep { key, step, began, sharers, .. } = running;
+        for sharer in sharers {
+            if let Some(state) = self.key_states.get_mut(&sharer)
+                && state.wanted.take_if(|wanted| wanted.asked_by.as_ref() == Some(&key)).is_some()
+            {
+                if is_trusted {
+                    state.see_list(&step, &outcome);
+                }
+                wakes.insert(sharer);
+            }
+        }
         wakes.insert(key.clone());
         wakes.append(&mut self.awaiting_a_write);
         // With its object gone or replaced, the key has lost its state, and this step says nothing about a successor.
@@ -256,6 +309,12 @@ impl State {
             if self.takeovers.is_empty() {
                 continue;
             }
+            if let [Some(Object::Claim(old)), Some(Object::Claim(new))] = change
+                && old.labels != new.labels
+                && let Some(state) = self.key_states.get_mut(&Reconciler::Claim.of(old.meta.id.clone()))
+            {
+                state.protects_claim = false;
+            }
             if let [Some(old), new] = change {
                 self.age_key_states(old.meta(), new.as_ref().map(Object::meta));
                 let id = &old.meta().id;
@@ -296,7 +355,10 @@ impl State {
                 None => drop(self.key_states.remove(&key)),
                 // A deletion is new work. It need not sit out the old back-off, nor rely on what was listed before it.
                 Some(new) if new.is_terminating() && !old.is_terminating() => {
-                    self.key_states.entry(key).and_modify(|state| (state.backoff, state.listed) = Default::default());
+                    if let Some(state) = self.key_states.get_mut(&key) {
+                        state.backoff = None;
+                        state.forget_lists();
+                    }
                 }
                 Some(_) => {}
             }

@@ -68,10 +68,13 @@ impl Explain {
         lines.extend(verified.map(|it| format!("Verification {} {} ago", it.word(), age(it.at, cluster.now())).into()));
         lines.extend([Line::default(), Tone::Strong.of(sentence(&message))]);
         lines.extend(rollbacks.iter().map(|message| Tone::Warning.of(sentence(message))));
-        lines.extend(next_try.map(|NextTry { at, announced }| match (announced, age(cluster.now(), at)) {
-            (true, pause) => format!("The next try is in {pause}, at {at}.").into(),
-            (false, pause) => {
-                format!("The next try is within {pause}, unless the sidecar's --retry-interval flags are set.").into()
+        lines.extend(next_try.map(|NextTry { at, announced }| {
+            match (announced, age(cluster.now(), at)) {
+                (true, pause) => format!("The next try is in {pause}, at {at}.").into(),
+                (false, pause) => format!(
+                    "The next try is within {pause}, unless --retry-interval flags are set where the driver is called."
+                )
+                .into(),
             }
         }));
         if !events.is_empty() {

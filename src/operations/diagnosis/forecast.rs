@@ -7,6 +7,7 @@ use std::time::Duration;
 use crate::survey::Survey;
 use snapshot_core::api::{Content, Id, Kind, Meta, Object, Policy, Record, Snapshot, Text, Timestamp, names};
 use snapshot_core::cache::Cache;
+use snapshot_core::drivers::Copies;
 use snapshot_core::plan::{self, Driver, Groups, Key, Now, Plan, Reason, Reconciler, Rpc, Settings, Step, View, Write};
 
 pub struct Forecast {
@@ -15,6 +16,7 @@ pub struct Forecast {
     groups: Groups,
     settings: Settings,
     drivers: BTreeMap<Text, Driver>,
+    copies: Copies,
 }
 
 /// What our controller and sidecar would do about the deletions that have been asked for.
@@ -40,6 +42,7 @@ impl Forecast {
             groups: survey.groups.map_or(Groups::Off, Groups::On),
             settings: Settings::default(),
             drivers: BTreeMap::new(),
+            copies: Copies::Seen(survey.copies.values().flat_map(Copies::seen).cloned().collect()),
         }
     }
 
@@ -63,7 +66,7 @@ impl Forecast {
     fn view<'a>(&'a self, key: &'a Key) -> View<'a> {
         let Forecast { cache, settings, drivers, .. } = self;
         let now = Now { tick: Duration::ZERO, wall: self.now };
-        View { key, now, cache, leader: None, settings, drivers, groups: self.groups }
+        View { key, now, cache, leader: None, settings, drivers, groups: self.groups, copies: Some(&self.copies) }
     }
 
     /// As the API server would.
@@ -134,7 +137,7 @@ impl Forecast {
                 return true;
             }
             Step::Call(call) | Step::ReadSecret(call) => call,
-            Step::Read(_) | Step::List(_) | Step::ReadHistory(_) => return false,
+            Step::Read(_) | Step::List(_) | Step::ListCopies(_) | Step::ReadHistory(_) => return false,
         };
         let Some(content) = self.cache.readable::<Content>(&key.id).cloned() else { return false };
         match call.rpc {

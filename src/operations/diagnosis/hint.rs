@@ -49,6 +49,13 @@ impl Verdict {
 impl Hint {
     pub fn for_content(content: &Content, survey: &Survey) -> Option<Hint> {
         match content.status.error {
+            Some(_) if content.profile().has_given_up(content) && !content.is_leaving() => Some(Hint {
+                text: "The driver does not try again after this, and only repeats the error".into(),
+                remedies: vec![Remedy::new(
+                    "Mend what the error names, and take a new snapshot. This one holds no data, so delete it",
+                    kubectl("delete", &content.snapshot.id),
+                )],
+            }),
             Some(_) => Hint::secret_out_of_reach(content, survey),
             None if content.status.handle.is_none() => Hint::unknown_driver(&content.meta.id, &content.driver, survey),
             None => None,

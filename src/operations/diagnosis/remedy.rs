@@ -11,6 +11,7 @@ use crate::survey::Survey;
 use snapshot_core::api::text::{is_dns_label, is_dns_subdomain, some_of};
 use snapshot_core::api::{Claim, Class, Family, Id, Kind, Policy, Snapshot, Text, Volume, names};
 use snapshot_core::cache::Cache;
+use snapshot_core::drivers;
 use snapshot_core::plan::{Cause, Reason};
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -90,6 +91,12 @@ impl Remedy {
         Remedy::new("Find the pod that should call the driver, and read its log", command)
     }
 
+    /// None for a driver that has no objects of its own for volumes.
+    pub fn show_backend_volume(advice: &str, driver: &str, volume: &str) -> Option<Remedy> {
+        let (api, selector) = (drivers::profile(driver).volume_api()?, quoted(&format!("metadata.name={volume}")));
+        Some(Remedy::new(advice, format!("kubectl get {api} -A --field-selector {selector} -o yaml")))
+    }
+
     fn check_controller() -> Remedy {
         Remedy::new("If this lasts, check that a controller is running", "kubectl volumesnapshot doctor")
     }
@@ -145,6 +152,7 @@ fn for_reason(reason: &Reason, id: &Id, cache: &Cache) -> Vec<Remedy> {
             ]
         }
         Reason::SourceInUse
+        | Reason::Queued { .. }
         | Reason::Cutting { .. }
         | Reason::Uploading { .. }
         | Reason::DriverBusy { .. }
@@ -176,6 +184,16 @@ fn for_reason(reason: &Reason, id: &Id, cache: &Cache) -> Vec<Remedy> {
                 cache,
             ),
         ],
+        Reason::Copying { driver, copy, .. } => {
+            let claim = Remedy::new(
+                "To give the copy up, delete the PVC that this names",
+                kubectl("get", &Kind::Volume.named(copy.volume.clone())),
+            );
+            Remedy::show_backend_volume("See how the copy is going", driver, &copy.volume)
+                .into_iter()
+                .chain([claim])
+                .collect()
+        }
         Reason::InGroup(group) => vec![Remedy::new("Delete the group, with all its members", kubectl("delete", group))],
         Reason::GroupsOff(_) => {
             vec![Remedy::remove_finalizer(

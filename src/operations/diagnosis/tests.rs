@@ -189,7 +189,7 @@ fn a_snapshot_on_its_way_says_who_is_next() {
     protected().says("HoldingSource", "PersistentVolumeClaim ns/data", "describe pvc/data -n ns");
     pinned(protected()).says("Due", "create VolumeSnapshotContent snapcontent-s", "doctor");
     offered().says("Due", "bind VolumeSnapshotContent", "doctor");
-    bound().says("Untouched", "sidecar", sidecar);
+    bound().says("Untouched", "the pod that calls it", sidecar);
     cutting().says("Cutting", "driver d", "wait volumesnapshot/s -n ns");
     cutting().content(json!({"status": {"snapshotHandle": "h"}})).says("Uploading", "is cut", "wait volumesnapshot/s");
     cutting().content(json!({"status": {"error": {"message": "pool full"}}})).says(

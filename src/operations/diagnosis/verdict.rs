@@ -93,7 +93,7 @@ fn planned(id: &Id, forecast: &mut Forecast) -> Verdict {
             Plan::Wait(wait) => return Verdict::Waiting(wait.reason),
             Plan::Do(action) => match action.step {
                 Step::Write(write) => write,
-                Step::Read(_) | Step::List(_) | Step::ReadHistory(_) | Step::ReadSecret(_) | Step::Call(_) => break,
+                _ => break,
             },
         };
         if let Some(step) = milestone(&write) {

@@ -79,7 +79,7 @@ fn flaw(family: Family, name: &str, crd: Option<&Value>) -> Option<Finding> {
     if !crd["metadata"]["deletionTimestamp"].is_null() {
         let contents = Kind::Content(family).resource();
         let remedy = Remedy::new(
-            "Stop the snapshot controller and its sidecars at once, then save the handles",
+            "Stop the snapshot controller, and any other pod that calls a driver for snapshots, at once, then save the handles",
             format!("kubectl get {contents} -o yaml"),
         );
         return finding(Level::Fault, "is being deleted, and every object of its kind with it", remedy);

@@ -31,6 +31,7 @@ pub enum Check {
     Velero,
     LonghornType,
     LonghornVolume,
+    Copies,
     Stuck,
     Orphans,
     SharedHandles,

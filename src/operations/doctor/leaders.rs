@@ -29,6 +29,12 @@ struct LeaseSpec {
     renew_time: Option<Timestamp>,
 }
 
+impl Lease {
+    pub fn holder(&self) -> Option<&str> {
+        self.spec.as_ref()?.holder_identity.as_deref()
+    }
+}
+
 pub async fn check(cluster: &Cluster, survey: &Survey) -> Result<Vec<Finding>> {
     let classes = survey.cache.all::<Class>(Kind::Class(Family::Single).everywhere());
     let drivers: BTreeSet<_> =

@@ -1,6 +1,7 @@
 //! The checks of a cluster's snapshot set-up. They only read, and in lists: the number of requests does not grow with each snapshot.
 
 mod classes;
+mod copies;
 mod crds;
 mod finding;
 mod leaders;
@@ -51,6 +52,7 @@ async fn all(cluster: &Cluster, request: &Request) -> Result<Vec<Finding>> {
     };
     findings.extend(leaders::check(cluster, &survey).await?);
     findings.extend(classes::check(cluster, &survey).await?);
+    findings.extend(copies::check(cluster, &survey, request.only_namespace).await?);
     findings.extend(rollbacks::check(cluster, request.only_namespace).await?);
     findings.extend(schedules::check(cluster, &survey).await?);
 

@@ -104,10 +104,10 @@ impl ObjectChecks<'_> {
                 Verdict::Waiting(Reason::Unreadable { .. }) => Level::Fault,
                 _ if Snapshot::of(object).is_some_and(|snapshot| self.is_neglected(snapshot, &verdict)) => Level::Fault,
                 _ if !self.is_overdue(since) => continue,
-                // A large backup takes hours.
-                Verdict::Waiting(Reason::Uploading { .. } | Reason::Member(_) | Reason::ContentHeld(_)) => {
-                    Level::Warning
-                }
+                // A large backup, or its restore, takes hours.
+                Verdict::Waiting(
+                    Reason::Uploading { .. } | Reason::Copying { .. } | Reason::Member(_) | Reason::ContentHeld(_),
+                ) => Level::Warning,
                 _ => Level::Fault,
             };
             let when =

@@ -62,10 +62,13 @@ fn missing_source(id: &str) -> Status {
     let name = id.rsplit('/').next().unwrap_or_default();
     match id.starts_with("snap://") {
         true => Status::internal(format!(
-            "Bad response statusCode [404]. Status [404 Not Found]. Body: [message=failed to create volume: \
-             snapshot.longhorn.io \"{name}\" not found]"
+            "Bad response statusCode [404]. Status [404 Not Found]. Body: [code=Not Found, detail=, message=failed \
+             to create volume: failed to verify data source: snapshot.longhorn.io \"{name}\" not found]"
         )),
-        false => Status::not_found(format!("failed to restore CSI snapshot {id} backup {name} unavailable")),
+        false => Status::not_found(format!(
+            "failed to restore CSI snapshot {id} : failed to get backup {name}: Bad response statusCode [404]. Status \
+             [404 Not Found]. Body: [code=Not Found, detail=, message=backup.longhorn.io \"{name}\" not found]"
+        )),
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod admission;
 mod api;
+mod backlog;
 mod connection;
 mod driver;
 mod etcd;
@@ -25,7 +26,7 @@ pub fn scenarios() -> Vec<Scenario> {
     // Those that wait longest come first, so that they overlap with the rest.
     let modules = [waits::scenarios, soak::scenarios, machine::scenarios, api::scenarios, leaks::scenarios];
     let modules = modules.into_iter().chain([driver::scenarios, orphans::scenarios, stale::scenarios]);
-    let first = [connection::scenarios, etcd::scenarios, admission::scenarios, fairness::scenarios];
+    let first = [backlog::scenarios, connection::scenarios, etcd::scenarios, admission::scenarios, fairness::scenarios];
     first.into_iter().chain(modules).flat_map(|scenarios| scenarios()).collect()
 }
 

@@ -10,7 +10,14 @@ pub fn scenarios() -> Vec<Scenario> {
 
 async fn ends_clean_and_its_check_can_fail(t: Test) -> Result<()> {
     let seed = fastrand::u32(..).into();
-    let soak = Soak::start(&t.cluster, &t, t.deploy(), Options { seed, lifecycles: 80, kills: 2, at_once: 20 }).await?;
+    let soak = Soak::start(
+        &t.cluster,
+        &t,
+        &t.longhorn,
+        t.deploy(),
+        Options { seed, lifecycles: 80, kills: 2, at_once: 20, backlog: 10 },
+    )
+    .await?;
     let verdict = soak.run().await?;
     assert!(verdict.is_clean(), "with seed {seed}: {soak}\n{verdict}");
 

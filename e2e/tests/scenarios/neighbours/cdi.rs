@@ -46,10 +46,14 @@ impl Source {
         self.t.object(kind::SNAPSHOT, &format!("tmp-snapshot-{target}")).delete().await;
     }
 
-    async fn clone_to(&self, target: &str) {
+    async fn clone_to(&self, target: &str) -> Volume {
         let claim = self.claim(target, &self.snapshot(target).await).await;
-        assert_eq!(self.t.bound(&claim).await.read(), "disk image");
+        let clone = self.t.bound(&claim).await;
+        // CDI hands the volume to the target PVC.
+        let retain = json!({"spec": {"persistentVolumeReclaimPolicy": "Retain"}});
+        self.t.api.object(kind::PV, "", &clone.handle).patch(retain).await;
         self.clean_up(target).await;
+        clone
     }
 
     async fn is_left_as_it_was(&self) -> Result<()> {
@@ -64,14 +68,20 @@ impl Source {
 
 async fn clones_a_volume(t: Test) -> Result<()> {
     let source = Source::new(&t).await;
-    source.clone_to("vm").await;
-    source.is_left_as_it_was().await
+    let clone = source.clone_to("vm").await;
+    source.is_left_as_it_was().await?;
+    assert_eq!(clone.read(), "disk image");
+    Ok(())
 }
 
 async fn clones_ten_at_once(t: Test) -> Result<()> {
     let source = Source::new(&t).await;
-    join_all((0..10).map(async |vm| source.clone_to(&format!("vm{vm}")).await)).await;
+    let copying = t.longhorn.on(Rpc::Copy, &source.volume.handle, Act::Hang);
+    let clones = join_all((0..10).map(async |vm| source.clone_to(&format!("vm{vm}")).await)).await;
+    stays("the backend keeps them", async || t.longhorn.snapshots(&source.volume.handle).len() == 10).await;
+    copying.end();
     source.is_left_as_it_was().await?;
+    assert!(clones.iter().all(|clone| clone.read() == "disk image"));
     assert_eq!(t.longhorn.deleted(&source.volume.handle).len(), 10);
     Ok(())
 }

@@ -1,11 +1,11 @@
 //! The sidecar's gate to a deletion on the backend. [`release`] is the only code that asks a driver for one.
 
 use super::call::{call, end_creation, member_handles};
-use super::holds;
+use super::{copies, holds, leftovers};
 use crate::api::text::some_of;
-use crate::api::{Content, ContentStatus, Family, Policy};
+use crate::api::{Content, ContentStatus, Family, Policy, Text};
 use crate::plan::flow::{Amend, DONE, Flow, update, update_status, wait};
-use crate::plan::{Event, Rpc, View};
+use crate::plan::{Event, Rpc, Step, View};
 
 /// Whether the content is deleted with consent, and any handle that it will ever have is known.
 pub fn is_due(view: &View, content: &Content) -> bool {
@@ -33,17 +33,21 @@ pub fn release(view: &View, content: &Content) -> Flow {
     if let Some(hold) = holds::by_unknown_group(view, content) {
         return wait(hold);
     }
-    if let Some(deleted) = view.key_state().call.as_ref().and_then(|last| last.deleted.as_ref()) {
-        update(content, |content| {
-            content.answered_handles =
-                content.answered_handles.iter().filter(|other| *other != deleted).cloned().collect()
-        })?;
-    }
-    if let Some(handle) = content.handles().next().filter(|_| deletes) {
+    let is_left = |handle: &&Text| !view.key_state().deleted.contains(handle);
+    update(content, |content| {
+        content.answered_handles = content.answered_handles.iter().filter(is_left).cloned().collect()
+    })?;
+    // The content's own handle comes last, so that a crash finds all that is still to delete.
+    let leftover = leftovers::of(view, content);
+    if let Some(handle) = leftover.iter().chain(content.handles()).find(is_left).filter(|_| deletes) {
         // With the being-created mark left on, whoever took over after the delete call would cut the snapshot anew.
         end_creation(content)?;
         let rpc = Rpc::Delete { handle: handle.clone(), members: member_handles(view, content) };
-        return call(view, content, rpc, content.secret.as_deref().cloned(), || DONE);
+        // With the slot in hand, so that the look is not older than the wait for a busy driver.
+        let no_copy = || copies::hold(view, content)?.map_or(DONE, |hold| copies::wait(view, hold));
+        return call(view, content, rpc, content.secret.as_deref().cloned(), no_copy).amend(|action| {
+            action.events.extend(copies::unchecked(view, content).filter(|_| matches!(action.step, Step::Call(_))))
+        });
     }
     update(content, Content::release).announcing(|| match content.policy {
         Policy::Retain => left_behind(content, "its policy is Retain"),
@@ -53,8 +57,7 @@ pub fn release(view: &View, content: &Content) -> Flow {
 }
 
 fn is_deleted_on_backend(view: &View, content: &Content) -> bool {
-    let deleted = view.key_state().call.as_ref().and_then(|last| last.deleted.as_ref());
-    deleted.is_some() && deleted == content.handle()
+    content.handle().is_some_and(|handle| view.key_state().deleted.contains(handle))
 }
 
 fn release_after_deletion(content: &Content) -> Flow {

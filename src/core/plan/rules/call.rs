@@ -22,7 +22,8 @@ pub fn call(
     prepare: impl FnOnce() -> Flow,
 ) -> Flow {
     let verb = rpc.verb();
-    let last = view.key_state().call.as_ref().filter(|last| last.verb == verb);
+    // After one handle is deleted, the next is a first try.
+    let last = view.key_state().call.as_ref().filter(|last| last.verb == verb && last.answer != Answer::Deleted);
     if let Some(last) = last.filter(|last| last.leaving == content.is_leaving())
         && let due = last.at.tick + pause(view, content, last)
         && due > view.now.tick

@@ -30,7 +30,7 @@ pub fn plan(view: &View, claim: &Claim) -> Flow {
         view.catch_up_with_all(id.neighbours(Kind::Snapshot(family)))?;
     }
     let mut holds_up_deletion = false;
-    for taker in takers(view.cache, id) {
+    for taker in likely_takers(view, claim) {
         // A snapshot that seems to hold nothing may have a content that we do not see yet.
         if let Some(snapshot) = view.get::<Snapshot>(taker)?.filter(|snapshot| snapshot.is_protected()) {
             view.catch_up(&Reconciler::Snapshot.of(taker.clone()), &snapshot.content_id())?;
@@ -89,9 +89,15 @@ pub fn concerned<'a>(cache: &'a Cache, snapshot: &Snapshot) -> Vec<&'a Claim> {
     match &snapshot.source {
         _ if snapshot.is_ready() => Vec::new(),
         SnapshotSource::Claim(name) => Vec::from_iter(cache.readable(&Kind::Claim.within(&id.namespace, name.clone()))),
-        SnapshotSource::Claims(selector) => (cache.all::<Claim>(id.neighbours(Kind::Claim)))
-            .filter(|claim| claim.meta.has(CLAIM_AS_SOURCE) || selector.matches(&claim.labels))
-            .collect(),
+        SnapshotSource::Claims(selector) => {
+            let content = cache.get::<Content>(&snapshot.content_id());
+            let is_held = |claim: &Claim| {
+                claim.meta.has(CLAIM_AS_SOURCE)
+                    && content.map_or(true, |content| content.is_some_and(|content| is_cut_from(cache, content, claim)))
+            };
+            let claims = cache.all::<Claim>(id.neighbours(Kind::Claim));
+            claims.filter(|claim| selector.matches(&claim.labels) || is_held(claim)).collect()
+        }
         SnapshotSource::Content(_) => Vec::new(),
     }
 }
@@ -101,10 +107,16 @@ pub fn takers<'a>(cache: &'a Cache, claim: &Id) -> impl Iterator<Item = &'a Id> 
     cache.indexed_ids(Index::Needs(claim.clone())).chain(cache.indexed_ids(Index::SelectsIn(claim.namespace.clone())))
 }
 
+/// If we protected the claim ourselves, and it has had the same labels since, no group has taken it that does not
+/// select it. That spares each claim of a backlog the writes and reads of every other group.
+fn likely_takers<'a>(view: &View<'a>, claim: &'a Claim) -> impl Iterator<Item = &'a Id> + use<'a> {
+    let (cache, is_ours) = (view.cache, view.key_state_of(&Reconciler::Claim.of(claim.meta.id.clone())).protects_claim);
+    takers(cache, &claim.meta.id)
+        .filter(move |id| !is_ours || cache.readable(id).is_none_or(|it| may_select(it, claim)))
+}
+
 fn is_wanted(view: &View, claim: &Claim) -> bool {
-    takers(view.cache, &claim.meta.id)
-        .filter_map(|id| view.cache.readable(id))
-        .any(|snapshot| wants(view, snapshot, claim))
+    likely_takers(view, claim).filter_map(|id| view.cache.readable(id)).any(|snapshot| wants(view, snapshot, claim))
 }
 
 fn wants(view: &View, snapshot: &Snapshot, claim: &Claim) -> bool {
@@ -117,7 +129,7 @@ fn wants(view: &View, snapshot: &Snapshot, claim: &Claim) -> bool {
             snapshot.is_bound_to(content)
                 && content.is_cut_by_call()
                 && !is_given_up
-                && is_cut_from(view, content, claim)
+                && is_cut_from(view.cache, content, claim)
         }
         Ok(None) => {
             may_select(snapshot, claim)
@@ -142,8 +154,8 @@ pub fn may_select(snapshot: &Snapshot, claim: &Claim) -> bool {
     !matches!(&snapshot.source, SnapshotSource::Claims(selector) if !selector.matches(&claim.labels))
 }
 
-fn is_cut_from(view: &View, content: &Content, claim: &Claim) -> bool {
-    let volume = claim.volume_id().and_then(|id| view.cache.readable::<Volume>(&id)?.csi.as_ref());
+fn is_cut_from(cache: &Cache, content: &Content, claim: &Claim) -> bool {
+    let volume = claim.volume_id().and_then(|id| cache.readable::<Volume>(&id)?.csi.as_ref());
     // With the volume out of sight, keep what we hold.
     volume.map_or(claim.meta.has(CLAIM_AS_SOURCE), |volume| content.volumes().contains(&volume.handle))
 }

@@ -4,13 +4,13 @@
 //! the only code that sets the mark or deletes a content, and it takes a [`Consent`].
 
 use std::collections::BTreeSet;
-use std::ops::ControlFlow::Continue;
+use std::ops::ControlFlow::{Break, Continue};
 use std::time::Duration;
 
-use super::{holds, members, status};
+use super::{copies, holds, leftovers, members, status};
 use crate::api::{Content, Family, Kind, Meta, Owner, Policy, Reference, Snapshot, Time, Timestamp, time};
 use crate::plan::flow::{Amend, DONE, Flow, run, update, wait};
-use crate::plan::{Step, View, Write};
+use crate::plan::{Plan, Step, View, Write};
 
 /// The API server compacts its history after about this long.
 const HISTORY: Duration = Duration::from_secs(300);
@@ -65,18 +65,30 @@ pub fn give_up(view: &View, content: &Content, consent: Consent) -> Flow {
     if content.being_deleted && !must_delete {
         return DONE;
     }
-    confirm(view, consent)?;
     // With two restores at once, only its Pending claim shows that the second runs, and our watch may lag.
     let sources = holds::sources(view.cache, content).into_iter();
     let doubtful = sources.filter(|id| matches!(consent, Consent::PassedFinalizer) || view.was_restored_from(id));
     let namespaces: BTreeSet<_> = doubtful.map(|id| id.neighbours(Kind::Claim)).collect();
-    namespaces.into_iter().try_for_each(|claims| view.confirm_all(claims))?;
-
-    // With no snapshot left, a marked content that is not yet deleted would pass for a retained one after a crash.
-    if !must_delete || matches!(consent, Consent::Deleted(_)) {
-        update(content, |content| content.being_deleted = true).new_work()?;
+    namespaces.into_iter().try_for_each(|claims| view.confirm_all(claims)).new_work()?;
+    if let Some(hold) = copies::hold(view, content).new_work()? {
+        keep_usable(view, content, consent)?;
+        return copies::wait(view, hold);
     }
-    run(Write::Delete(content.meta.clone()))
+
+    let mark =
+        || update(content, |content| content.being_deleted = true).announcing(|| copies::unchecked(view, content));
+    // With no snapshot left, a marked content that is not yet deleted would pass for a retained one after a crash.
+    if let Consent::Deleted(_) = consent {
+        if must_delete {
+            confirmed(view, consent, mark()).new_work()?;
+        }
+        confirmed(view, consent, leftovers::hand_over(view, content))?;
+    }
+    if must_delete {
+        confirmed(view, consent, run(Write::Delete(content.meta.clone())))
+    } else {
+        confirmed(view, consent, mark()).new_work()
+    }
 }
 
 /// Deletes the members of a deleted group, whose content is `content` if it has one.
@@ -95,8 +107,7 @@ pub fn delete_members(view: &View, group: &Reference, content: Option<&Content>,
         !member.meta.is_terminating() && member.group_owner().map_or_else(|| goes_on_backend(member), is_owned)
     };
     let Some(member) = members::of(view.cache, &group.id).find(goes) else { return DONE };
-    confirm(view, consent)?;
-    run(Write::Delete(member.meta.clone()))
+    confirmed(view, consent, run(Write::Delete(member.meta.clone())))
 }
 
 /// Takes the being-deleted mark off a content that is still needed. Backup tools copy the mark along with other
@@ -115,15 +126,17 @@ pub fn keep_usable(view: &View, content: &Content, consent: Consent) -> Flow {
     status::mirror(view, snapshot, content)
 }
 
-/// Reads the snapshot, unless it was deleted just now. The deletion in our cache may be one that a restore of etcd
-/// has undone, and no precondition on the content would notice.
-fn confirm(view: &View, consent: Consent) -> Flow {
+/// If `next` is a write, first reads the snapshot, unless it was deleted just now. The deletion in our cache may be one
+/// that a restore of etcd has undone, and no precondition on the content would notice.
+fn confirmed(view: &View, consent: Consent, next: Flow) -> Flow {
     let is_recent = |at: Time| view.now.wall.duration_since(at.into()).unsigned_abs() < RECENTLY;
-    match consent {
-        Consent::Deleted(snapshot) if !snapshot.meta.deleted.is_some_and(is_recent) => {
-            view.confirm_within(&snapshot.meta.id, RECENTLY)
-        }
-        // History is read live, and forgotten when the cache loses our trust.
-        Consent::Deleted(_) | Consent::PassedFinalizer => DONE,
+    let is_write = matches!(&next, Break(Plan::Do(action)) if matches!(action.step, Step::Write(_)));
+    // History is read live, and forgotten when the cache loses our trust.
+    if let Consent::Deleted(snapshot) = consent
+        && is_write
+        && !snapshot.meta.deleted.is_some_and(is_recent)
+    {
+        view.confirm_within(&snapshot.meta.id, RECENTLY)?;
     }
+    next
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::backend_deletion::left_behind;
-use super::{consent, holds, members};
+use super::{consent, copies, holds, members};
 use crate::api::{Content, Family, Kind, Policy};
 use crate::cache::Index;
 use crate::plan::flow::{Amend, DONE, Flow, update, wait, wait_until};
@@ -13,8 +13,8 @@ const SIDECAR_PATIENCE: Duration = Duration::from_secs(5);
 
 pub fn plan(view: &View, content: &Content) -> Flow {
     // An unbound content gets no finalizer, so that withdrawing a mistaken import keeps the backend snapshot.
-    if content.snapshot.uid.is_none() {
-        return DONE;
+    if content.is_unbound() {
+        return copies::guard_expiry(view, content);
     }
     update(content, Content::protect)?;
     members::restore_list(view, content)?;
@@ -41,7 +41,9 @@ fn orphan(view: &View, content: &Content) -> Flow {
     let snapshot = &content.snapshot.id;
     // Our watch may not have brought the snapshot yet.
     let look = view.confirm_once(snapshot);
-    if content.meta.is_terminating() { look } else { look.in_background() }?;
+    // History does not last, so a look that leads to it must not wait behind tidying.
+    let is_urgent = content.meta.is_terminating() || consent::history_may_tell(content, view.now.wall);
+    if is_urgent { look } else { look.in_background() }?;
     if let Some(consent) = consent::from_history(view, content)? {
         if content.meta.family() == Family::Group {
             view.catch_up_with_all(snapshot.neighbours(Kind::Snapshot(Family::Single)))?;

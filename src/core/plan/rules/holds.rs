@@ -2,7 +2,7 @@
 //!
 //! Two gates ask, and a new hold goes into both: `consent::give_up`, before a content is marked and deleted, and [`on`],
 //! before the driver is called. One that also holds a snapshot with no content goes into `removal::plan`. [`sources`]
-//! covers a group's members.
+//! covers a group's members. The hold that only the backend can tell of is in `copies.rs`.
 
 use std::collections::BTreeSet;
 use std::ops::ControlFlow::Continue;

@@ -3,10 +3,10 @@
 //! | Reconciler | Starts in | Goes on in |
 //! |---|---|---|
 //! | Snapshot, alive | [`snapshot`] | [`template`], [`members`], [`status`] |
-//! | Snapshot, deleted | [`removal`] | [`consent`], [`holds`] |
-//! | Content | [`content`] | [`consent`], [`holds`] |
+//! | Snapshot, deleted | [`removal`] | [`consent`], [`holds`], [`copies`], [`leftovers`] |
+//! | Content | [`content`] | [`consent`], [`holds`], [`copies`] |
 //! | Claim | [`claim`] | [`template`] |
-//! | Backend | [`backend`] | [`backend_deletion`], [`call`] |
+//! | Backend | [`backend`] | [`backend_deletion`], [`call`], [`copies`], [`leftovers`] |
 //!
 //! A backend snapshot is deleted only if it gets past both [`consent::give_up`] and [`backend_deletion::release`].
 
@@ -16,7 +16,9 @@ mod call;
 mod claim;
 mod consent;
 mod content;
+mod copies;
 mod holds;
+mod leftovers;
 mod members;
 mod removal;
 mod snapshot;

@@ -28,8 +28,9 @@ pub fn plan(view: &View, snapshot: &Snapshot) -> Flow {
     }
     match content {
         Some(content) => {
+            show_error(snapshot, content)?;
             consent::give_up(view, content, consent)?;
-            wait_for_driver(snapshot, content)?;
+            wait_for_driver(content)?;
         }
         // There is nothing to restore from, so to wait for a restore would be to wait for ever.
         None => consent::delete_members(view, &Reference::to(meta), None, consent)?,
@@ -41,12 +42,23 @@ pub fn plan(view: &View, snapshot: &Snapshot) -> Flow {
 }
 
 /// The snapshot stays until its content is gone or, if that is retained, until its handle is known.
-fn wait_for_driver(snapshot: &Snapshot, content: &Content) -> Flow {
-    if content.policy == Policy::Retain && !content.has_call_in_doubt() {
+fn awaits_driver(content: &Content) -> bool {
+    content.being_deleted
+        && (content.has_call_in_doubt() || (content.policy == Policy::Delete && content.meta.is_terminating()))
+}
+
+/// The owner cannot read the content, and a namespace that is being deleted takes no events.
+fn show_error(snapshot: &Snapshot, content: &Content) -> Flow {
+    if !awaits_driver(content) {
         return DONE;
     }
-    // The owner cannot read the content, and a namespace that is being deleted takes no events.
-    update_status(snapshot, |snapshot| snapshot.status.error.clone_from(&content.status.error))?;
+    update_status(snapshot, |snapshot| snapshot.status.error.clone_from(&content.status.error))
+}
+
+fn wait_for_driver(content: &Content) -> Flow {
+    if !awaits_driver(content) {
+        return DONE;
+    }
     let (id, driver) = (content.meta.id.clone(), content.driver.clone());
     wait(if content.has_call_in_doubt() {
         Reason::CallInDoubt { content: id, driver }

@@ -113,7 +113,7 @@ fn follow(view: &View, snapshot: &Snapshot, content: &Content) -> Flow {
     if snapshot.is_ready() {
         DONE
     } else {
-        wait(members::laggard(view, snapshot, content).map_or_else(|| status::progress(content), Reason::Member))
+        wait(members::laggard(view, snapshot, content).map_or_else(|| status::progress(view, content), Reason::Member))
     }
 }
 
@@ -123,7 +123,7 @@ fn bind(view: &View, snapshot: &Snapshot, content: &Content) -> Flow {
     if content.is_import() != snapshot.is_import() {
         return fail_to_bind(view, snapshot, Cause::ContentMismatch(id));
     }
-    let is_offered = content.snapshot.id == snapshot.meta.id && content.snapshot.uid.is_none();
+    let is_offered = content.snapshot.id == snapshot.meta.id && content.is_unbound();
     if is_offered {
         members::wait_for_group(view, snapshot)?;
     }

@@ -16,7 +16,7 @@ pub fn mirror(view: &View, snapshot: &Snapshot, content: &Content) -> Flow {
     if let Some(made) = view.key_state().seen.get(&content.meta.id).filter(|_| is_first) {
         let due = if view.is_recording(content) { view.now.tick } else { made.answered } + FIRST_STATUS_DELAY;
         if due > view.now.tick {
-            return wait_until(due, progress(content));
+            return wait_until(due, progress(view, content));
         }
     }
     let (meta, family) = (&snapshot.meta, snapshot.meta.family());
@@ -51,12 +51,13 @@ fn mirrored(view: &View, snapshot: &Snapshot, content: &Content) -> SnapshotStat
 }
 
 /// What the sidecar is doing about an unready content.
-pub fn progress(content: &Content) -> Reason {
+pub fn progress(view: &View, content: &Content) -> Reason {
     let driver = content.driver.clone();
     match &content.status {
         ContentStatus { error: Some(error), .. } => Reason::DriverFailed { driver, error: error.clone() },
         ContentStatus { handle: Some(_), .. } => Reason::Uploading { driver },
         _ if content.being_created && content.is_cut_by_call() => Reason::Cutting { driver },
+        _ if view.drivers.contains_key(&driver) => Reason::Queued { driver },
         _ => Reason::Untouched { content: content.meta.id.clone(), driver },
     }
 }

@@ -194,6 +194,7 @@ impl Case {
                 settings: &settings,
                 drivers: &drivers,
                 groups: self.groups,
+                copies: key_states[&key].copies.as_ref(),
                 leader,
             };
             let Action { step, events, .. } = match plan(&view) {
@@ -498,7 +499,7 @@ fn nothing_goes_on_offering_what_was_deleted() {
             ),
             (
                 due().with(|case| case.content.answered_handles = ["earlier".into(), "s-handle".into()].into()),
-                "read s-content, DESTROY earlier, update s-content, wait: next_call",
+                "read s-content, DESTROY earlier, update s-content, DESTROY s-handle, release s-content",
             ),
         ],
     );

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::{claim, members};
-use crate::api::{Claim, Content, Id, Kind, Object, Snapshot};
+use crate::api::{Claim, Content, Family, Id, Kind, Object, Snapshot};
 use crate::cache::{Cache, Change, Index};
 use crate::plan::Key;
 
@@ -19,6 +19,14 @@ pub fn changed(cache: &Cache, change: &Change, wakes: &mut Wakes) {
             claim_and_takers(cache, new, wakes)
         }
         _ => change.iter().flatten().for_each(|object| readers(cache, object, wakes)),
+    }
+    // With its content out of sight, an unready group no longer tells which claims it held.
+    if let [Some(old @ Object::Content(_)), None] | [Some(old @ Object::Unreadable(_)), _] = change
+        && old.meta().id.kind == Kind::Content(Family::Group)
+    {
+        let groups = cache.indexed_ids(Index::Needs(old.meta().id.clone()));
+        let claims = groups.flat_map(|group| cache.objects_in(group.neighbours(Kind::Claim)));
+        wakes.extend(claims.flat_map(|claim| Key::all_of(&claim.meta().id)));
     }
 }
 
@@ -120,7 +128,7 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
-    use crate::api::{Family, decode};
+    use crate::api::decode;
     use crate::plan::Reconciler;
 
     fn object(kind: Kind, set: &str, spec: Value) -> Object {

@@ -1,13 +1,17 @@
 //! Longhorn's driver. In the modes with a sidecar, that runs under Longhorn's account.
 
+mod copies;
+mod leftovers;
+
 use crate::runner::*;
 
 pub fn scenarios() -> Vec<Scenario> {
-    vec![
+    let own = vec![
         shared(each_type_is_taken_restored_and_deleted),
         shared(a_backup_stuck_on_its_target_says_so_and_can_go),
         exclusive(its_sidecar_arguments_work).only(&[Mode::Pair, Mode::OurSidecar, Mode::Upstream]),
-    ]
+    ];
+    [own, copies::scenarios(), leftovers::scenarios()].into_iter().flatten().collect()
 }
 
 async fn each_type_is_taken_restored_and_deleted(t: Test) -> Result<()> {
@@ -20,12 +24,14 @@ async fn each_type_is_taken_restored_and_deleted(t: Test) -> Result<()> {
         let (ready, content) = t.settled(&snapshot).await;
         assert!(content.text("/status/snapshotHandle").starts_with(&format!("{kind}://")));
         assert_eq!(ready["status"]["restoreSize"], "1Gi");
-        assert_eq!(t.restore(&format!("{kind}-copy"), &snapshot).await.read(), kind);
+        let copy = t.restore(&format!("{kind}-copy"), &snapshot).await;
+        until("the bytes", || copy.read() == kind).await;
 
         snapshot.remove().await;
+        until("the backend to be empty", || t.driver.snapshots(&volume.handle).is_empty()).await;
         // A create after the delete would make a new one.
         stays("the backend is empty", async || t.driver.snapshots(&volume.handle).is_empty()).await;
-        assert_eq!(t.driver.deleted(&volume.handle).len(), 1);
+        assert_eq!(t.driver.deleted(&volume.handle).len(), if kind == "bak" { 2 } else { 1 });
     }))
     .await;
     Ok(())

@@ -85,7 +85,7 @@ impl Cluster {
                 Outcome::History(snapshot.uid.as_ref().and_then(|uid| self.history.get(uid)).cloned())
             }
             Step::ReadSecret(_) => Outcome::SecretRead,
-            Step::Write(_) | Step::Call(_) => unreachable!("{step:?} is no read"),
+            Step::Write(_) | Step::Call(_) | Step::ListCopies(_) => unreachable!("{step:?} is no read"),
         }
     }
 

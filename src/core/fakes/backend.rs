@@ -6,7 +6,6 @@ use std::sync::Arc;
 use crate::api::{CreateRequest, Family, List, Member, Text, Timestamp, Uid};
 use crate::plan::{Answer, Call, Failure, Found, Rpc};
 
-pub const DRIVER: &str = "driver";
 /// In the text of each error that the driver is to blame for.
 pub const DRIVER_ERROR: &str = "rpc error";
 
