@@ -23,6 +23,11 @@ test-rest:
 test-node:
 	E2E_NODE=1 E2E_FORM=$(FORM) cargo test --workspace --locked --test node -- $(ARGS)
 
+# Scenarios on the cluster that KUBECONFIG names, with STORAGE_CLASS and SNAPSHOT_CLASSES. See docs/tested.md.
+.PHONY: test-cluster
+test-cluster:
+	E2E_CLUSTER=1 E2E_PATIENCE=$(or $(E2E_PATIENCE),600) cargo test --workspace --locked --test cluster -- $(ARGS)
+
 # Not `cargo run`, which takes one package, and so would build the dependencies a second time.
 demo up:
 	cargo build --workspace --exclude bench --locked
