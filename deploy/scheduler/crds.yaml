@@ -44,8 +44,16 @@ spec:
       name: Failed
       priority: 0
       type: integer
-    - jsonPath: .status.lastScheduleTime
-      name: Last
+    - jsonPath: .status.overdueClaims
+      name: Overdue
+      priority: 0
+      type: integer
+    - jsonPath: .status.lastSuccessfulTime
+      name: Last-Success
+      priority: 0
+      type: date
+    - jsonPath: .status.lastCheckTime
+      name: Checked
       priority: 0
       type: date
     - jsonPath: .status.nextScheduleTime
@@ -167,7 +175,9 @@ spec:
                     minimum: 0
                     type: integer
                   within:
-                    description: All that are less than this older than the newest, as in 36h, 7d or 6mo.
+                    description: >-
+                      All that are less than this older than the newest, as in 36h, 7d or 6mo, and
+                      the newest before them.
                     maxLength: 64
                     type: string
                     x-kubernetes-validations:
@@ -181,6 +191,17 @@ spec:
                     minimum: 0
                     type: integer
                 type: object
+              readyTimeout:
+                description: >-
+                  How long the next snapshot waits for one that is not ready, as in 12h. The
+                  default is 6h.
+                maxLength: 64
+                type: string
+                x-kubernetes-validations:
+                - message: use whole numbers of y, mo, w, d, h, min and s, as in 36h or 1w3d
+                  rule: self.matches('^([0-9]+(y|mo|w|d|h|min|m|s))+$')
+                - message: "m could be months or minutes: write mo or min"
+                  rule: "!self.matches('^[0-9]+m$')"
               schedule:
                 description: "When to take snapshots: a cron line of five fields, or @hourly, @daily, @weekly, @monthly or @yearly."
                 maxLength: 256
@@ -193,6 +214,37 @@ spec:
                     self.matches(r'(?i)^\s*(@(hourly|daily|midnight|weekly|monthly|yearly|annually)|([0-9*,/-]+\s+){2}([0-9a-z*,/?#+-]+\s+){2}[0-9a-z*,/?#+-]+)\s*$')
                 - message: minutes are 0 to 59, and hours 0 to 23
                   rule: "!self.matches(r'^\\s*((\\S*[,-])?0*([6-9][0-9]|[1-9][0-9]{2})|\\S+\\s+(\\S*[,-])?0*(2[4-9]|[3-9][0-9]|[1-9][0-9]{2}))')"
+                - message: "a step is longer than its field, where it would be ignored: for every 8 hours write '0 */8 * * *', and not '*/480 * * * *'"
+                  rule: >-
+                    self == oldSelf ||
+                    !self.matches(r'^\s*(\S*/0*(6[1-9]|[7-9][0-9]|[1-9][0-9]{2})|\S+\s+\S*/0*(2[5-9]|[3-9][0-9]|[1-9][0-9]{2})|(\S+\s+){2}\S*/0*(3[2-9]|[4-9][0-9]|[1-9][0-9]{2})|(\S+\s+){3}\S*/0*(1[3-9]|[2-9][0-9]|1[0-9]{2})|(\S+\s+){4}\S*/0*([89]|[1-9][0-9]))')
+              snapshotMetadata:
+                description: Labels and annotations for each new snapshot or group.
+                properties:
+                  annotations:
+                    additionalProperties:
+                      type: string
+                    description: The annotations.
+                    maxProperties: 64
+                    type: object
+                  labels:
+                    additionalProperties:
+                      type: string
+                    description: The labels.
+                    maxProperties: 64
+                    type: object
+                type: object
+              spread:
+                description: >-
+                  A window after each slot, as in 30min, over which the PVCs start, each at its
+                  own steady offset.
+                maxLength: 64
+                type: string
+                x-kubernetes-validations:
+                - message: use whole numbers of y, mo, w, d, h, min and s, as in 36h or 1w3d
+                  rule: self.matches('^([0-9]+(y|mo|w|d|h|min|m|s))+$')
+                - message: "m could be months or minutes: write mo or min"
+                  rule: "!self.matches('^[0-9]+m$')"
               suspend:
                 description: While true, nothing is taken and nothing is deleted.
                 type: boolean
@@ -228,7 +280,9 @@ spec:
             description: What the scheduler last did and saw.
             properties:
               conditions:
-                description: Ready is False, with the cause, if the schedule cannot run.
+                description: >-
+                  Ready is False, with the cause, if the schedule cannot run or a PVC has failed
+                  or is overdue.
                 items:
                   description: A condition, as Kubernetes defines them.
                   properties:
@@ -288,13 +342,27 @@ spec:
                     namespace:
                       description: The PVC's namespace.
                       type: string
+                    slot:
+                      description: The slot of the snapshot that failed. Absent if none could be made.
+                      format: date-time
+                      type: string
                   required:
                   - message
                   - namespace
                   type: object
                 type: array
+              lastCheckTime:
+                description: When the scheduler last looked. The rest of the status is no newer than this.
+                format: date-time
+                type: string
               lastScheduleTime:
                 description: The latest slot that was begun.
+                format: date-time
+                type: string
+              lastSuccessfulTime:
+                description: >-
+                  When the oldest of the PVCs' newest ready snapshots was cut. Absent while a PVC
+                  that was due has none.
                 format: date-time
                 type: string
               matchedClaims:
@@ -302,6 +370,12 @@ spec:
                 format: int32
                 minimum: 0
                 type: integer
+              nextCheckTime:
+                description: >-
+                  When it will look again at the latest. Once that is well past, no scheduler is
+                  at work.
+                format: date-time
+                type: string
               nextScheduleTime:
                 description: The next slot.
                 format: date-time
@@ -310,6 +384,34 @@ spec:
                 description: The generation of the spec that this describes.
                 format: int64
                 type: integer
+              overdueClaims:
+                description: >-
+                  How many of them lack a ready snapshot two hours after it was due, or when the
+                  next is due.
+                format: int32
+                minimum: 0
+                type: integer
+              timetable:
+                description: The cron line that the scheduler last saw, by which it notices an edit.
+                properties:
+                  editTime:
+                    description: When it was last edited. No slot before that is run.
+                    format: date-time
+                    type: string
+                  schedule:
+                    description: The line.
+                    type: string
+                  slotBeforeEdit:
+                    description: The last slot that was begun before that edit.
+                    format: date-time
+                    type: string
+                  timeZone:
+                    description: Its time zone.
+                    type: string
+                required:
+                - schedule
+                - timeZone
+                type: object
               waitingClaims:
                 description: How many of them have yet to get the snapshot of the latest slot.
                 format: int32
@@ -323,6 +425,10 @@ spec:
         x-kubernetes-validations:
         - message: the name goes into a label, so it may have 63 characters at most
           rule: size(self.metadata.name) <= 63
+        - message: "a step is longer than its field, where it would be ignored: for every 8 hours write '0 */8 * * *', and not '*/480 * * * *'"
+          rule: >-
+            has(self.status) ||
+            !self.spec.schedule.matches(r'^\s*(\S*/0*(6[1-9]|[7-9][0-9]|[1-9][0-9]{2})|\S+\s+\S*/0*(2[5-9]|[3-9][0-9]|[1-9][0-9]{2})|(\S+\s+){2}\S*/0*(3[2-9]|[4-9][0-9]|[1-9][0-9]{2})|(\S+\s+){3}\S*/0*(1[3-9]|[2-9][0-9]|1[0-9]{2})|(\S+\s+){4}\S*/0*([89]|[1-9][0-9]))')
     served: true
     storage: true
     subresources:
@@ -371,8 +477,16 @@ spec:
       name: Failed
       priority: 0
       type: integer
-    - jsonPath: .status.lastScheduleTime
-      name: Last
+    - jsonPath: .status.overdueClaims
+      name: Overdue
+      priority: 0
+      type: integer
+    - jsonPath: .status.lastSuccessfulTime
+      name: Last-Success
+      priority: 0
+      type: date
+    - jsonPath: .status.lastCheckTime
+      name: Checked
       priority: 0
       type: date
     - jsonPath: .status.nextScheduleTime
@@ -494,7 +608,9 @@ spec:
                     minimum: 0
                     type: integer
                   within:
-                    description: All that are less than this older than the newest, as in 36h, 7d or 6mo.
+                    description: >-
+                      All that are less than this older than the newest, as in 36h, 7d or 6mo, and
+                      the newest before them.
                     maxLength: 64
                     type: string
                     x-kubernetes-validations:
@@ -555,6 +671,17 @@ spec:
                     type: object
                 type: object
                 x-kubernetes-map-type: atomic
+              readyTimeout:
+                description: >-
+                  How long the next snapshot waits for one that is not ready, as in 12h. The
+                  default is 6h.
+                maxLength: 64
+                type: string
+                x-kubernetes-validations:
+                - message: use whole numbers of y, mo, w, d, h, min and s, as in 36h or 1w3d
+                  rule: self.matches('^([0-9]+(y|mo|w|d|h|min|m|s))+$')
+                - message: "m could be months or minutes: write mo or min"
+                  rule: "!self.matches('^[0-9]+m$')"
               schedule:
                 description: "When to take snapshots: a cron line of five fields, or @hourly, @daily, @weekly, @monthly or @yearly."
                 maxLength: 256
@@ -567,6 +694,37 @@ spec:
                     self.matches(r'(?i)^\s*(@(hourly|daily|midnight|weekly|monthly|yearly|annually)|([0-9*,/-]+\s+){2}([0-9a-z*,/?#+-]+\s+){2}[0-9a-z*,/?#+-]+)\s*$')
                 - message: minutes are 0 to 59, and hours 0 to 23
                   rule: "!self.matches(r'^\\s*((\\S*[,-])?0*([6-9][0-9]|[1-9][0-9]{2})|\\S+\\s+(\\S*[,-])?0*(2[4-9]|[3-9][0-9]|[1-9][0-9]{2}))')"
+                - message: "a step is longer than its field, where it would be ignored: for every 8 hours write '0 */8 * * *', and not '*/480 * * * *'"
+                  rule: >-
+                    self == oldSelf ||
+                    !self.matches(r'^\s*(\S*/0*(6[1-9]|[7-9][0-9]|[1-9][0-9]{2})|\S+\s+\S*/0*(2[5-9]|[3-9][0-9]|[1-9][0-9]{2})|(\S+\s+){2}\S*/0*(3[2-9]|[4-9][0-9]|[1-9][0-9]{2})|(\S+\s+){3}\S*/0*(1[3-9]|[2-9][0-9]|1[0-9]{2})|(\S+\s+){4}\S*/0*([89]|[1-9][0-9]))')
+              snapshotMetadata:
+                description: Labels and annotations for each new snapshot or group.
+                properties:
+                  annotations:
+                    additionalProperties:
+                      type: string
+                    description: The annotations.
+                    maxProperties: 64
+                    type: object
+                  labels:
+                    additionalProperties:
+                      type: string
+                    description: The labels.
+                    maxProperties: 64
+                    type: object
+                type: object
+              spread:
+                description: >-
+                  A window after each slot, as in 30min, over which the PVCs start, each at its
+                  own steady offset.
+                maxLength: 64
+                type: string
+                x-kubernetes-validations:
+                - message: use whole numbers of y, mo, w, d, h, min and s, as in 36h or 1w3d
+                  rule: self.matches('^([0-9]+(y|mo|w|d|h|min|m|s))+$')
+                - message: "m could be months or minutes: write mo or min"
+                  rule: "!self.matches('^[0-9]+m$')"
               suspend:
                 description: While true, nothing is taken and nothing is deleted.
                 type: boolean
@@ -602,7 +760,9 @@ spec:
             description: What the scheduler last did and saw.
             properties:
               conditions:
-                description: Ready is False, with the cause, if the schedule cannot run.
+                description: >-
+                  Ready is False, with the cause, if the schedule cannot run or a PVC has failed
+                  or is overdue.
                 items:
                   description: A condition, as Kubernetes defines them.
                   properties:
@@ -662,13 +822,27 @@ spec:
                     namespace:
                       description: The PVC's namespace.
                       type: string
+                    slot:
+                      description: The slot of the snapshot that failed. Absent if none could be made.
+                      format: date-time
+                      type: string
                   required:
                   - message
                   - namespace
                   type: object
                 type: array
+              lastCheckTime:
+                description: When the scheduler last looked. The rest of the status is no newer than this.
+                format: date-time
+                type: string
               lastScheduleTime:
                 description: The latest slot that was begun.
+                format: date-time
+                type: string
+              lastSuccessfulTime:
+                description: >-
+                  When the oldest of the PVCs' newest ready snapshots was cut. Absent while a PVC
+                  that was due has none.
                 format: date-time
                 type: string
               matchedClaims:
@@ -676,6 +850,12 @@ spec:
                 format: int32
                 minimum: 0
                 type: integer
+              nextCheckTime:
+                description: >-
+                  When it will look again at the latest. Once that is well past, no scheduler is
+                  at work.
+                format: date-time
+                type: string
               nextScheduleTime:
                 description: The next slot.
                 format: date-time
@@ -684,6 +864,34 @@ spec:
                 description: The generation of the spec that this describes.
                 format: int64
                 type: integer
+              overdueClaims:
+                description: >-
+                  How many of them lack a ready snapshot two hours after it was due, or when the
+                  next is due.
+                format: int32
+                minimum: 0
+                type: integer
+              timetable:
+                description: The cron line that the scheduler last saw, by which it notices an edit.
+                properties:
+                  editTime:
+                    description: When it was last edited. No slot before that is run.
+                    format: date-time
+                    type: string
+                  schedule:
+                    description: The line.
+                    type: string
+                  slotBeforeEdit:
+                    description: The last slot that was begun before that edit.
+                    format: date-time
+                    type: string
+                  timeZone:
+                    description: Its time zone.
+                    type: string
+                required:
+                - schedule
+                - timeZone
+                type: object
               waitingClaims:
                 description: How many of them have yet to get the snapshot of the latest slot.
                 format: int32
@@ -697,6 +905,10 @@ spec:
         x-kubernetes-validations:
         - message: the name goes into a label, so it may have 63 characters at most
           rule: size(self.metadata.name) <= 63
+        - message: "a step is longer than its field, where it would be ignored: for every 8 hours write '0 */8 * * *', and not '*/480 * * * *'"
+          rule: >-
+            has(self.status) ||
+            !self.spec.schedule.matches(r'^\s*(\S*/0*(6[1-9]|[7-9][0-9]|[1-9][0-9]{2})|\S+\s+\S*/0*(2[5-9]|[3-9][0-9]|[1-9][0-9]{2})|(\S+\s+){2}\S*/0*(3[2-9]|[4-9][0-9]|[1-9][0-9]{2})|(\S+\s+){3}\S*/0*(1[3-9]|[2-9][0-9]|1[0-9]{2})|(\S+\s+){4}\S*/0*([89]|[1-9][0-9]))')
     served: true
     storage: true
     subresources:

@@ -7,7 +7,7 @@ use std::process::Command;
 
 use e2e::api::Fields;
 use jiff::{SignedDuration, Timestamp};
-use operations::retention::{Policy, duration};
+use retention::{Policy, duration};
 use serde_json::Value;
 
 const ZONE: &str = "Europe/Berlin";
@@ -33,7 +33,7 @@ fn retention_keeps_what_restic_keeps() {
 
     // Around both clock changes, and a new year that lies inside a week. restic cannot be given the repeated hour, and
     // from a day after the 28th it counts months back into the wrong month, so it keeps less than we do.
-    let zone = operations::timetable::zone(ZONE).unwrap();
+    let zone = retention::timetable::zone(ZONE).unwrap();
     let centres = ["2023-10-28T12:00Z", "2024-03-31T01:00Z", "2021-01-01T00:00Z", "2024-04-07T22:00Z"];
     let mut times = BTreeSet::new();
     while times.len() < rounds {
@@ -64,8 +64,13 @@ fn retention_keeps_what_restic_keeps() {
             + &within.map(|span| format!(" --keep-within {span}")).unwrap_or_default();
         let answer = restic(&format!("forget --dry-run --no-lock --json --tag {tag} {rules}"), &[]);
         let answer: Value = serde_json::from_slice(&answer).unwrap();
-        let theirs =
-            Vec::from_iter(answer.items("/0/keep").iter().map(|it| it.text("/time").parse::<Timestamp>().unwrap()));
+        let time = |snapshot: &Value| snapshot.text("/time").parse::<Timestamp>().unwrap();
+        let mut theirs = Vec::from_iter(answer.items("/0/keep").iter().map(time));
+        // We also keep the newest one before the window of `within`.
+        let is_within = |reason: &&Value| reason["matches"].to_string().contains("within");
+        let inside = answer.items("/0/reasons").iter().filter(is_within).count();
+        theirs.extend(history.get(inside).filter(|before| within.is_some() && !theirs.contains(before)));
+        theirs.sort_by(|a, b| b.cmp(a));
 
         let within = within.map(|span| duration(span).unwrap());
         let verdicts =

@@ -61,6 +61,8 @@ pub struct Request {
     body: Bytes,
     timeout: Duration,
     guard: Option<LeaseGuard>,
+    /// How often it is sent while the answer is "429 Too Many Requests".
+    tries: u32,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -125,7 +127,7 @@ impl Verb {
 impl Request {
     pub fn new(verb: Verb, resource: &'static str, path: impl Into<String>) -> Request {
         let timeout = if matches!(verb, Verb::Get | Verb::List | Verb::Watch) { READ_TIMEOUT } else { WRITE_TIMEOUT };
-        Request { verb, resource, uri: path.into(), body: Bytes::new(), timeout, guard: None }
+        Request { verb, resource, uri: path.into(), body: Bytes::new(), timeout, guard: None, tries: THROTTLED_TRIES }
     }
 
     pub fn query(mut self, name: &str, value: &str) -> Request {
@@ -146,6 +148,11 @@ impl Request {
     /// Sends the request only while the guard holds.
     pub fn under(self, guard: &LeaseGuard) -> Request {
         Request { guard: Some(guard.clone()), ..self }
+    }
+
+    /// For a write that a read has just licensed: after a pause that the server asks for, that read would be old.
+    pub fn once(self) -> Request {
+        Request { tries: 1, ..self }
     }
 
     fn to_http(&self) -> Result<http::Request<Bytes>, http::Error> {
@@ -254,7 +261,7 @@ impl Client {
             self.observer.count_request(request.verb.parts().0, request.resource, code);
             let response = response?;
             tries += 1;
-            if code != Some(StatusCode::TOO_MANY_REQUESTS) || tries == THROTTLED_TRIES || request.verb == Verb::Watch {
+            if code != Some(StatusCode::TOO_MANY_REQUESTS) || tries == request.tries || request.verb == Verb::Watch {
                 return Ok((response, deadline));
             }
             let seconds = response.headers().get(header::RETRY_AFTER).and_then(|it| it.to_str().ok()?.parse().ok());

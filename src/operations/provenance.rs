@@ -23,6 +23,8 @@ const TIME: &str = "snapshot-controller/taken-at";
 
 /// On a claim: the UIDs of those that it replaced in rollbacks, oldest first, with commas between them.
 pub const PREVIOUS_UIDS: &str = "snapshot-controller/previous-claim-uids";
+/// On a claim that a rollback made: its own UID. A copy of its manifest has another, and so proves nothing.
+pub const SUCCESSOR_UID: &str = "snapshot-controller/successor-uid";
 
 const CONTENT: Kind = Kind::Content(Family::Single);
 

@@ -5,16 +5,18 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result, ensure};
 use jiff::tz::TimeZone;
-use serde::Deserialize;
-use serde_json::Value;
 
 use crate::cluster::{Cluster, Selector};
-use crate::hold;
+use crate::diagnosis::State;
 use crate::object::{Object, ObjectMeta};
-use crate::retention::Policy;
 use crate::schedule::marks::SCHEDULE;
 use crate::survey::{Survey, record};
-use snapshot_core::api::{Content, Family, Kind, Meta, Snapshot, Text, Timestamp};
+use crate::{evidence, hold};
+use retention::clock::Now;
+use retention::history::{self, Source, Storage};
+use retention::{Policy, Terms, Treatment, manager};
+use snapshot_core::api::restore::is_provisioning;
+use snapshot_core::api::{Family, Id, Kind, Meta, Snapshot, Timestamp};
 
 const SNAPSHOT: Kind = Kind::Snapshot(Family::Single);
 
@@ -30,114 +32,106 @@ pub struct Request {
 
 pub struct Verdict {
     pub snapshot: Meta,
-    pub pvc: Option<Text>,
+    pub pvc: Option<String>,
+    /// Its place in its history.
     pub time: Timestamp,
+    pub cut: Option<Timestamp>,
+    pub state: State,
     /// The rules that keep it, and any other reason why it stays. With none, it goes.
     pub kept_by: Vec<String>,
+    /// The newer snapshots that it goes in favour of.
+    replaced_by: Vec<Meta>,
 }
 
-/// Snapshots count against each other only if all of this is the same.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct History {
-    pvc: Text,
-    /// A snapshot that lives on the volume must not push out a backup.
-    class: Option<Text>,
-    volume: Volume,
-}
-
-/// A new PVC may have taken a lost one's name, and its snapshots must not push out the lost one's.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-enum Volume {
-    Handle(Text),
-    /// For a user who may not read contents.
-    Hidden {
-        is_before_present_pvc: bool,
-    },
+/// A snapshot that the request names.
+struct Candidate {
+    id: Id,
+    metadata: ObjectMeta,
+    facts: evidence::Snapshot,
 }
 
 impl Request {
     /// In order of PVC, and the newest first.
     pub async fn plan(&self, cluster: &Cluster) -> Result<Vec<Verdict>> {
         ensure!(!self.policy.is_empty(), "no rule keeps anything; give at least one, such as --keep-last 3");
-        let snapshots = self.snapshots(cluster).await?;
+        let mut survey = Survey::default();
+        let candidates = self.candidates(cluster, &mut survey).await?;
+        let records = Vec::from_iter(survey.cache.all::<Snapshot>(SNAPSHOT.everywhere()).map(Snapshot::content_id));
+        survey.get(cluster, records).await?;
+        survey.find_lost(cluster).await?;
         let path = cluster.path(&cluster.id(Kind::Claim, "").neighbours(Kind::Claim)).await?;
         let claims: Vec<Object> = cluster.list(&path, Selector::ALL).await?;
-        let restored =
-            claims.iter().filter_map(|claim| hold::restored_snapshot(&claim.metadata, &claim.spec, &claim.status));
-        let restored: BTreeSet<_> = restored.map(|(_, name)| name).collect();
-        let mut survey = Survey::default();
-        survey.get(cluster, snapshots.iter().map(|(snapshot, _)| snapshot.content_id())).await?;
+        let restored: BTreeSet<_> = claims.iter().filter_map(evidence::restored_snapshot).collect();
+        let claims = BTreeMap::from_iter(claims.iter().map(|claim| (&*claim.metadata.name, evidence::claim(claim))));
 
-        let (mut verdicts, mut histories) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
-        for (snapshot, metadata) in &snapshots {
-            let is_restored = hold::is_being_restored(metadata) || restored.contains(&*snapshot.meta.id.name);
-            let pins = [(hold::is_held(metadata), "held"), (is_restored, "being restored")];
-            let mut kept_by: Vec<_> = pins.iter().filter(|(holds, _)| *holds).map(|(_, why)| (*why).into()).collect();
-            match self.history(snapshot, metadata, &survey, &claims) {
-                Ok(history) => histories.entry(history).or_default().push(verdicts.len()),
-                Err(why_not) => kept_by.push(why_not),
+        let candidates =
+            Vec::from_iter(candidates.iter().filter_map(|it| Some((it, survey.cache.readable::<Snapshot>(&it.id)?))));
+        let notes = Vec::from_iter(candidates.iter().map(|(candidate, record)| {
+            let place = survey.content_of(record).and_then(|it| Some(evidence::place(&it.driver, it.handle()?)));
+            (place, self.manager(candidate, record))
+        }));
+        let seen = Vec::from_iter(candidates.iter().zip(&notes).map(|((candidate, record), (place, manager))| {
+            let Candidate { metadata, facts, .. } = candidate;
+            let source = facts.spec.source.claim.as_deref().map(|name| Source {
+                name,
+                uid: facts.marks.as_ref().and_then(|(source, _)| Some(&*source.only_claim()?.uid)),
+                volume: survey.content_of(record).and_then(|content| Some(&**content.volumes().first()?)),
+                namesake: claims.get(name),
+            });
+            history::Snapshot {
+                sources: Vec::from_iter(source),
+                storage: Storage { class: facts.spec.class.as_deref(), place: place.as_deref() },
+                times: facts.times,
+                state: facts.state,
+                manager: manager.as_deref(),
+                is_held: hold::is_held(metadata),
+                is_being_restored: is_provisioning(&metadata.finalizers) || restored.contains(&candidate.id),
             }
-            let (pvc, time) = (Survey::source_of(snapshot).map(|claim| claim.name), time(snapshot));
-            verdicts.push(Verdict { snapshot: snapshot.meta.clone(), pvc, time, kept_by });
-        }
-        // The server's clock is known to a second, and a driver's may be a little ahead.
-        let now = cluster.now().checked_add(jiff::SignedDuration::from_mins(1))?;
-        for members in histories.into_values() {
-            let times: Vec<_> = members.iter().map(|index| verdicts[*index].time).collect();
-            for (index, rules) in members.into_iter().zip(self.policy.apply(&times, &self.zone, now)) {
-                verdicts[index].kept_by.extend(rules.iter().map(ToString::to_string));
-            }
-        }
-        verdicts.sort_by(|a, b| a.pvc.cmp(&b.pvc));
+        }));
+        let now = Now::by(Timestamp::now(), cluster.now());
+        let judged =
+            retention::judge(&seen, &Terms { policy: &self.policy, zone: &self.zone, now }, |_, _| Treatment::Thin);
+        let mut verdicts =
+            Vec::from_iter(candidates.iter().zip(judged).map(|((candidate, record), verdict)| Verdict {
+                snapshot: record.meta.clone(),
+                pvc: candidate.facts.spec.source.claim.clone(),
+                time: candidate.facts.times.nominal(now),
+                cut: candidate.facts.times.cut,
+                state: State::within(&Snapshot::clone(record).into(), &survey),
+                kept_by: verdict.kept_by.iter().map(ToString::to_string).collect(),
+                replaced_by: verdict.replaced_by.iter().map(|index| candidates[*index].1.meta.clone()).collect(),
+            }));
+        verdicts.reverse();
+        verdicts.sort_by_key(|verdict| (verdict.pvc.clone(), Reverse(verdict.time)));
         Ok(verdicts)
     }
 
-    /// Newest first.
-    async fn snapshots(&self, cluster: &Cluster) -> Result<Vec<(Snapshot, ObjectMeta)>> {
+    async fn candidates(&self, cluster: &Cluster, survey: &mut Survey) -> Result<Vec<Candidate>> {
         let of_schedule = self.schedule.as_ref().map(|name| format!("{SCHEDULE}={name}"));
         let selectors: Vec<_> = self.selector.iter().cloned().chain(of_schedule).collect();
         let selector = Selector::labels(selectors.join(","));
-        let mut snapshots = Vec::new();
+        let mut candidates = Vec::new();
         for raw in cluster.objects(&cluster.id(SNAPSHOT, "").neighbours(SNAPSHOT), selector).await? {
-            let json: Value = serde_json::from_str(raw.get())?;
-            let snapshot: Snapshot = record(SNAPSHOT, &json)?;
-            let source = Survey::source_of(&snapshot);
-            if self.pvc.as_ref().is_none_or(|wanted| source.is_some_and(|claim| *claim.name == **wanted)) {
-                let metadata = ObjectMeta::deserialize(&json["metadata"])?;
-                snapshots.push((snapshot, metadata));
+            let object: Object = serde_json::from_str(raw.get())?;
+            let facts = evidence::Snapshot::read(Family::Single, &object);
+            if self.pvc.is_none() || self.pvc == facts.spec.source.claim {
+                candidates.push(Candidate { id: survey.add(SNAPSHOT, raw.get())?, metadata: object.metadata, facts });
             }
         }
-        snapshots.sort_by_key(|(it, _)| Reverse((time(it), it.meta.created, it.meta.id.name.clone())));
-        Ok(snapshots)
+        Ok(candidates)
     }
 
-    /// The history that it counts in, or why it counts in none.
-    fn history(
-        &self,
-        snapshot: &Snapshot,
-        metadata: &ObjectMeta,
-        survey: &Survey,
-        claims: &[Object],
-    ) -> Result<History, String> {
-        let schedule = metadata.labels.get(SCHEDULE);
-        let pvc = match (Survey::source_of(snapshot), schedule) {
-            _ if snapshot.meta.is_terminating() => return Err("already being deleted".into()),
-            _ if snapshot.group_id().is_some() => return Err("member of a group".into()),
-            _ if !snapshot.is_ready() => return Err("not ready".into()),
-            (_, Some(schedule)) if self.schedule.is_none() => return Err(format!("made by schedule {schedule}")),
-            (None, _) => return Err("imported".into()),
-            (Some(claim), _) => claim.name,
-        };
-        let content = survey.cache.readable::<Content>(&snapshot.content_id());
-        let volume = match content.and_then(|content| content.volumes().first()) {
-            Some(handle) => Volume::Handle(handle.clone()),
-            None => {
-                let present = claims.iter().find(|claim| claim.metadata.name == *pvc);
-                let made = present.and_then(|claim| claim.metadata.creation_timestamp);
-                Volume::Hidden { is_before_present_pvc: made.is_none_or(|made| snapshot.meta.created < made.into()) }
-            }
-        };
-        Ok(History { pvc, class: snapshot.class.clone(), volume })
+    fn manager(&self, Candidate { metadata, facts, .. }: &Candidate, record: &Snapshot) -> Option<String> {
+        // To name snapscheduler's label is how a user who has left that tool takes its snapshots over.
+        let mut terms = self.selector.iter().flat_map(|selector| selector.split(','));
+        let is_adopted = terms.any(|term| {
+            term.trim().starts_with(manager::SNAPSCHEDULER) && !term.contains("!=") && !term.contains("notin")
+        });
+        let group = record.group_id().map(|_| "member of a group".into());
+        let schedule = metadata.labels.get(SCHEDULE).filter(|_| self.schedule.is_none());
+        group
+            .or_else(|| facts.manager(metadata, |key| is_adopted && key.starts_with(manager::SNAPSCHEDULER)))
+            .or(schedule.map(|name| format!("made by schedule {name}")))
     }
 
     /// Of what the user `agreed` to delete, what the policy lets go now: a question may have stood for long.
@@ -154,12 +148,14 @@ impl Verdict {
         self.kept_by.is_empty()
     }
 
-    /// Fails if the snapshot has changed since the plan, as it does when it is held.
+    /// Fails if the snapshot has changed since the plan, as it does when it is held, or if one that replaces it is gone.
     pub async fn delete(&self, cluster: &Cluster) -> Result<()> {
+        for newer in &self.replaced_by {
+            let live = cluster.object(&newer.id).await?.map(|json| record::<Snapshot>(SNAPSHOT, &json)).transpose()?;
+            let is_there =
+                live.is_some_and(|it| it.meta.uid == newer.uid && it.is_ready() && !it.meta.is_terminating());
+            ensure!(is_there, "{} stays, as {} is no longer there to replace it", self.snapshot.id, newer.id.name);
+        }
         cluster.delete(&self.snapshot, false).await.with_context(|| format!("{} stays", self.snapshot.id))
     }
-}
-
-fn time(snapshot: &Snapshot) -> Timestamp {
-    snapshot.status.cut_at.unwrap_or(snapshot.meta.created).into()
 }

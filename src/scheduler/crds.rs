@@ -17,6 +17,14 @@ const CRON: &str = r"^\s*(@(hourly|daily|midnight|weekly|monthly|yearly|annually
 /// A minute over 59 or an hour over 23, other than as a step.
 const OUT_OF_RANGE: &str =
     r"^\s*((\S*[,-])?0*([6-9][0-9]|[1-9][0-9]{2})|\S+\s+(\S*[,-])?0*(2[4-9]|[3-9][0-9]|[1-9][0-9]{2}))";
+/// A step that is longer than its field: over 60, 24, 31, 12 and 7.
+const LONG_STEP: &str = concat!(
+    r"^\s*(\S*/0*(6[1-9]|[7-9][0-9]|[1-9][0-9]{2})|\S+\s+\S*/0*(2[5-9]|[3-9][0-9]|[1-9][0-9]{2})",
+    r"|(\S+\s+){2}\S*/0*(3[2-9]|[4-9][0-9]|[1-9][0-9]{2})|(\S+\s+){3}\S*/0*(1[3-9]|[2-9][0-9]|1[0-9]{2})",
+    r"|(\S+\s+){4}\S*/0*([89]|[1-9][0-9]))",
+);
+const LONG_STEP_REFUSAL: &str = "a step is longer than its field, where it would be ignored: for every 8 hours write \
+                                 '0 */8 * * *', and not '*/480 * * * *'";
 
 fn rule(schema: &mut Value, rule: &str, message: &str) {
     let rules = schema["x-kubernetes-validations"].as_array().into_iter().flatten().cloned();
@@ -57,8 +65,9 @@ fn spec_rules(spec: &mut Value) {
         &format!("!self.matches(r'{OUT_OF_RANGE}')"),
         "minutes are 0 to 59, and hours 0 to 23",
     );
-    for name in ["within", "afterClaimDeleted"] {
-        let duration = &mut fields["keep"]["properties"][name];
+    rule(&mut fields["schedule"], &format!("self == oldSelf || !self.matches(r'{LONG_STEP}')"), LONG_STEP_REFUSAL);
+    for path in ["/keep/properties/within", "/keep/properties/afterClaimDeleted", "/spread", "/readyTimeout"] {
+        let duration = fields.pointer_mut(path).unwrap();
         rule(
             duration,
             "self.matches('^([0-9]+(y|mo|w|d|h|min|m|s))+$')",
@@ -110,6 +119,8 @@ fn definition(kind: ScheduleKind) -> Value {
         "size(self.metadata.name) <= 63",
         "the name goes into a label, so it may have 63 characters at most",
     );
+    // A stored schedule goes on running. Only a new one has no status.
+    rule(&mut schema, &format!("has(self.status) || !self.spec.schedule.matches(r'{LONG_STEP}')"), LONG_STEP_REFUSAL);
     let (group, version) = API_VERSION.split_once('/').unwrap();
     json!({
         "apiVersion": "apiextensions.k8s.io/v1",
@@ -150,7 +161,9 @@ fn columns() -> Value {
         ("Ready", "string", ready("status"), 0),
         ("Claims", "integer", ".status.matchedClaims".into(), 0),
         ("Failed", "integer", ".status.failedClaims".into(), 0),
-        ("Last", "date", ".status.lastScheduleTime".into(), 0),
+        ("Overdue", "integer", ".status.overdueClaims".into(), 0),
+        ("Last-Success", "date", ".status.lastSuccessfulTime".into(), 0),
+        ("Checked", "date", ".status.lastCheckTime".into(), 0),
         ("Next", "string", ".status.nextScheduleTime".into(), 0),
         ("Age", "date", ".metadata.creationTimestamp".into(), 0),
         ("Message", "string", ready("message"), 1),

@@ -4,10 +4,10 @@
 
 use std::collections::HashSet;
 
-use jiff::Timestamp;
-
 use crate::cache::Cache;
+use crate::clock::Reading;
 use crate::plan::View;
+use crate::records::Phase;
 
 struct Gauge {
     name: &'static str,
@@ -27,46 +27,56 @@ impl Gauge {
     }
 }
 
-pub fn render(cache: &Cache, now: Timestamp) -> String {
+pub fn render(cache: &Cache, clocks: Option<Reading>) -> String {
     let mut active = Gauge::new("active", "1 if this replica leads and has listed the cluster.");
     let mut ready = Gauge::new("schedule_ready", "0 if the schedule cannot run.");
     let mut matched = Gauge::new("schedule_matched_claims", "How many PVCs the schedule selects.");
     let mut failed =
         Gauge::new("schedule_failed_claims", "For how many of them its latest snapshot or request failed.");
+    let mut overdue = Gauge::new("schedule_overdue_claims", "How many of them lack a snapshot that should be ready.");
     let mut last =
         Gauge::new("claim_last_ready_timestamp_seconds", "The slot of the PVC's newest ready snapshot, or 0.");
-    let mut due = Gauge::new("claim_due_timestamp_seconds", "The PVC's first slot after its newest ready snapshot.");
-    let mut unscheduled = Gauge::new("claim_unscheduled", "1 for each bound PVC that no schedule selects.");
+    let mut due = Gauge::new("claim_due_timestamp_seconds", "The PVC's first start after its newest ready snapshot.");
+    let mut unscheduled = Gauge::new("claim_unscheduled", "1 for each PVC with data that no schedule selects.");
+    let mut verified = Gauge::new("claim_verification_timestamp_seconds", "When the PVC was last verified, by result.");
+    let mut stale = Gauge::new("claim_verification_stale_timestamp_seconds", "When the PVC's next drill is overdue.");
 
-    let view = View::new(cache, now);
+    let view = View::new(cache, clocks);
     active.set("", view.is_some());
     let Some(view) = view else { return active.text };
     let mut scheduled = HashSet::new();
-    for schedule in cache.all_schedules() {
-        let (id, run) = (&schedule.id, view.run(schedule));
+    for schedule in cache.schedules.values() {
+        let (id, run) = (&schedule.id, view.run(schedule, view.now.latest));
         let of_schedule = format!(r#"schedule_kind="{}",schedule="{}""#, id.kind.name(), id.name);
         let labels = format!(r#"{{{of_schedule},schedule_namespace="{}"}}"#, id.namespace);
         ready.set(&labels, run.is_ok());
         let Ok(run) = run else { continue };
         matched.set(&labels, schedule.status.matched_claims.unwrap_or(0));
         failed.set(&labels, schedule.status.failed_claims.unwrap_or(0));
-        for series in run.all_series() {
-            for (name, claim) in series.claims.iter().filter(|(_, claim)| claim.can_be_snapshotted) {
-                scheduled.insert(claim.uid.clone());
-                let labels = format!(r#"{{claim_namespace="{}",claim="{name}",{of_schedule}}}"#, series.key.namespace);
-                let last_ready = series.last_ready(name, claim);
-                last.set(&labels, last_ready.map_or(0, Timestamp::as_second));
-                if let Some(slot) = run.rules.timetable.after(last_ready.unwrap_or(schedule.created.max(claim.created)))
-                {
-                    due.set(&labels, slot.as_second());
-                }
+        overdue.set(&labels, schedule.status.overdue_claims.unwrap_or(0));
+        for series in run.all_keys().iter().filter_map(|key| run.series(key)) {
+            for cover in series.covers() {
+                let (namespace, name) = (&series.key.namespace, &cover.claim);
+                scheduled.insert((namespace.clone(), name.clone()));
+                let Some(next) = cover.due else { continue };
+                let labels = format!(r#"{{claim_namespace="{namespace}",claim="{name}",{of_schedule}}}"#);
+                last.set(&labels, cover.last_ready.map_or(0, |(time, _)| time.as_second()));
+                due.set(
+                    &labels,
+                    run.rules.cadence.start(next.slot, namespace, series.key.claim.as_deref()).as_second(),
+                );
             }
         }
     }
-    for ((namespace, name), claim) in cache.claims.iter() {
-        if claim.can_be_snapshotted && !claim.has_role() && !scheduled.contains(&claim.uid) {
-            unscheduled.set(&format!(r#"{{claim_namespace="{namespace}",claim="{name}"}}"#), 1);
+    for (key @ (namespace, name), claim) in cache.claims.iter().filter(|(_, claim)| claim.is_users()) {
+        let labels = format!(r#"claim_namespace="{namespace}",claim="{name}""#);
+        if claim.phase != Phase::Pending && !claim.is_exempt && !scheduled.contains(key) {
+            unscheduled.set(&format!("{{{labels}}}"), 1);
+        }
+        if let Some(it) = &claim.verification {
+            verified.set(&format!(r#"{{{labels},result="{}"}}"#, it.result.word()), it.time.as_second());
+            it.stale_time.into_iter().for_each(|time| stale.set(&format!("{{{labels}}}"), time.as_second()));
         }
     }
-    [active, ready, matched, failed, last, due, unscheduled].map(|gauge| gauge.text).concat()
+    [active, ready, matched, failed, overdue, last, due, unscheduled, verified, stale].map(|gauge| gauge.text).concat()
 }

@@ -31,6 +31,11 @@ impl<Lane: Clone + Eq + Hash> Pace<Lane> {
         }
     }
 
+    /// How long so many jobs take to start.
+    pub fn time_for(&self, jobs: usize) -> Duration {
+        self.gap * jobs as u32
+    }
+
     pub async fn run<F: Future>(&self, lane: Lane, job: impl FnOnce() -> F) -> F::Output {
         let places =
             self.lanes.borrow_mut().entry(lane.clone()).or_insert_with(|| Semaphore::new(PLACES).into()).clone();

@@ -1,25 +1,26 @@
-//! Looks at every schedule whenever something changes, and runs a job for each thing that its plan asks for.
+//! Plans again whatever has changed, and runs a job for each thing that a plan asks for.
 //!
 //! It never waits for a job, so a request that hangs or fails holds up nothing else.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::{HashMap, HashSet};
-use std::mem::{self, Discriminant};
+use std::mem;
 use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::Result;
-use futures::FutureExt;
-use futures::future::LocalBoxFuture;
+use futures::{StreamExt, stream};
 use jiff::Timestamp;
-use tokio::time::{Instant, sleep};
+use tokio::task::spawn_local;
+use tokio::time::{Instant, sleep, timeout};
 
-use crate::cache::Cache;
+use crate::cache::{Cache, Changes, SeriesKey, Watched};
+use crate::clock::Clock;
 use crate::executor::{Executor, Outcome};
 use crate::pace::Pace;
-use crate::plan::{Run, SeriesKey, Take, Tally, View};
+use crate::plan::{self, Job, Ledger, Run, Take, View};
 use crate::records::{LONGEST_MESSAGE, Schedule, ScheduleId};
-use operations::schedule::api::Status;
+use operations::schedule::api::{ScheduleKind, Status};
 use snapshot_core::api::Text;
 use snapshot_core::api::text::fit;
 
@@ -27,193 +28,232 @@ const SHORTEST_REST: Duration = Duration::from_millis(200);
 /// With no change, there is a pass whenever the wall clock reaches a multiple of so many seconds, as each slot is.
 /// A timer set for the next slot would be wrong after the clock stepped.
 const CLOCK_PERIOD: i64 = 10;
-/// After a job, so that the watches can show what it did. It doubles with each try that gets nowhere.
-const FIRST_PAUSE: Duration = Duration::from_secs(1);
-const LONGEST_PAUSE: Duration = Duration::from_secs(60);
-/// For each schedule. A policy that was tightened may free far more at once, and those can wait.
-const DELETIONS_AT_ONCE: usize = 1000;
+/// Time alone can end a wait, so every series is planned again now and then: so long after the last time, for each
+/// series that the schedule has. That costs the same each second in a cluster of any size.
+const SWEEP_PAUSE: Duration = Duration::from_millis(10);
+const SIGN_OFF: Duration = Duration::from_secs(5);
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-enum Job {
-    Take(SeriesKey),
-    Delete(SeriesKey, Text),
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Work {
+    Take,
+    Delete,
     WriteStatus,
 }
 
-/// What this process remembers of one generation of a schedule. Losing it loses no snapshot and repeats none.
-#[derive(Default)]
-struct Progress {
-    running: HashSet<Job>,
-    setbacks: HashMap<Job, Setback>,
-    /// The slot that each series was last given a snapshot for, which the cache may not show yet, or any more.
-    taken: HashMap<SeriesKey, Timestamp>,
-}
-
-#[derive(Default)]
-struct Setback {
-    tries: u32,
-    error: Option<Text>,
+/// The work on one generation of a schedule.
+pub struct Progress {
+    pub ledger: Ledger,
+    /// The namespaces that have a batch of deletions under way.
+    pub expiring: HashSet<Text>,
+    /// The version of the schedule that was last planned, and its status before and after.
+    version: String,
+    change: Option<(Status, Status)>,
+    writing: Job,
+    swept: Instant,
+    next_start: Option<Timestamp>,
+    is_stale: bool,
 }
 
 pub struct Reconciler {
-    cache: Rc<RefCell<Cache>>,
-    executor: Executor,
-    pace: Pace<(Text, Discriminant<Job>)>,
+    pub cache: Rc<RefCell<Cache>>,
+    clock: Rc<Clock>,
+    pub executor: Executor,
+    pub pace: Pace<(Text, Work)>,
     progress: RefCell<HashMap<Rc<ScheduleId>, Progress>>,
+    has_stopped: Cell<bool>,
 }
 
 impl Reconciler {
-    pub fn new(cache: Rc<RefCell<Cache>>, executor: Executor, per_second: u32) -> Rc<Reconciler> {
-        Rc::new(Reconciler { cache, executor, pace: Pace::new(per_second), progress: RefCell::default() })
+    pub fn new(cache: Rc<RefCell<Cache>>, clock: Rc<Clock>, executor: Executor, per_second: u32) -> Rc<Reconciler> {
+        let pace = Pace::new(per_second);
+        Rc::new(Reconciler { cache, clock, executor, pace, progress: RefCell::default(), has_stopped: false.into() })
     }
 
     /// Never ends.
-    pub async fn run(self: Rc<Self>) {
+    pub async fn run(self: &Rc<Self>) {
         let mut last_period = 0;
         loop {
-            let (began, now) = (Instant::now(), Timestamp::now());
-            let has_changed = mem::take(&mut self.cache.borrow_mut().has_changed);
-            if mem::replace(&mut last_period, now.as_second() / CLOCK_PERIOD) != last_period || has_changed {
-                self.pass(now);
+            let began = Instant::now();
+            if let Some(clocks) = self.clock.read().filter(|_| self.cache.borrow().is_filled()) {
+                let (changes, now) = (mem::take(&mut self.cache.borrow_mut().changes), clocks.own.max(clocks.server));
+                let is_tick = mem::replace(&mut last_period, now.as_second() / CLOCK_PERIOD) != last_period;
+                let has_start = || self.progress.borrow().values().any(|it| it.next_start.is_some_and(|at| at <= now));
+                if let Some(view) = View::new(&self.cache.borrow(), Some(clocks))
+                    && (is_tick || changes.any || has_start())
+                {
+                    self.pass(&view, &changes, is_tick);
+                }
             }
             // However large the cluster, passes take a tenth of the time at most.
             sleep(SHORTEST_REST.max(began.elapsed() * 9)).await;
         }
     }
 
-    fn pass(self: &Rc<Self>, now: Timestamp) {
-        let (cache, mut all_progress) = (self.cache.borrow(), self.progress.borrow_mut());
-        let Some(view) = View::new(&cache, now) else { return };
-        all_progress.retain(|id, progress| cache.schedule(id).is_some() || !progress.running.is_empty());
-        for schedule in cache.all_schedules() {
-            let progress = all_progress.entry(schedule.id.clone()).or_default();
-            let (mut jobs, status) = match view.run(schedule) {
-                Ok(run) => progress.plan(&run),
-                Err(not_ready) => (Vec::new(), not_ready.status(&view, schedule)),
-            };
-            jobs.extend((status != schedule.status).then_some(Job::WriteStatus));
-            if !progress.setbacks.is_empty() {
-                let wanted: HashSet<_> = jobs.iter().collect();
-                progress.setbacks.retain(|job, _| wanted.contains(job));
+    /// Leaves no schedule looking well while nobody runs it. The next leader writes each status anew.
+    pub async fn sign_off(&self) {
+        self.has_stopped.set(true);
+        let now = self.clock.read().map_or_else(Timestamp::now, |clocks| clocks.server);
+        let last_words = |it: &Schedule| (it.id.clone(), plan::stopped(&it.status, now));
+        let all = Vec::from_iter(self.cache.borrow().schedules.values().map(last_words));
+        let writes = stream::iter(all)
+            .for_each_concurrent(16, async |(id, status)| drop(self.executor.write_last_status(&id, &status).await));
+        timeout(SIGN_OFF, writes).await.ok();
+    }
+
+    fn pass(self: &Rc<Self>, view: &View, changes: &Changes, is_tick: bool) {
+        let mut all = self.progress.borrow_mut();
+        all.retain(|id, _| view.cache.schedule(id).is_some());
+        for schedule in view.cache.schedules.values() {
+            let id = &schedule.id;
+            let progress = all.entry(id.clone()).or_insert_with(|| Progress::new(schedule, view.now.latest));
+            let from_there = changes.series.range(SeriesKey::of_groups(&id.namespace)..);
+            let reached =
+                from_there.take_while(|key| id.kind == ScheduleKind::Cluster || key.namespace == id.namespace);
+            let changed = Vec::from_iter(reached.cloned());
+            let has_news = mem::take(&mut progress.is_stale)
+                || progress.version != schedule.version
+                || progress.next_start.is_some_and(|start| start <= view.now.latest);
+            if !(is_tick || changes.everything || has_news || !changed.is_empty()) {
+                continue;
             }
-            for job in jobs.into_iter().filter(|job| progress.running.insert(job.clone())) {
-                tokio::task::spawn_local(self.clone().work(schedule.id.clone(), job));
+            let status = match view.run(schedule, progress.ledger.first_seen) {
+                Ok(run) => {
+                    let pause = SWEEP_PAUSE * progress.ledger.entries.len() as u32;
+                    let sweeps = changes.everything || (is_tick && progress.swept.elapsed() >= pause);
+                    if sweeps {
+                        progress.swept = Instant::now();
+                    }
+                    progress.ledger.review(&run, (!sweeps).then_some(changed));
+                    let asked = schedule.run_at.filter(|time| *time > view.now.latest);
+                    progress.next_start = progress.ledger.next_start().into_iter().chain(asked).min();
+                    self.start_jobs(id, progress);
+                    run.status(&progress.ledger)
+                }
+                Err(not_ready) => {
+                    progress.next_start = None;
+                    not_ready.status(view, schedule)
+                }
+            };
+            progress.version.clone_from(&schedule.version);
+            progress.change = (status != schedule.status).then(|| (schedule.status.clone(), status));
+            if progress.change.is_some() && !mem::replace(&mut progress.writing.is_running, true) {
+                spawn_local(self.clone().write_status(id.clone()));
             }
         }
     }
 
-    /// A job counts as running through its pause, which keeps passes from starting it again.
-    async fn work(self: Rc<Self>, id: Rc<ScheduleId>, job: Job) {
-        let namespace = job.series().map_or(&id.namespace, |key| &key.namespace);
-        let outcome = self.pace.run((namespace.clone(), mem::discriminant(&job)), || self.execute(&id, &job)).await;
-        let pause = self.update(&id, |progress| progress.record(&id, &job, outcome));
-        sleep(pause).await;
-        self.update(&id, |progress| progress.running.remove(&job));
+    fn start_jobs(self: &Rc<Self>, id: &Rc<ScheduleId>, progress: &mut Progress) {
+        for (key, entry) in &mut progress.ledger.entries {
+            if matches!(entry.take, Take::Now(_)) && !mem::replace(&mut entry.taking.is_running, true) {
+                spawn_local(self.clone().take(id.clone(), key.clone()));
+            }
+            if entry.expired.values().any(|job| !job.is_running) && progress.expiring.insert(key.namespace.clone()) {
+                spawn_local(self.clone().expire(id.clone(), key.namespace.clone()));
+            }
+        }
     }
 
-    /// Plans again, as the job may have waited for minutes.
-    async fn execute(&self, id: &ScheduleId, job: &Job) -> Result<Outcome> {
-        let request = {
-            let cache = self.cache.borrow();
-            let Some((view, schedule)) = View::new(&cache, Timestamp::now()).zip(cache.schedule(id)) else {
+    async fn take(self: Rc<Self>, id: Rc<ScheduleId>, key: SeriesKey) {
+        // Plans again, as the job may have waited for minutes.
+        let request = async || {
+            let planned = self.with_run(&id, |view, run, progress| {
+                let Take::Now(new) = run.series(&key)?.take(&progress.ledger.entries.get(&key)?.memory) else {
+                    return None;
+                };
+                let resource = view.cache.listed(Watched::Snapshots(new.source.family))?.clone();
+                Some((run.rules.spec.clone(), resource, new, view.now.latest))
+            });
+            let Some((spec, resource, new, now)) = planned.flatten() else { return Ok(Outcome::Done) };
+            let slot = new.slot;
+            let outcome = self.executor.take(spec, &resource, &key.namespace, new).await?;
+            if outcome == Outcome::Done {
+                self.update(&id, |it| it.ledger.entries.get_mut(&key).map(|it| it.memory.taken = Some((slot, now))));
+            }
+            Ok(outcome)
+        };
+        let outcome = self.pace.run((key.namespace.clone(), Work::Take), request).await;
+        self.conclude(&id, Some(&key), outcome, |it| Some(&mut it.ledger.entries.get_mut(&key)?.taking)).await;
+    }
+
+    async fn write_status(self: Rc<Self>, id: Rc<ScheduleId>) {
+        let request = async || {
+            let latest = self.update(&id, |progress| Some((progress.version.clone(), progress.change.take()?)));
+            let Some((version, (old, new))) = latest.filter(|_| !self.has_stopped.get()) else {
                 return Ok(Outcome::Done);
             };
-            self.request(&view, schedule, job)
+            let outcome = self.executor.write_status(&id, &version, &new).await?;
+            if outcome == Outcome::Done {
+                for news in plan::news(&old, &new) {
+                    let (this, id) = (self.clone(), id.clone());
+                    spawn_local(async move {
+                        this.pace
+                            .run((id.namespace.clone(), Work::WriteStatus), || this.executor.tell(&id, news))
+                            .await;
+                    });
+                }
+            }
+            Ok(outcome)
         };
-        match request {
-            Some(request) => request.await,
-            None => Ok(Outcome::Done),
-        }
+        let outcome = self.pace.run((id.namespace.clone(), Work::WriteStatus), request).await;
+        self.conclude(&id, None, outcome, |progress| Some(&mut progress.writing)).await;
     }
 
-    /// None if the plan no longer asks for the job.
-    fn request(&self, view: &View, schedule: &Schedule, job: &Job) -> Option<LocalBoxFuture<'_, Result<Outcome>>> {
-        let run = view.run(schedule);
-        let Some(key) = job.series() else {
-            let status = match run {
-                Ok(run) => self.progress.borrow_mut().entry(schedule.id.clone()).or_default().plan(&run).1,
-                Err(not_ready) => not_ready.status(view, schedule),
+    /// Records how a job went, and lets it start again after its pause.
+    pub async fn conclude(
+        &self,
+        id: &ScheduleId,
+        key: Option<&SeriesKey>,
+        outcome: Result<Outcome>,
+        job: impl Fn(&mut Progress) -> Option<&mut Job>,
+    ) {
+        let touch = || key.into_iter().for_each(|key| self.cache.borrow_mut().changes.note(key.clone()));
+        let pause = self.update(id, |progress| {
+            let job = job(progress)?;
+            let error = match outcome {
+                Ok(Outcome::Done) => return Some(job.succeeded()),
+                Ok(Outcome::Postponed) => None,
+                Err(error) => Some(fit(&format!("{error:#}"), LONGEST_MESSAGE)),
             };
-            let (id, version) = (schedule.id.clone(), schedule.version.clone());
-            return (status != schedule.status).then(|| self.executor.write_status(id, version, status).boxed_local());
-        };
-        let run = run.ok()?;
-        let plan = run.series(key)?.plan();
-        let resource = |family| view.cache.of_family(family).listed.clone();
-        match (job, plan.take) {
-            (Job::Delete(_, name), _) => {
-                let deletion = plan.deletions.into_iter().find(|deletion| deletion.name == *name)?;
-                let place = (resource(deletion.snapshot.source.family)?, key.namespace.clone());
-                Some(self.executor.delete(schedule.id.clone(), place, deletion).boxed_local())
+            if let Some(error) = error.as_ref().filter(|_| error != job.error) {
+                let namespace = key.map_or(&id.namespace, |key| &key.namespace);
+                tracing::warn!(schedule = %id.name, %namespace, "{error}; trying again");
             }
-            (_, Take::Now(new)) => {
-                let place = (resource(new.source.family)?, key.namespace.clone());
-                Some(self.executor.take(run.rules.spec.clone(), place, new).boxed_local())
-            }
-            _ => None,
-        }
+            Some(job.got_nowhere(error))
+        });
+        touch();
+        sleep(pause.unwrap_or_default()).await;
+        self.update(id, |progress| job(progress).map(|job| job.is_running = false));
+        touch();
     }
 
-    fn update<T>(&self, id: &Rc<ScheduleId>, edit: impl FnOnce(&mut Progress) -> T) -> T {
-        self.cache.borrow_mut().has_changed = true;
-        edit(self.progress.borrow_mut().entry(id.clone()).or_default())
+    /// None once the schedule has been edited or deleted, or while it cannot run.
+    pub fn with_run<T>(&self, id: &ScheduleId, read: impl FnOnce(&View, &Run, &mut Progress) -> T) -> Option<T> {
+        let (cache, mut all) = (self.cache.borrow(), self.progress.borrow_mut());
+        let (view, progress) = (View::new(&cache, self.clock.read())?, all.get_mut(id)?);
+        let run = view.run(cache.schedule(id)?, progress.ledger.first_seen).ok()?;
+        (!self.has_stopped.get()).then(|| read(&view, &run, progress))
     }
-}
 
-impl Job {
-    fn series(&self) -> Option<&SeriesKey> {
-        match self {
-            Job::Take(key) | Job::Delete(key, _) => Some(key),
-            Job::WriteStatus => None,
-        }
+    pub fn update<T>(&self, id: &ScheduleId, edit: impl FnOnce(&mut Progress) -> Option<T>) -> Option<T> {
+        self.cache.borrow_mut().changes.any = true;
+        let mut all = self.progress.borrow_mut();
+        let progress = all.get_mut(id)?;
+        progress.is_stale = true;
+        edit(progress)
     }
 }
 
 impl Progress {
-    fn plan(&mut self, run: &Run) -> (Vec<Job>, Status) {
-        self.taken.retain(|_, slot| Some(*slot) == run.open_slot);
-        let (mut jobs, mut tally, mut room) = (Vec::new(), Tally::default(), DELETIONS_AT_ONCE);
-        for series in run.all_series() {
-            let (mut plan, first) = (series.plan(), jobs.len());
-            if self.taken.contains_key(&series.key) {
-                plan.take = Take::NotDue;
-            }
-            jobs.extend(matches!(plan.take, Take::Now(_)).then(|| Job::Take(series.key.clone())));
-            for deletion in &plan.deletions {
-                let job = Job::Delete(series.key.clone(), deletion.name.clone());
-                // Those that keep failing take no room, or they would crowd out the rest.
-                let size = usize::from(!self.setbacks.contains_key(&job));
-                if let Some(left) = room.checked_sub(size) {
-                    room = left;
-                    jobs.push(job);
-                }
-            }
-            let error = jobs[first..].iter().find_map(|job| self.setbacks.get(job)?.error.clone());
-            plan.failure = error.or(plan.failure);
-            tally.add(&series, plan);
+    fn new(schedule: &Schedule, now: Timestamp) -> Progress {
+        Progress {
+            ledger: Ledger::new(schedule, now),
+            expiring: HashSet::new(),
+            version: String::new(),
+            change: None,
+            writing: Job::default(),
+            swept: Instant::now(),
+            next_start: None,
+            is_stale: true,
         }
-        (jobs, run.status(tally))
-    }
-
-    /// Returns how long to pause.
-    fn record(&mut self, id: &ScheduleId, job: &Job, outcome: Result<Outcome>) -> Duration {
-        let error = match outcome {
-            Ok(outcome @ (Outcome::Done | Outcome::Taken(_))) => {
-                if let (Outcome::Taken(slot), Some(key)) = (outcome, job.series()) {
-                    self.taken.insert(key.clone(), slot);
-                }
-                self.setbacks.remove(job);
-                return FIRST_PAUSE;
-            }
-            Ok(Outcome::Postponed) => None,
-            Err(error) => Some(fit(&format!("{error:#}"), LONGEST_MESSAGE)),
-        };
-        let setback = self.setbacks.entry(job.clone()).or_default();
-        if let Some(error) = error.as_ref().filter(|_| error != setback.error) {
-            let namespace = job.series().map_or(&id.namespace, |key| &key.namespace);
-            tracing::warn!(schedule = %id.name, %namespace, "{error}; trying again");
-        }
-        *setback = Setback { tries: setback.tries.saturating_add(1), error };
-        LONGEST_PAUSE.min(FIRST_PAUSE * 2_u32.pow(setback.tries.min(10)))
     }
 }

@@ -1,24 +1,28 @@
 //! What is kept of each object: only what the plan reads.
 
+use std::collections::HashMap;
 use std::rc::Rc;
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use serde::Deserialize;
 
-use operations::hold;
+use operations::drill::record::{Outcome, Record};
 use operations::object::Object;
-use operations::provenance::PREVIOUS_UIDS;
 use operations::role::{ROLE, Role};
 use operations::schedule::api::{ScheduleKind, Status};
-use operations::schedule::marks::{ClaimRef, Source};
-use operations::schedule::{Rules, storage_class};
+use operations::schedule::marks::Source;
+use operations::schedule::{RUN_AT, Rules, is_exempt, storage_class};
+use operations::{evidence, hold};
+use retention::attempt::State;
+use retention::clock::Times;
+use retention::history;
+use snapshot_core::api::restore::is_provisioning;
 use snapshot_core::api::text::{fit, shared};
-use snapshot_core::api::{Family, Labels, Text};
+use snapshot_core::api::time::whole_seconds;
+use snapshot_core::api::{Family, Labels, Text, Time, Uid};
 
 /// In bytes, of a message that goes into a schedule's status.
 pub const LONGEST_MESSAGE: usize = 512;
-/// By how much our clock may be ahead of the API server's before we take it for wrong.
-const CLOCK_SKEW: SignedDuration = SignedDuration::from_hours(1);
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ScheduleId {
@@ -34,45 +38,72 @@ pub struct Schedule {
     pub id: Rc<ScheduleId>,
     pub version: String,
     pub created: Timestamp,
+    /// When a user last asked for a run.
+    pub run_at: Option<Timestamp>,
     pub rules: Result<Rules, String>,
     pub status: Status,
+    /// From the status: since when each PVC, by UID, is known to be gone.
+    pub deleted_since: HashMap<String, Timestamp>,
 }
 
+#[derive(PartialEq)]
 pub struct Namespace {
     pub labels: Labels,
     pub is_terminating: bool,
 }
 
 pub struct Claim {
-    pub uid: Text,
-    /// Of the PVCs that this one replaced in rollbacks.
-    pub previous_uids: Box<[Text]>,
-    pub created: Timestamp,
+    pub identity: history::Claim,
     pub labels: Labels,
     pub storage_class: Text,
-    /// Bound, and not being deleted.
-    pub can_be_snapshotted: bool,
-    /// The namespace and name of the snapshot that it is being restored from.
-    pub restores: Option<(Text, Text)>,
+    pub phase: Phase,
+    /// Marked as unprotected on purpose.
+    pub is_exempt: bool,
+    pub verification: Option<Box<Verification>>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+pub enum Phase {
+    Bound,
+    Lost,
+    /// Of a PVC that has a volume. A pod can keep it so for ever.
+    #[serde(skip)]
+    Terminating,
+    /// It has no data yet.
+    #[default]
+    #[serde(other)]
+    Pending,
+}
+
+pub struct Verification {
+    pub result: Outcome,
+    pub time: Timestamp,
+    pub stale_time: Option<Timestamp>,
 }
 
 /// A snapshot or group that a schedule made.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Snapshot {
+    pub uid: Uid,
     pub source: Rc<Source>,
-    pub slot: Timestamp,
-    pub created: Timestamp,
+    pub class: Option<Text>,
+    slot: Time,
+    created: Time,
+    cut: Option<Time>,
     pub state: State,
-    /// Held by a user, or by a provisioner that restores it.
-    pub is_pinned: bool,
+    pub error: Option<Text>,
+    pub is_held: bool,
+    /// By the provisioner's word.
+    pub is_being_restored: bool,
+    /// Another tool has taken it over.
+    pub is_managed: bool,
 }
 
-#[derive(Clone, Debug, PartialEq)]
-pub enum State {
-    InProgress,
-    Ready,
-    Failed(Text),
-    Terminating,
+/// What a content tells of the snapshot that it was cut for.
+pub struct Content {
+    pub snapshot: (Text, Text),
+    pub snapshot_uid: Uid,
+    pub place: Text,
 }
 
 fn labels(object: &Object) -> Labels {
@@ -89,12 +120,15 @@ impl Schedule {
             uid: object.metadata.uid.as_str().into(),
             generation: object.metadata.generation,
         };
+        let status = Status::deserialize(&object.status).unwrap_or_default();
         Some(Schedule {
             id: Rc::new(id),
             version: object.metadata.resource_version.clone(),
             created: object.created(),
             rules: Rules::parse(&object.spec),
-            status: Status::deserialize(&object.status).unwrap_or_default(),
+            run_at: object.metadata.annotations.get(RUN_AT).and_then(|time| time.parse().ok()).map(whole_seconds),
+            deleted_since: status.deleted_claims.iter().flatten().map(|it| (it.uid.clone(), it.since)).collect(),
+            status,
         })
         .filter(|_| !object.is_terminating())
     }
@@ -108,22 +142,29 @@ impl Namespace {
 
 impl Claim {
     pub fn read(object: &Object) -> Claim {
-        let previous = object.metadata.annotations.get(PREVIOUS_UIDS).into_iter().flat_map(|uids| uids.split(','));
-        let restored = hold::restored_snapshot(&object.metadata, &object.spec, &object.status);
+        let phase = match Phase::deserialize(&object.status["phase"]).unwrap_or_default() {
+            Phase::Bound if object.is_terminating() => Phase::Terminating,
+            phase => phase,
+        };
+        let verification = |Record { result, time, stale_time, .. }| Verification { result, time, stale_time }.into();
         Claim {
-            uid: object.metadata.uid.as_str().into(),
-            previous_uids: previous.map(|uid| uid.trim().into()).collect(),
-            created: object.created(),
+            identity: evidence::claim(object),
             labels: labels(object),
             storage_class: shared(storage_class(&object.metadata.annotations, &object.spec)),
-            can_be_snapshotted: object.status["phase"] == "Bound" && !object.is_terminating(),
-            restores: restored.map(|(namespace, name)| (shared(namespace), name.into())),
+            phase,
+            is_exempt: is_exempt(&object.metadata),
+            verification: Record::on(object).map(verification),
         }
     }
 
-    /// Whether the snapshots of `earlier`, which had this PVC's name, are this PVC's history.
-    pub fn continues(&self, earlier: &ClaimRef) -> bool {
-        self.uid == earlier.uid || self.previous_uids.contains(&earlier.uid)
+    /// The namespace and name of the snapshot that this PVC is being restored from.
+    pub fn restores(object: &Object) -> Option<(Text, Text)> {
+        evidence::restored_snapshot(object).map(|id| (id.namespace, id.name))
+    }
+
+    /// Whether it holds a user's data, and is not the plugin's scratch or kept PVC.
+    pub fn is_users(&self) -> bool {
+        !self.has_role() || self.is_rolling_back()
     }
 
     /// Whether it is a scratch or kept PVC of the plugin's, or in the middle of a rollback.
@@ -139,30 +180,59 @@ impl Claim {
 impl Snapshot {
     /// None unless a schedule made it.
     pub fn read(family: Family, object: &Object) -> Option<Snapshot> {
-        let (source, slot) =
-            Source::read(family, &object.metadata.name, &object.metadata.labels, &object.metadata.annotations)?;
-        // A backup tool brings a snapshot back as an import, with its name and labels.
-        let is_taken_here = match source.only_claim() {
-            Some(claim) => object.spec["source"]["persistentVolumeClaimName"] == *claim.name,
-            None => object.spec["source"]["selector"].is_object(),
-        };
-        let error = &object.status["error"];
-        let state = if object.is_terminating() {
-            State::Terminating
-        } else if object.status["readyToUse"] == true {
-            State::Ready
-        } else if error.is_object() {
-            State::Failed(fit(error["message"].as_str().unwrap_or("it failed"), LONGEST_MESSAGE))
-        } else {
-            State::InProgress
-        };
-        let is_pinned = hold::is_held(&object.metadata) || hold::is_being_restored(&object.metadata);
-        is_taken_here.then(|| Snapshot { source: Rc::new(source), slot, created: object.created(), state, is_pinned })
+        let facts = evidence::Snapshot::read(family, object);
+        let is_managed = facts.manager(&object.metadata, |_| false).is_some();
+        let (source, slot) = facts.marks?;
+        Some(Snapshot {
+            uid: object.metadata.uid.as_str().into(),
+            source: Rc::new(source),
+            class: facts.spec.class.as_deref().map(shared),
+            slot: slot.into(),
+            created: facts.times.created.into(),
+            cut: facts.times.cut.map(Time::from),
+            state: facts.state,
+            error: facts.status.error().filter(|_| facts.state != State::Ready).map(|it| fit(it, LONGEST_MESSAGE)),
+            is_held: hold::is_held(&object.metadata),
+            is_being_restored: is_provisioning(&object.metadata.finalizers),
+            is_managed,
+        })
     }
 
-    /// Its place in the history. That is its slot, so a late start cannot move it into the next day; but a slot that
-    /// a wrong clock put in the future would pass for the newest until then.
-    pub fn time(&self) -> Timestamp {
-        if self.slot.duration_since(self.created) > CLOCK_SKEW { self.created } else { self.slot }
+    pub fn slot(&self) -> Timestamp {
+        self.slot.into()
+    }
+
+    pub fn times(&self) -> Times {
+        Times { slot: Some(self.slot()), created: self.created.into(), cut: self.cut.map(Into::into) }
+    }
+}
+
+impl Content {
+    /// None for an import, and until the driver has answered.
+    pub fn read(object: &Object) -> Option<Content> {
+        #[derive(Deserialize)]
+        struct Spec<'a> {
+            driver: &'a str,
+            #[serde(borrow, rename = "volumeSnapshotRef", alias = "volumeGroupSnapshotRef")]
+            snapshot: Reference<'a>,
+        }
+        #[derive(Deserialize)]
+        struct Reference<'a> {
+            namespace: &'a str,
+            name: &'a str,
+            uid: &'a str,
+        }
+        #[derive(Deserialize)]
+        struct Status<'a> {
+            #[serde(rename = "snapshotHandle", alias = "volumeGroupSnapshotHandle")]
+            handle: &'a str,
+        }
+        let Spec { driver, snapshot } = Spec::deserialize(&object.spec).ok()?;
+        let Status { handle } = Status::deserialize(&object.status).ok()?;
+        object.metadata.name.ends_with(snapshot.uid).then(|| Content {
+            snapshot: (shared(snapshot.namespace), snapshot.name.into()),
+            snapshot_uid: snapshot.uid.into(),
+            place: shared(&evidence::place(driver, handle)),
+        })
     }
 }

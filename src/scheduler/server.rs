@@ -1,6 +1,6 @@
 //! What starts in which order, and how it stops.
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::process::ExitCode;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -9,13 +9,13 @@ use std::time::Duration;
 use anyhow::Result;
 use connection::{Candidate, Client, Lease, LeaseGuard, Request, Verb, endpoint};
 use http::{StatusCode, Uri};
-use jiff::Timestamp;
 use logging::Logging;
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::{LocalSet, spawn_local};
 
 use crate::cache::Cache;
+use crate::clock::Clock;
 use crate::executor::Executor;
 use crate::options::Options;
 use crate::reconciler::Reconciler;
@@ -31,6 +31,7 @@ const CRD_POLL: Duration = Duration::from_secs(2);
 #[derive(Clone, Default)]
 struct Shared {
     cache: Rc<RefCell<Cache>>,
+    clock: Rc<Clock>,
     is_ready: Rc<Cell<bool>>,
 }
 
@@ -55,12 +56,19 @@ async fn run(options: &Options) -> Result<()> {
     }
     let config = connection::config(PROGRAM, options.kubeconfig.as_deref()).await?;
     let client = Client::new(&config, None, Arc::new(()))?;
-    let mut lease = None;
+    let (mut lease, reconciler) = (None, OnceCell::new());
+    // Only the leader watches, so a standby costs next to nothing and never takes over with an old cache.
+    let lead = async |guard| {
+        let (executor, Shared { cache, clock, .. }) = (Executor::new(client.clone(), guard), &shared);
+        let reconciler =
+            reconciler.get_or_init(|| Reconciler::new(cache.clone(), clock.clone(), executor, options.rate));
+        tokio::join!(watches::run(&client, cache), clock.follow(&client), reconciler.run());
+    };
     let work = async {
         wait_for_crds(&client).await;
         shared.is_ready.set(true);
         let Some(rules) = options.election(&config.default_namespace) else {
-            lead(&client, LeaseGuard::default(), &shared, options).await;
+            lead(LeaseGuard::default()).await;
             return Ok(());
         };
         let identity = format!("{}-{:012x}", gethostname::gethostname().to_string_lossy(), fastrand::u64(..1 << 48));
@@ -71,7 +79,7 @@ async fn run(options: &Options) -> Result<()> {
         // one that it had checked.
         let (guard, _) = lease.acquire().await;
         tokio::select! {
-            () = lead(&client, guard, &shared, options) => Ok(()),
+            () = lead(guard) => Ok(()),
             lost = lease.keep() => Err(lost),
         }
     };
@@ -79,6 +87,9 @@ async fn run(options: &Options) -> Result<()> {
         outcome = work => return outcome,
         _ = terminate.recv() => {}
         _ = interrupt.recv() => {}
+    }
+    if let Some(reconciler) = reconciler.get() {
+        reconciler.sign_off().await;
     }
     if let Some(lease) = &mut lease {
         lease.release(Duration::ZERO).await;
@@ -104,16 +115,10 @@ async fn wait_for_crds(client: &Client) {
     }
 }
 
-/// Only the leader watches, so a standby costs next to nothing and never takes over with an old cache.
-async fn lead(client: &Client, guard: LeaseGuard, shared: &Shared, options: &Options) {
-    let reconciler = Reconciler::new(shared.cache.clone(), Executor::new(client.clone(), guard), options.rate);
-    tokio::join!(watches::run(client, &shared.cache), reconciler.run());
-}
-
 async fn serve(listener: TcpListener, shared: Shared) {
     let answer = move |uri: Uri| {
         std::future::ready(match uri.path() {
-            "/metrics" => (StatusCode::OK, metrics::render(&shared.cache.borrow(), Timestamp::now())),
+            "/metrics" => (StatusCode::OK, metrics::render(&shared.cache.borrow(), shared.clock.read())),
             "/readyz" if !shared.is_ready.get() => (StatusCode::SERVICE_UNAVAILABLE, "waiting for the CRDs".into()),
             "/readyz" | "/healthz" => (StatusCode::OK, "ok".into()),
             _ => (StatusCode::NOT_FOUND, "not found".into()),

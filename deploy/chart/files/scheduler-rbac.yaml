@@ -27,6 +27,16 @@ rules:
   - apiGroups: [groupsnapshot.storage.k8s.io]
     resources: [volumegroupsnapshots]
     verbs: [get, list, watch, create, delete]
+  # A content shows where a snapshot is kept, and so which others it may replace.
+  - apiGroups: [snapshot.storage.k8s.io]
+    resources: [volumesnapshotcontents]
+    verbs: [list, watch]
+  - apiGroups: [groupsnapshot.storage.k8s.io]
+    resources: [volumegroupsnapshotcontents]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create, patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -54,9 +64,6 @@ rules:
     resources: [leases]
     resourceNames: [snapshot-scheduler-leader]
     verbs: [get, list, watch, update]
-  - apiGroups: [""]
-    resources: [events]
-    verbs: [create, patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -7,6 +7,8 @@ use crate::support::*;
 pub fn tests() -> Vec<Case> {
     vec![
         shared(prune_shows_its_reasons_and_deletes_only_when_told),
+        shared(prune_leaves_what_is_anothers_or_in_doubt),
+        shared(a_rollback_carries_a_history_over_and_a_copy_of_its_manifest_does_not),
         alone(a_schedule_is_made_by_a_tenant_and_looked_over_by_doctor),
     ]
 }
@@ -62,6 +64,72 @@ async fn prune_shows_its_reasons_and_deletes_only_when_told(t: Test) {
         "/c-old deleted",
     ]);
     assert_eq!(left().await, ["b-restored", "d-new", "e-failed", "of-the-lost", "scheduled"]);
+}
+
+/// The snapshots that are not being deleted.
+async fn left(t: &Test, claim: &str) -> Vec<String> {
+    let mut all = t.list(kind::SNAPSHOT).await;
+    all.retain(|it| !it.is_terminating() && it["spec"]["source"]["persistentVolumeClaimName"] == claim);
+    all.iter().map(|it| it.name().to_owned()).collect()
+}
+
+/// Times in the API are whole seconds.
+async fn next_second() {
+    let now = jiff::Timestamp::now().as_second();
+    until("the next second", || jiff::Timestamp::now().as_second() > now).await;
+}
+
+async fn prune_leaves_what_is_anothers_or_in_doubt(t: Test) {
+    let user = t.user().await;
+    for name in ["a-precious", "b-empty"] {
+        let lost = t.volume("data").await;
+        t.ready_snapshot(name, &lost).await;
+        lost.remove().await;
+    }
+    let data = t.volume("data").await;
+    next_second().await;
+    let owner = t.secret("vm", json!({})).await.get().await;
+    let owners = json!([{"apiVersion": "v1", "kind": "Secret", "name": "vm", "uid": owner.uid()}]);
+    for (name, metadata) in [
+        ("c-owned", json!({"ownerReferences": owners})),
+        ("d-moved", json!({"labels": {"snapscheduler.backube/schedule": "old"}})),
+        ("e-moved", json!({"labels": {"snapscheduler.backube/schedule": "old"}})),
+        ("f-old", json!({})),
+        ("g-new", json!({})),
+        ("h-velero", json!({"labels": {"velero.io/backup-name": "b"}})),
+        ("i-named", json!({"labels": {"app.kubernetes.io/managed-by": "an-operator"}})),
+    ] {
+        t.snapshot_with(name, &data, json!({"metadata": metadata})).await.ready().await;
+    }
+    let reasons = ["owned by Secret vm", "managed by Velero", "managed by an-operator", "of an unknown volume"];
+    let report = user.run("volumesnapshot prune --pvc data --keep-last 1 --yes").await;
+    assert_eq!(left(&t, "data").await.join(" "), "a-precious b-empty c-owned d-moved e-moved g-new h-velero i-named");
+    report.prints(&reasons);
+    user.run("volumesnapshot prune -l snapscheduler.backube/schedule=old --keep-last 1 --yes").await.prints(&[]);
+    assert_eq!(left(&t, "data").await.join(" "), "a-precious b-empty c-owned e-moved g-new h-velero i-named");
+}
+
+async fn a_rollback_carries_a_history_over_and_a_copy_of_its_manifest_does_not(t: Test) {
+    let (data, now) = (t.volume("data").await, jiff::Timestamp::now().as_second() / 60 * 60);
+    let take = async |hours_ago: i64| {
+        let slot = jiff::Timestamp::from_second(now - hours_ago * 3600).unwrap();
+        let marks = scheduler::marks("nightly", &data.get().await, slot);
+        t.snapshot_with("", &data, json!({"metadata": marks})).await.ready().await.name().to_owned()
+    };
+    let prune = "volumesnapshot prune --schedule nightly --keep-last 1";
+    let first = take(3).await;
+    t.admin.run(&format!("volumesnapshot rollback data --to {first} --no-verify --yes")).await.prints(&[]);
+    let second = take(2).await;
+    let plan = t.admin.run(&format!("{prune} --dry-run -o json")).await.json();
+    assert_eq!(Vec::from_iter(plan.items("/items").iter().map(|it| &it["keep"])), [true, false]);
+
+    let mut annotations = data.get().await["metadata"]["annotations"].take();
+    annotations.as_object_mut().unwrap().retain(|key, _| key.starts_with("snapshot-controller/"));
+    data.remove().await;
+    t.volume_with("data", json!({"metadata": {"annotations": annotations}})).await;
+    let of_the_empty = take(1).await;
+    t.admin.run(&format!("{prune} --yes")).await.prints(&[]);
+    assert_eq!(left(&t, "data").await, [first, second, of_the_empty]);
 }
 
 async fn a_schedule_is_made_by_a_tenant_and_looked_over_by_doctor(t: Test) {

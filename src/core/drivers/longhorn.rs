@@ -45,6 +45,19 @@ impl Profile for Longhorn {
         self.source_volume(handle).filter(|_| handle.starts_with("snap://"))
     }
 
+    fn place(&self, handle: &str) -> &'static str {
+        match self.host_volume(handle) {
+            Some(_) => "volume",
+            None if is_backup(handle) => "backup target",
+            None => "backing image",
+        }
+    }
+
+    /// The default of `snapshot-max-count`, which is also the most that it allows.
+    fn snapshot_limit(&self) -> Option<usize> {
+        Some(250)
+    }
+
     /// A backup is read from a snapshot inside the volume, which Longhorn keeps. And a create that fails after 90 s
     /// stays queued, so its snapshot is cut later.
     fn leftover(&self, content: &Content, name: &str) -> Option<Text> {

@@ -36,6 +36,16 @@ pub trait Profile: Sync {
         None
     }
 
+    /// Where a snapshot is kept, if the driver has several places. One replaces another only in the same place.
+    fn place(&self, _handle: &str) -> &'static str {
+        ""
+    }
+
+    /// How many snapshots one volume can have.
+    fn snapshot_limit(&self) -> Option<usize> {
+        None
+    }
+
     /// The handle of what the content's create calls, under the CSI name `name`, may have made besides its snapshot.
     fn leftover(&self, _content: &Content, _name: &str) -> Option<Text> {
         None

@@ -1,6 +1,5 @@
 //! The retention flags of `schedule create` and `prune`.
 
-use operations::retention;
 use operations::schedule::api::Keep;
 
 #[derive(clap::Args)]
@@ -24,7 +23,7 @@ pub struct KeepFlags {
     /// The same for years
     #[arg(long, value_name = "COUNT")]
     keep_yearly: Option<u32>,
-    /// Keep all that are less than this older than the newest, such as 36h, 7d or 6mo
+    /// Keep all that are less than this older than the newest, and one before them; such as 36h, 7d or 6mo
     #[arg(long, value_name = "DURATION", value_parser = duration)]
     keep_within: Option<String>,
 }

@@ -5,11 +5,12 @@ use jiff::tz::TimeZone;
 use serde_json::json;
 
 use crate::arguments::{self, keep::KeepFlags};
+use crate::render;
 use crate::terminal::{self, Format, Line, Tone};
 use operations::cluster::Access;
 use operations::prune::{Request, Verdict};
 use operations::schedule::api::Keep;
-use operations::timetable;
+use retention::timetable;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -54,7 +55,7 @@ impl Prune {
             Some(format) => format.print(&json!({"items": Vec::from_iter(plan.iter().map(document))}))?,
             None if plan.is_empty() => {}
             None => {
-                let header = ["NAME", "PVC", "TIME", "ACTION", "KEPT BY"].map(Line::from).into();
+                let header = ["NAME", "PVC", "CUT", "STATE", "ACTION", "KEPT BY"].map(Line::from).into();
                 let rows = plan.iter().map(|verdict| row(verdict, &request.zone));
                 terminal::print(terminal::table([header].into_iter().chain(rows).collect()))?;
             }
@@ -94,13 +95,17 @@ fn row(verdict: &Verdict, zone: &TimeZone) -> Vec<Line> {
     vec![
         Line::from(&verdict.snapshot.id.name),
         verdict.pvc.as_deref().unwrap_or("<none>").into(),
-        verdict.time.to_zoned(zone.clone()).strftime("%FT%T%:z").to_string().into(),
+        verdict.cut.map_or("<none>".into(), |cut| cut.to_zoned(zone.clone()).strftime("%FT%T%:z").to_string()).into(),
+        render::state(verdict.state),
         if verdict.goes() { Tone::Bad.of("delete") } else { Tone::Good.of("keep") },
         if verdict.goes() { "<none>".into() } else { verdict.kept_by.join(", ").into() },
     ]
 }
 
 fn document(verdict: &Verdict) -> serde_json::Value {
-    let Verdict { snapshot, pvc, time, kept_by } = verdict;
-    json!({"name": snapshot.id.name, "pvc": pvc, "time": time, "keep": !verdict.goes(), "keptBy": kept_by})
+    let Verdict { snapshot, pvc, time, cut, state, kept_by, .. } = verdict;
+    json!({
+        "name": snapshot.id.name, "pvc": pvc, "time": time, "cut": cut, "state": state.word(),
+        "keep": !verdict.goes(), "keptBy": kept_by,
+    })
 }

@@ -102,7 +102,7 @@ pub async fn check(cluster: &Cluster, survey: &Survey) -> Result<Vec<Finding>> {
                 schedule.remedy("Correct what it selects", "edit"),
             ));
         }
-        let most = rules.policy.most_kept(&rules.timetable, cluster.now(), LONGHORN_LIMIT);
+        let most = rules.policy.most_kept(rules.timetable(), cluster.now(), LONGHORN_LIMIT);
         for claim in matched.into_iter().filter(|claim| !rules.is_suspended() && is_on_longhorn(claim, &rules, survey))
         {
             let Metadata { namespace, name, .. } = &claim.metadata;

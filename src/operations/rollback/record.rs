@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use crate::json::Fields;
 use crate::managers::{self, Manager};
 use crate::owners::Owner;
-use crate::provenance::PREVIOUS_UIDS;
+use crate::provenance::{PREVIOUS_UIDS, SUCCESSOR_UID};
 use crate::quantity;
 use crate::role::{ROLE, Role};
 
@@ -255,6 +255,6 @@ fn outlives_binding(annotation: &str) -> bool {
         Some(("pv.kubernetes.io" | "volume.kubernetes.io", _)) => false,
         Some(("volume.beta.kubernetes.io", name)) => name != "storage-provisioner",
         Some((CDI, name)) => name == "storage.contentType",
-        _ => true,
+        _ => annotation != SUCCESSOR_UID,
     }
 }

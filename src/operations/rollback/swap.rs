@@ -17,6 +17,7 @@ use crate::failure::Failure;
 use crate::json::Fields;
 use crate::owners::Owner;
 use crate::poll::{Poll, Polled};
+use crate::provenance::{PREVIOUS_UIDS, SUCCESSOR_UID};
 use crate::role::{ROLE, Role};
 use crate::shell::quoted;
 use crate::{managers, workload};
@@ -183,6 +184,9 @@ impl Swap {
                 let (claim, mut patch) = (seen.claim(&to.name)?, json!({}));
                 if to.uid.as_deref() != Some(claim.uid()) {
                     patch["metadata"] = json!({"labels": to.labels, "annotations": to.annotations});
+                    if to.annotations.contains_key(PREVIOUS_UIDS) {
+                        patch["metadata"]["annotations"][SUCCESSOR_UID] = claim.uid().into();
+                    }
                     let known = [Owner::all_of(claim), to.owners.clone()].concat();
                     let owners = owners.iter().filter_map(|uid| known.iter().find(|owner| owner.uid == *uid));
                     patch["metadata"]["ownerReferences"] = json!(Vec::from_iter(owners));

@@ -39,10 +39,9 @@ pub struct ClaimRef {
     pub uid: Text,
 }
 
-/// How the names of a schedule's snapshots begin, or of those of one PVC.
-pub fn stem(schedule: &str, claim: Option<&str>) -> String {
+fn stem(schedule: &str, claim: Option<&str>, longest: usize) -> String {
     let whole = claim.map_or_else(|| schedule.into(), |claim| format!("{schedule}-{claim}"));
-    whole[..whole.floor_char_boundary(LONGEST_STEM)].trim_end_matches(['-', '.']).into()
+    whole[..whole.floor_char_boundary(longest)].trim_end_matches(['-', '.']).into()
 }
 
 impl Source {
@@ -57,7 +56,12 @@ impl Source {
         let uid = claim.map_or("", |claim| &claim.uid);
         let hash = Sha256::digest(format!("{}/{}/{uid}", self.kind.name(), self.schedule));
         let hash = hash[..5].iter().fold(0, |number, byte| number << 8 | u64::from(*byte));
-        format!("{}-{}-{hash:010x}", stem(&self.schedule, claim.map(|claim| &*claim.name)), slot.strftime("%Y%m%d%H%M"))
+        // A run that was asked for may share its minute with a slot, or with another.
+        let (time, longest) = match slot.as_second() % 60 {
+            0 => (slot.strftime("%Y%m%d%H%M"), LONGEST_STEM),
+            _ => (slot.strftime("%Y%m%d%H%M%S"), LONGEST_STEM - 2),
+        };
+        format!("{}-{time}-{hash:010x}", stem(&self.schedule, claim.map(|claim| &*claim.name), longest))
     }
 
     pub fn metadata(&self, slot: Timestamp) -> Value {

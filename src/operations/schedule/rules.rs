@@ -2,20 +2,22 @@
 
 use std::collections::BTreeMap;
 
-use jiff::Span;
+use jiff::{SignedDuration, Span, SpanRelativeTo};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::api::{self, ClusterSpec, Keep, LabelSelector, Spec};
+use super::api::{self, ClusterSpec, Keep, LabelSelector, SnapshotMetadata, Spec};
 use crate::name;
-use crate::retention::{self, Policy};
-use crate::timetable::{self, Timetable};
+use retention::cadence::Cadence;
+use retention::timetable::{self, Timetable};
+use retention::{Policy, attempt, manager};
 use snapshot_core::api::{Family, Labels, Operator, Requirement, Selector};
 
 #[derive(Clone, Debug)]
 pub struct Rules {
     pub spec: Spec,
-    pub timetable: Timetable,
+    pub cadence: Cadence,
+    pub ready_timeout: SignedDuration,
     pub policy: Policy,
     pub after_claim_deleted: Option<Span>,
     /// It matters for a ClusterSnapshotSchedule only.
@@ -30,14 +32,23 @@ impl Rules {
         let zone = timetable::zone(spec.time_zone.as_deref().unwrap_or("UTC")).map_err(at("spec.timeZone"))?;
         let keep = spec.keep.clone().unwrap_or_default();
         let after_claim_deleted = keep.after_claim_deleted.as_deref().map(retention::duration).transpose();
+        spec.snapshot_metadata.iter().try_for_each(check_metadata).map_err(at("spec.snapshotMetadata"))?;
+        let spread = spec.spread.as_deref().map(fixed_duration).transpose().map_err(at("spec.spread"))?;
+        let ready_timeout = spec.ready_timeout.as_deref().map(fixed_duration).transpose();
+        let timetable = Timetable::new(&spec.schedule, zone).map_err(at("spec.schedule"))?;
         Ok(Rules {
-            timetable: Timetable::new(&spec.schedule, zone).map_err(at("spec.schedule"))?,
+            cadence: Cadence { timetable, spread: spread.unwrap_or_default() },
+            ready_timeout: ready_timeout.map_err(at("spec.readyTimeout"))?.unwrap_or(attempt::PATIENCE),
             policy: keep.policy().map_err(at("spec.keep.within"))?,
             after_claim_deleted: after_claim_deleted.map_err(at("spec.keep.afterClaimDeleted"))?,
             namespaces: selector(namespace_selector.as_ref()).map_err(at("spec.namespaceSelector"))?,
             claims: selector(spec.claims.selector.as_ref()).map_err(at("spec.claims.selector"))?,
             spec,
         })
+    }
+
+    pub fn timetable(&self) -> &Timetable {
+        &self.cadence.timetable
     }
 
     /// Of the snapshots that it takes.
@@ -68,6 +79,23 @@ impl Keep {
 pub fn storage_class<'a>(annotations: &'a BTreeMap<String, String>, spec: &'a Value) -> &'a str {
     let older_form = annotations.get("volume.beta.kubernetes.io/storage-class").map(String::as_str);
     older_form.or(spec["storageClassName"].as_str()).unwrap_or_default()
+}
+
+/// One that is the same on every date.
+pub fn fixed_duration(text: &str) -> Result<SignedDuration, String> {
+    let fixed = retention::duration(text)?.to_duration(SpanRelativeTo::days_are_24_hours());
+    fixed.map_err(|_| format!("{text:?} has no fixed length; use w, d, h, min and s"))
+}
+
+fn check_metadata(SnapshotMetadata { labels, annotations }: &SnapshotMetadata) -> Result<(), String> {
+    labels.values().try_for_each(|value| name::label_value(value).map(drop))?;
+    for key in labels.keys().chain(annotations.keys()) {
+        let is_ours = name::label_key(key)?.starts_with("snapshot-controller/") && key != crate::hold::HOLD;
+        if let Some(tool) = manager::of_key(key).or(is_ours.then_some("the scheduler")) {
+            return Err(format!("{key} is for {tool} to set; leave it out"));
+        }
+    }
+    Ok(())
 }
 
 fn at<E: std::fmt::Display>(field: &str) -> impl Fn(E) -> String {

@@ -1,24 +1,22 @@
 //! Whether a schedule can run, and which slot it is at.
 
-use std::collections::{HashMap, HashSet};
+use jiff::Timestamp;
 
-use jiff::{SignedDuration, Timestamp};
-
-use crate::cache::Cache;
+use crate::cache::{Cache, Watched};
+use crate::clock::Reading;
 use crate::records::Schedule;
 use operations::schedule::Rules;
-use snapshot_core::api::Text;
-
-/// A slot that was run counts as run even if the clock has since stepped back, but not if it lies further ahead than
-/// this. Otherwise a clock that was years ahead for a minute would stop the schedule for years.
-const LONGEST_STEP_BACK: SignedDuration = SignedDuration::from_hours(24);
+use operations::schedule::api::{ObservedTimetable, Status};
+use retention::clock::Now;
+use retention::timetable::{self, Timetable};
+use snapshot_core::api::time::whole_seconds;
 
 /// The cluster at one instant.
 pub struct View<'a> {
     pub cache: &'a Cache,
-    pub now: Timestamp,
-    /// The namespace and name of each snapshot that a PVC is being restored from.
-    pub(super) restores: HashSet<&'a (Text, Text)>,
+    pub now: Now,
+    /// By the API server's clock alone, which is the one that readers of a status have.
+    pub(super) server_time: Timestamp,
 }
 
 /// A schedule that can run, at one instant.
@@ -26,11 +24,11 @@ pub struct Run<'a> {
     pub(super) view: &'a View<'a>,
     pub(super) schedule: &'a Schedule,
     pub rules: &'a Rules,
-    /// The latest slot, unless it was finished, or passed before the schedule was made. Slots that were missed before
-    /// it are not made up for.
-    pub open_slot: Option<Timestamp>,
-    /// Since when each PVC, by UID, is known to be gone.
-    pub(super) deleted_since: HashMap<&'a str, Timestamp>,
+    pub(super) timetable: ObservedTimetable,
+    /// The latest slot. Those that were missed before it are not made up for.
+    pub(super) slot: Option<Timestamp>,
+    /// Whether some PVC may have yet to get its snapshot of that slot.
+    pub(super) is_open: bool,
 }
 
 /// Why a schedule cannot run.
@@ -42,36 +40,59 @@ pub struct NotReady {
 
 impl<'a> View<'a> {
     /// None while the cache is being filled.
-    pub fn new(cache: &'a Cache, now: Timestamp) -> Option<View<'a>> {
-        let restores = || cache.claims.iter().filter_map(|(_, claim)| claim.restores.as_ref()).collect();
-        cache.is_filled().then(|| View { cache, now, restores: restores() })
+    pub fn new(cache: &'a Cache, clocks: Option<Reading>) -> Option<View<'a>> {
+        let Reading { own, server } = clocks.filter(|_| cache.is_filled())?;
+        Some(View { cache, now: Now::by(own, server), server_time: whole_seconds(server) })
     }
 
-    pub fn run(&'a self, schedule: &'a Schedule) -> Result<Run<'a>, NotReady> {
+    /// `first_seen` is when this generation of the schedule was.
+    pub fn run(&'a self, schedule: &'a Schedule, first_seen: Timestamp) -> Result<Run<'a>, NotReady> {
         let rules =
             schedule.rules.as_ref().map_err(|cause| NotReady { reason: "InvalidSpec", message: cause.clone() })?;
-        if self.cache.of_family(rules.family()).listed.is_none() {
+        if self.cache.listed(Watched::Snapshots(rules.family())).is_none() {
             let message = "The scheduler cannot list VolumeGroupSnapshots. Install their CRDs, or see its log.".into();
             return Err(NotReady { reason: "GroupsUnavailable", message });
         }
-        let status = &schedule.status;
-        let is_finished = |slot: Timestamp| match status.last_schedule_time {
-            Some(last) if last == slot => status.waiting_claims.unwrap_or(0) == 0,
-            Some(last) => self.covers(last, slot),
-            None => false,
-        };
-        let latest = rules.timetable.latest(self.now).filter(|_| !rules.is_suspended());
-        Ok(Run {
-            view: self,
-            schedule,
-            rules,
-            open_slot: latest.filter(|slot| *slot >= schedule.created && !is_finished(*slot)),
-            deleted_since: status.deleted_claims.iter().flatten().map(|claim| (&*claim.uid, claim.since)).collect(),
-        })
+        let timetable = self.observe(schedule, rules, whole_seconds(first_seen));
+        let (created, last) =
+            (self.past(schedule.created), schedule.status.last_schedule_time.and_then(|it| self.past(it)));
+        let since = created.max(timetable.edit_time.and_then(|it| self.past(it)));
+        let by_line = rules.timetable().latest(self.now.latest).filter(|slot| Some(*slot) >= since);
+        let by_request = schedule.run_at.filter(|time| *time <= self.now.latest && Some(*time) >= created);
+        let slot = by_line.max(by_request).max(last).filter(|_| !rules.is_suspended());
+        let is_open = slot != last || schedule.status.waiting_claims.unwrap_or(0) > 0;
+        Ok(Run { view: self, schedule, rules, timetable, slot, is_open })
     }
 
-    /// Whether having run the slot `ran` leaves nothing to do for `slot`.
-    pub(super) fn covers(&self, ran: Timestamp, slot: Timestamp) -> bool {
-        ran >= slot && ran.duration_since(self.now) <= LONGEST_STEP_BACK
+    /// None for a time that a wrong clock wrote. To heed it would stop the schedule until then.
+    pub(super) fn past(&self, time: Timestamp) -> Option<Timestamp> {
+        Some(time).filter(|time| !self.now.is_before(*time))
+    }
+
+    /// An edit starts nothing, but neither does it call off a run that was owed by then.
+    fn observe(&self, schedule: &Schedule, rules: &Rules, first_seen: Timestamp) -> ObservedTimetable {
+        let Status { timetable: old, last_schedule_time: last, next_schedule_time: next, .. } = &schedule.status;
+        let (line, time_zone) = (rules.spec.schedule.clone(), rules.spec.time_zone.as_deref().unwrap_or("UTC").into());
+        let (edit_time, slot_before_edit) =
+            old.as_ref().map_or((None, None), |old| (old.edit_time, old.slot_before_edit));
+        let unchanged = ObservedTimetable { schedule: line, time_zone, edit_time, slot_before_edit };
+        let is_edit = match old {
+            Some(old) if *old == unchanged => false,
+            Some(old) => {
+                let line = timetable::zone(&old.time_zone).and_then(|zone| Timetable::new(&old.schedule, zone));
+                let owed = line.ok().and_then(|line| line.latest(first_seen));
+                owed <= Some(schedule.created).max(*last).max(edit_time)
+            }
+            // The first release stored no line.
+            None => {
+                schedule.status.observed_generation != Some(schedule.id.generation)
+                    && next.is_some_and(|next| next > first_seen)
+            }
+        };
+        if is_edit {
+            ObservedTimetable { edit_time: Some(first_seen), slot_before_edit: *last, ..unchanged }
+        } else {
+            unchanged
+        }
     }
 }

@@ -1,45 +1,37 @@
-//! The rules for taking and deleting: each is about the snapshots of one PVC name, or the groups of one namespace.
+//! The snapshots of one PVC name, or the groups of one namespace: whether to take one, and how well each PVC is covered.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 
 use jiff::Timestamp;
 
 use super::run::Run;
-use crate::records::{Claim, Snapshot, State};
+use crate::cache::SeriesKey;
+use crate::records::{Claim, Phase, Snapshot};
 use operations::schedule::api::ScheduleKind;
-use operations::schedule::marks::{self, ClaimRef, Source};
+use operations::schedule::marks::{ClaimRef, Source};
+use retention::attempt::{Attempt, RETAKE, State};
+use retention::cadence::Due;
 use snapshot_core::api::{Family, Text};
 
-/// How many failed snapshots of a PVC stay. They show the cause, and may yet become ready.
-const FAILURES_KEPT: usize = 2;
-
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct SeriesKey {
-    pub namespace: Text,
-    /// None for the namespace's groups.
-    pub claim: Option<Text>,
-}
-
 pub struct Series<'a> {
-    run: &'a Run<'a>,
+    pub(super) run: &'a Run<'a>,
     pub key: SeriesKey,
-    /// The PVCs that a new snapshot would be of.
-    pub claims: Vec<(&'a Text, &'a Claim)>,
-    /// Those that match too, but are the plugin's or in a rollback.
-    skipped: Vec<&'a Claim>,
+    /// The users' PVCs that are selected, whether or not a snapshot can be taken of them.
+    pub(super) claims: Vec<(&'a Text, &'a Claim)>,
+    /// Whether a PVC with a role matches, too.
+    skips_claims: bool,
     /// Newest first.
-    snapshots: Vec<(&'a Text, &'a Snapshot)>,
+    pub(super) snapshots: Vec<(&'a Text, &'a Snapshot)>,
 }
 
-#[derive(Debug, Default)]
-pub struct Plan {
-    pub take: Take,
-    pub deletions: Vec<Deletion>,
-    /// Why the latest snapshot that has ended failed.
-    pub failure: Option<Text>,
-    /// The UIDs of the deleted PVCs that have snapshots here.
-    pub deleted_claims: Vec<Text>,
+/// What the cache does not show of a series. Losing it loses no snapshot.
+#[derive(Clone, Default)]
+pub struct Memory {
+    /// The slot that it was last given a snapshot for, and when. The cache may not show that yet, or any more.
+    pub taken: Option<(Timestamp, Timestamp)>,
+    /// The slot and the cause of the last failure, which outlast the failed snapshot.
+    pub failure: Option<(Timestamp, Text)>,
 }
 
 #[derive(Debug, Default, PartialEq)]
@@ -48,6 +40,8 @@ pub enum Take {
     NotDue,
     /// Due, but an earlier snapshot or a rollback has to end first.
     Later,
+    /// Due, at its place in the spread.
+    At(Timestamp),
     Now(NewSnapshot),
 }
 
@@ -59,210 +53,176 @@ pub struct NewSnapshot {
     pub skips_claims: bool,
 }
 
-/// A snapshot to delete, and the facts that make it safe. The executor reads them again from the API server.
-#[derive(Debug)]
-pub struct Deletion {
-    pub name: Text,
-    pub snapshot: Snapshot,
-    /// Newer snapshots that are ready.
-    pub replaced_by: Vec<Text>,
-    pub deleted_claims: Vec<ClaimRef>,
-}
-
-/// The snapshots of one PVC and of those that it replaced in rollbacks, as indexes into the series.
-struct History<'a> {
-    of: &'a ClaimRef,
-    /// None if it was deleted.
-    claim: Option<&'a Claim>,
-    members: Vec<usize>,
+/// How one PVC stands.
+pub struct Cover {
+    pub claim: Text,
+    /// Of its newest ready snapshot: its place in the history, and its cut.
+    pub last_ready: Option<(Timestamp, Timestamp)>,
+    /// None while the PVC has no volume.
+    pub due: Option<Due>,
+    /// Why no snapshot can be taken of it.
+    pub obstacle: Option<&'static str>,
 }
 
 impl<'a> Run<'a> {
-    /// Those that have a selected PVC or a snapshot.
-    pub fn all_series(&self) -> impl Iterator<Item = Series<'_>> {
-        let id = &self.schedule.id;
+    /// Those that may have a selected PVC or a snapshot.
+    pub fn all_keys(&self) -> BTreeSet<SeriesKey> {
+        let (id, cache) = (&self.schedule.id, self.view.cache);
         let namespaces: Vec<_> = match id.kind {
             ScheduleKind::Namespaced => vec![&id.namespace],
-            ScheduleKind::Cluster => self.view.cache.namespaces.iter().map(|((_, name), _)| name).collect(),
+            ScheduleKind::Cluster => cache.namespaces.keys().filter(|name| self.reaches(name)).collect(),
         };
-        namespaces.into_iter().flat_map(|namespace| self.series_in(namespace, None))
-    }
-
-    pub fn series(&self, key: &SeriesKey) -> Option<Series<'_>> {
-        self.series_in(&key.namespace, key.claim.as_deref()).find(|series| series.key == *key)
-    }
-
-    /// With `claim`, it leaves out most of the others, and may return them in part.
-    fn series_in(&self, namespace: &Text, claim: Option<&str>) -> impl Iterator<Item = Series<'_>> + use<'_, 'a> {
-        let mut all = BTreeMap::<Option<&Text>, Series<'_>>::new();
-        let new =
-            |claim: Option<&Text>| Series::new(self, SeriesKey { namespace: namespace.clone(), claim: claim.cloned() });
-        if self.reaches(namespace) {
-            let claims = self.view.cache.claims.named(namespace, claim.unwrap_or_default());
-            for (name, claim) in claims.filter(|(_, claim)| self.rules.selects(&claim.labels, &claim.storage_class)) {
-                let key = self.rules.family().pick(Some(name), None);
-                all.entry(key).or_insert_with(|| new(key)).add_claim(name, claim);
-            }
-            for (name, snapshot) in self.snapshots_in(namespace, claim) {
-                let key = snapshot.source.only_claim().map(|claim| &claim.name);
-                all.entry(key).or_insert_with(|| new(key)).add_snapshot(name, snapshot);
-            }
+        let mut keys = BTreeSet::new();
+        for namespace in namespaces {
+            keys.insert(SeriesKey::of_groups(namespace));
+            keys.extend(cache.claims_in(namespace).map(|(key, _)| SeriesKey::of_claim(key)));
+            keys.extend(cache.series_in(namespace).cloned());
         }
-        all.into_values()
+        keys
     }
 
-    fn snapshots_in(&self, namespace: &Text, claim: Option<&str>) -> impl Iterator<Item = (&'a Text, &'a Snapshot)> {
+    /// None if it has neither a selected PVC nor a snapshot.
+    pub fn series(&self, key: &SeriesKey) -> Option<Series<'_>> {
         let (id, cache) = (&self.schedule.id, self.view.cache);
-        let stem = marks::stem(&id.name, claim);
-        let stores = Family::ALL.map(|family| cache.of_family(family)).into_iter();
-        let near = stores.filter(|store| store.listed.is_some()).flat_map(move |store| store.named(namespace, &stem));
-        near.filter(move |(_, snapshot)| snapshot.source.kind == id.kind && snapshot.source.schedule == id.name)
+        if !self.reaches(&key.namespace) {
+            return None;
+        }
+        let mut claims: Vec<_> = match (self.rules.family(), &key.claim) {
+            (Family::Single, Some(name)) => {
+                cache.claims.get_key_value(&(key.namespace.clone(), name.clone())).into_iter().collect()
+            }
+            (Family::Group, None) => cache.claims_in(&key.namespace).collect(),
+            _ => Vec::new(),
+        };
+        claims.retain(|(_, claim)| self.rules.selects(&claim.labels, &claim.storage_class));
+        let skips_claims = claims.iter().any(|(_, claim)| claim.has_role());
+        let claims = Vec::from_iter(claims.into_iter().filter(|(_, it)| it.is_users()).map(|(key, it)| (&key.1, it)));
+        let mut snapshots = cache.snapshots_of(key);
+        snapshots.retain(|(_, snapshot)| snapshot.source.kind == id.kind && snapshot.source.schedule == id.name);
+        snapshots.sort_by_cached_key(|(_, it)| Reverse((it.times().nominal(self.view.now), it.slot())));
+        (!claims.is_empty() || !snapshots.is_empty()).then(|| Series {
+            run: self,
+            key: key.clone(),
+            claims,
+            skips_claims,
+            snapshots,
+        })
     }
 
     fn reaches(&self, namespace: &Text) -> bool {
         let id = &self.schedule.id;
-        let found = self.view.cache.namespaces.get(&Text::default(), namespace).filter(|found| !found.is_terminating);
+        let found = self.view.cache.namespaces.get(namespace).filter(|found| !found.is_terminating);
         found.is_some_and(|found| match id.kind {
             ScheduleKind::Namespaced => *namespace == id.namespace,
             ScheduleKind::Cluster => self.rules.namespaces.matches(&found.labels),
         })
     }
-
-    fn selects(&self, claim: &Claim) -> bool {
-        self.rules.selects(&claim.labels, &claim.storage_class) && !claim.has_role()
-    }
 }
 
 impl<'a> Series<'a> {
-    fn new(run: &'a Run<'a>, key: SeriesKey) -> Series<'a> {
-        Series { run, key, claims: Vec::new(), skipped: Vec::new(), snapshots: Vec::new() }
-    }
-
-    fn add_claim(&mut self, name: &'a Text, claim: &'a Claim) {
-        if claim.has_role() { self.skipped.push(claim) } else { self.claims.push((name, claim)) }
-    }
-
-    fn add_snapshot(&mut self, name: &'a Text, snapshot: &'a Snapshot) {
-        let order = |snapshot: &Snapshot| Reverse((snapshot.time(), snapshot.slot));
-        let place = self.snapshots.partition_point(|(_, other)| order(other) <= order(snapshot));
-        self.snapshots.insert(place, (name, snapshot));
-    }
-
-    pub fn plan(&self) -> Plan {
-        let histories = self.histories();
-        let is_selected = |history: &&History| history.claim.is_some_and(|claim| self.run.selects(claim));
-        let members = histories.iter().filter(is_selected).flat_map(|history| &history.members);
-        let mut current: Vec<_> = members.copied().collect();
-        current.sort_unstable();
-        let current: Vec<_> = current.into_iter().map(|index| self.snapshots[index].1).collect();
-        let ended = current.iter().find(|snapshot| matches!(snapshot.state, State::Ready | State::Failed(_)));
-        let deleted = histories.iter().filter(|history| history.claim.is_none());
-        Plan {
-            take: self.take(&current),
-            deletions: if self.run.rules.is_suspended() { Vec::new() } else { self.deletions(&histories) },
-            failure: match ended.map(|snapshot| &snapshot.state) {
-                Some(State::Failed(message)) if !self.claims.is_empty() => Some(message.clone()),
-                _ => None,
-            },
-            deleted_claims: deleted.map(|history| history.of.uid.clone()).collect(),
-        }
-    }
-
-    /// The time of the PVC's newest ready snapshot.
-    pub fn last_ready(&self, name: &Text, claim: &Claim) -> Option<Timestamp> {
-        let mut ready = self.snapshots.iter().map(|(_, snapshot)| snapshot).filter(|it| it.state == State::Ready);
-        let is_this_claim = |of: &ClaimRef| of.name == *name && claim.continues(of);
-        ready.find(|snapshot| snapshot.source.claims.iter().any(is_this_claim)).map(|snapshot| snapshot.time())
-    }
-
-    /// `current` are the snapshots of the PVCs that are selected now.
-    fn take(&self, current: &[&Snapshot]) -> Take {
-        let Some(slot) = self.run.open_slot else { return Take::NotDue };
-        let was_there = |claim: &Claim| claim.created <= slot || !claim.previous_uids.is_empty();
-        if self.skipped.iter().any(|claim| claim.is_rolling_back()) {
-            return Take::Later;
-        }
-        if !self.claims.iter().any(|(_, claim)| claim.can_be_snapshotted && was_there(claim))
-            || current.iter().any(|snapshot| self.run.view.covers(snapshot.slot, slot))
-        {
+    pub fn take(&self, memory: &Memory) -> Take {
+        let (run, now) = (self.run, self.run.view.now);
+        let Some(slot) = run.slot else { return Take::NotDue };
+        let is_first_try = run.is_open && memory.taken.is_none_or(|(taken, _)| taken != slot);
+        let is_next_try = memory.failure.as_ref().is_some_and(|(failed, _)| *failed == slot)
+            && memory.taken.is_none_or(|(_, at)| now.latest.duration_since(at).abs() >= RETAKE);
+        let covers = |snapshot: &Snapshot| run.view.past(snapshot.slot()) >= Some(slot);
+        if !(is_first_try || is_next_try) || self.current().any(covers) {
             return Take::NotDue;
         }
-        if current.iter().any(|snapshot| snapshot.state == State::InProgress) {
+        let (paused, claims): (Vec<_>, Vec<_>) = self.claims.iter().partition(|(_, claim)| claim.is_rolling_back());
+        let can_start = claims.iter().any(|(_, claim)| claim.phase == Phase::Bound && self.was_there(claim, slot));
+        // A rollback that was given up must not end the protection of the rest of its group.
+        let has_waited = |cover: Cover| {
+            cover.obstacle.is_none()
+                && cover.due.is_some_and(|due| now.latest.duration_since(due.slot) >= run.rules.ready_timeout)
+        };
+        if !paused.is_empty() && !(can_start && self.covers().into_iter().any(has_waited)) {
             return Take::Later;
         }
-        let claims =
-            self.claims.iter().map(|(name, claim)| ClaimRef { name: Text::clone(name), uid: claim.uid.clone() });
-        let id = &self.run.schedule.id;
-        let source = Source {
-            kind: id.kind,
-            schedule: id.name.clone(),
-            family: self.run.rules.family(),
-            claims: claims.collect(),
+        if !can_start {
+            return Take::NotDue;
+        }
+        if self.current().any(|snapshot| self.attempt(snapshot).is_awaited(run.rules.ready_timeout, now)) {
+            return Take::Later;
+        }
+        let start = run.rules.cadence.start(slot, &self.key.namespace, self.key.claim.as_deref());
+        if start > now.latest && run.schedule.run_at != Some(slot) {
+            return Take::At(start);
+        }
+        let claim_ref =
+            |(name, claim): (&Text, &Claim)| ClaimRef { name: name.clone(), uid: (*claim.identity.uid).into() };
+        let (id, family) = (&run.schedule.id, run.rules.family());
+        let claims = claims.into_iter().map(claim_ref).collect();
+        let source = Source { kind: id.kind, schedule: id.name.clone(), family, claims };
+        Take::Now(NewSnapshot { source, slot, skips_claims: self.skips_claims })
+    }
+
+    /// The last failure, unless a snapshot of that slot or a later one has worked since.
+    pub fn failure(&self, memory: &Memory) -> Option<(Timestamp, Text)> {
+        let view = self.run.view;
+        let has_worked = |it: &Snapshot| it.state == State::Ready || (it.error.is_none() && it.times().cut.is_some());
+        let mut live = self.current().filter(|it| it.state != State::Terminating);
+        let last = live.find(|snapshot| snapshot.error.is_some() || has_worked(snapshot));
+        let is_newer = |(slot, _): &&(Timestamp, Text)| {
+            view.past(*slot) > last.map(|last| last.times().nominal(view.now))
+                && self.claims.iter().any(|(_, claim)| self.was_there(claim, *slot))
         };
-        Take::Now(NewSnapshot { source, slot, skips_claims: !self.skipped.is_empty() })
+        memory.failure.as_ref().filter(is_newer).cloned().or_else(|| Some((last?.slot(), last?.error.clone()?)))
     }
 
-    /// A group is in the history of each of its PVCs.
-    fn histories(&self) -> Vec<History<'a>> {
-        let mut histories = BTreeMap::new();
-        for (index, (_, snapshot)) in self.snapshots.iter().enumerate() {
-            for of in &snapshot.source.claims {
-                let namesake = self.run.view.cache.claims.get(&self.key.namespace, &of.name);
-                let claim = namesake.filter(|claim| claim.continues(of));
-                let key = (&of.name, claim.map_or(&of.uid, |claim| &claim.uid));
-                histories.entry(key).or_insert_with(|| History { of, claim, members: Vec::new() }).members.push(index);
-            }
-        }
-        histories.into_values().collect()
-    }
-
-    /// A snapshot goes only if every history that it is in lets it go.
-    fn deletions(&self, histories: &[History]) -> Vec<Deletion> {
-        let mut let_go_by = vec![Vec::new(); self.snapshots.len()];
-        for history in histories {
-            self.expired(history).into_iter().for_each(|index| let_go_by[index].push(history));
-        }
-        let deletion = |(&(name, snapshot), histories): (&(&Text, &Snapshot), Vec<&History>)| {
-            let is_restored = || self.run.view.restores.contains(&(self.key.namespace.clone(), name.clone()));
-            if histories.len() < snapshot.source.claims.len() || snapshot.is_pinned || is_restored() {
-                return None;
-            }
-            let (live, deleted): (Vec<_>, Vec<_>) = histories.into_iter().partition(|history| history.claim.is_some());
-            let newest_ready = |history: &History| self.in_state(history, |state| *state == State::Ready).next();
-            let replacements = live.into_iter().filter(|_| snapshot.state == State::Ready).filter_map(newest_ready);
-            let mut replaced_by: Vec<_> = replacements.map(|index| self.snapshots[index].0.clone()).collect();
-            replaced_by.dedup();
-            let deleted_claims = deleted.into_iter().map(|history| history.of.clone()).collect();
-            Some(Deletion { name: name.clone(), snapshot: snapshot.clone(), replaced_by, deleted_claims })
+    pub fn covers(&self) -> Vec<Cover> {
+        let (run, now) = (self.run, self.run.view.now);
+        let cover = |&(name, claim): &(&Text, &Claim)| {
+            let is_of_it = |of: &ClaimRef| of.name == *name && claim.identity.continues(&of.uid);
+            let mut ready = self.snapshots.iter().map(|(_, snapshot)| snapshot).filter(|it| it.state == State::Ready);
+            let times = ready.find(|snapshot| snapshot.source.claims.iter().any(is_of_it)).map(|it| it.times());
+            let last_ready = times.map(|times| (times.nominal(now), times.cut.unwrap_or(times.created)));
+            let began = run.view.past(run.schedule.created).max(run.view.past(claim.identity.created));
+            let covered = last_ready.and_then(|(time, _)| run.view.past(time)).or(began).unwrap_or(now.latest);
+            let edit = run.timetable.edit().filter(|edit| !now.is_before(edit.at));
+            let due = run.rules.cadence.due(covered, edit, &self.key.namespace, self.key.claim.as_deref());
+            let obstacle = match claim.phase {
+                _ if claim.is_rolling_back() => {
+                    Some("its rollback is half done; `kubectl volumesnapshot doctor` shows how to end it")
+                }
+                Phase::Terminating => {
+                    Some("it is being deleted, so no snapshot can be taken; its data goes once no pod uses it")
+                }
+                Phase::Lost => Some("it has lost its volume"),
+                Phase::Bound | Phase::Pending => None,
+            };
+            let has_data = claim.phase != Phase::Pending || obstacle.is_some();
+            Cover { claim: name.clone(), last_ready, due: due.filter(|_| has_data), obstacle }
         };
-        self.snapshots.iter().zip(let_go_by).filter_map(deletion).collect()
+        self.claims.iter().map(cover).collect()
     }
 
-    /// Never one that is in progress.
-    fn expired(&self, history: &History) -> Vec<usize> {
-        let (rules, now) = (self.run.rules, self.run.view.now);
-        let ready: Vec<_> = self.in_state(history, |state| *state == State::Ready).collect();
-        let failed = self.in_state(history, |state| matches!(state, State::Failed(_)));
-        match history.claim {
-            None if self.has_outlived_its_claim(history) => ready.into_iter().chain(failed).collect(),
-            Some(claim) if self.run.selects(claim) && !rules.policy.is_empty() => {
-                let times: Vec<_> = ready.iter().map(|index| self.snapshots[*index].1.time()).collect();
-                let verdicts = ready.into_iter().zip(rules.policy.apply(&times, &rules.timetable.zone, now));
-                let unkept = verdicts.filter(|(_, kept_by)| kept_by.is_empty()).map(|(index, _)| index);
-                unkept.chain(failed.skip(FAILURES_KEPT)).collect()
-            }
-            _ => Vec::new(),
+    pub(super) fn attempt(&self, snapshot: &Snapshot) -> Attempt {
+        let is_staying = |of: &ClaimRef| {
+            let claim = self.run.view.cache.claim(&self.key.namespace, &of.name);
+            claim.is_some_and(|it| *it.identity.uid == *of.uid && it.phase == Phase::Bound && !it.is_rolling_back())
+        };
+        Attempt {
+            state: snapshot.state,
+            created: snapshot.times().created,
+            has_error: snapshot.error.is_some(),
+            is_cut: snapshot.times().cut.is_some(),
+            is_claim_leaving: snapshot.state != State::Ready && !snapshot.source.claims.iter().all(is_staying),
         }
     }
 
-    fn has_outlived_its_claim(&self, history: &History) -> bool {
-        let (run, zone) = (self.run, &self.run.rules.timetable.zone);
-        let since = run.deleted_since.get(&*history.of.uid).zip(run.rules.after_claim_deleted);
-        let end = since.and_then(|(since, span)| since.to_zoned(zone.clone()).checked_add(span).ok());
-        end.is_some_and(|end| end.timestamp() <= run.view.now)
+    pub(super) fn selected(&self, name: &str) -> Option<&'a Claim> {
+        self.claims.binary_search_by_key(&name, |(name, _)| name).ok().map(|index| self.claims[index].1)
     }
 
-    fn in_state(&self, history: &History, fits: fn(&State) -> bool) -> impl Iterator<Item = usize> {
-        history.members.iter().copied().filter(move |index| fits(&self.snapshots[*index].1.state))
+    /// The snapshots of the PVCs that are selected now, newest first.
+    fn current(&self) -> impl Iterator<Item = &'a Snapshot> {
+        let is_current = |of: &ClaimRef| self.selected(&of.name).is_some_and(|claim| claim.identity.continues(&of.uid));
+        self.snapshots.iter().map(|(_, snapshot)| *snapshot).filter(move |it| it.source.claims.iter().any(is_current))
+    }
+
+    fn was_there(&self, claim: &Claim, slot: Timestamp) -> bool {
+        self.run.view.past(claim.identity.created) <= Some(slot) || claim.identity.is_successor
     }
 }

@@ -1,5 +1,7 @@
 //! Kills, lost answers, refusals, a clock that steps, and watches that are behind.
 
+use std::time::Duration;
+
 use e2e::deployment::scheduler;
 use e2e::proxy::{Fault, Verb};
 
@@ -10,6 +12,8 @@ pub fn scenarios() -> Vec<Scenario> {
     vec![
         scheduled(each_slot_has_one_snapshot_whatever_happens),
         scheduled(a_stale_cache_deletes_nothing_that_is_needed),
+        scheduled(a_backlog_drains_on_a_slow_server_and_a_throttled_deletion_looks_again),
+        scheduled(no_status_looks_well_while_the_controller_or_the_scheduler_is_down),
     ]
 }
 
@@ -59,7 +63,7 @@ async fn a_stale_cache_deletes_nothing_that_is_needed(t: Test) -> Result<()> {
     for (volume, days) in [(&data, -6..0), (&logs, -2..0)] {
         for day in days {
             let marks = scheduler::marks("nightly", &volume.get().await, t.calendar.slot(day));
-            t.snapshot_with("", volume, json!({"metadata": marks})).await;
+            t.snapshot_with("", volume, json!({"metadata": marks})).await.ready().await;
         }
     }
     let (of_data, of_logs) = (t.keeps("data", &[-6, -5, -4, -3, -2, -1]).await, t.keeps("logs", &[-2, -1]).await);
@@ -67,7 +71,7 @@ async fn a_stale_cache_deletes_nothing_that_is_needed(t: Test) -> Result<()> {
     let schedule = t.schedule(2, json!({})).await;
 
     // The scheduler sees none of this.
-    let stale = [t.proxy.hold_watches(kind::SNAPSHOT), t.proxy.hold_watches(kind::PVC)];
+    let stale = [kind::SNAPSHOT, kind::CONTENT, kind::PVC].map(|kind| t.proxy.hold_watches(kind));
     of_data[0].patch(json!({"metadata": {"labels": {HOLD: "true"}}})).await;
     of_data[1].patch(json!({"metadata": {"annotations": {HOLD: "audit"}}})).await;
     let restore = t.restore_with("back", &of_data[2], json!({"spec": {"storageClassName": ""}})).await;
@@ -92,5 +96,81 @@ async fn a_stale_cache_deletes_nothing_that_is_needed(t: Test) -> Result<()> {
     of_data[0].patch(json!({"metadata": {"labels": {HOLD: null}}})).await;
     t.keeps("data", &[-5, -3, -1]).await;
     t.keeps("logs", &[-2]).await;
+    Ok(())
+}
+
+async fn a_backlog_drains_on_a_slow_server_and_a_throttled_deletion_looks_again(t: Test) -> Result<()> {
+    const BACKLOG: i64 = 120;
+    let t = Site::start_with(t, &["--leader-election=false", "--rate=100"]).await?;
+    // With no controller, they are quick to make and to delete.
+    t.controller.kill();
+    let (data, mut all) = (t.volume("data").await, Vec::new());
+    let claim = data.get().await;
+    for day in -BACKLOG - 1..0 {
+        let marks = scheduler::marks("nightly", &claim, t.calendar.slot(day));
+        let snapshot = t.snapshot_with("", &data, json!({"metadata": marks})).await;
+        snapshot.patch_status(json!({"readyToUse": true})).await;
+        all.push(snapshot);
+    }
+    t.scheduler.restart().await?;
+    let schedule = t.schedule(1, json!({})).await;
+    let stale = [t.proxy.hold_watches(kind::SNAPSHOT), t.proxy.hold_watches(kind::PVC)];
+    let needed = all[0].name.clone();
+    let throttle = t.proxy.rule(move |it| (it.verb == Verb::Delete && it.name == needed).then_some(Fault::Throttle(1)));
+    t.proxy.rule(|it| (it.verb != Verb::Event).then_some(Fault::Delay(Duration::from_millis(300))));
+    let before = t.proxy.requests().len();
+
+    schedule.patch(json!({"spec": {"keep": {"last": 1}}})).await;
+    throttle.hit(1).await;
+    t.restore_with("back", &all[0], json!({"spec": {"storageClassName": ""}})).await;
+    // A try that is under way was licensed before the restore began, so the throttle stays for that one.
+    let count = |verb, name: &str| t.proxy.requests().iter().filter(|it| it.verb == verb && it.name == name).count();
+    let (looks, tries) = (count(Verb::Get, &all[0].name), count(Verb::Delete, &all[0].name));
+    until("another look", || count(Verb::Get, &all[0].name) > looks).await;
+    throttle.end();
+    t.keeps("data", &[-BACKLOG - 1, -1]).await;
+    assert!(count(Verb::Delete, &all[0].name) <= tries + 1, "a deletion was sent again on an old licence");
+
+    let requests = t.proxy.requests().split_off(before);
+    let of = |verb, kind| requests.iter().filter(|it| it.is(verb, kind)).count() as i64;
+    let (reads, lists) = (of(Verb::Get, kind::SNAPSHOT), of(Verb::List, kind::PVC));
+    assert!(reads < BACKLOG * 3 / 2 && lists < BACKLOG / 5, "{reads} reads and {lists} lists");
+    stale.iter().for_each(|rule| rule.end());
+    Ok(())
+}
+
+async fn no_status_looks_well_while_the_controller_or_the_scheduler_is_down(t: Test) -> Result<()> {
+    let t = Site::start(t).await?;
+    t.volume("data").await;
+    let in_use = t.volume_with("in-use", json!({"metadata": {"finalizers": ["example.com/in-use"]}})).await;
+    let schedule = t.schedule(2, json!({})).await;
+    let says = async |status: &str, reason: &str| {
+        let ready = |it: &Value| it["status"]["conditions"][0].clone();
+        schedule.until(reason, |it| ready(it)["status"] == status && ready(it)["reason"] == reason).await["status"]
+            .take()
+    };
+    t.controller.kill();
+    t.run(&schedule, 1, 0).await;
+    let status = says("False", "Overdue").await;
+    assert_eq!((&status["overdueClaims"], &status["lastSuccessfulTime"]), (&json!(2), &Value::Null));
+    schedule.event("SnapshotOverdue").await;
+
+    t.controller.restart().await?;
+    let cut = t.keeps("data", &[1]).await[0].get().await["status"]["creationTime"].take();
+    let success = says("True", "Scheduled").await["lastSuccessfulTime"].take();
+    assert!(success.is_string() && success.as_str() <= cut.as_str(), "{success}");
+    schedule.event("Recovered").await;
+    assert!(t.scheduler.terminate().await.success());
+    assert_eq!(says("Unknown", "SchedulerStopped").await["overdueClaims"], Value::Null);
+
+    in_use.delete().await;
+    t.scheduler.restart().await?;
+    t.run(&schedule, 2, 0).await;
+    assert!(says("False", "Failing").await.text("/failures/0/message").contains("it is being deleted"));
+    let due = t.calendar.slot(2).as_second() as f64;
+    t.scheduler
+        .metric_until("snapshot_scheduler_claim_due_timestamp_seconds", &[("claim", "in-use")], |it| it == due)
+        .await;
+    in_use.remove_finalizer("example.com/in-use").await;
     Ok(())
 }

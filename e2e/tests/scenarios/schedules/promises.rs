@@ -10,6 +10,9 @@ pub fn scenarios() -> Vec<Scenario> {
         scheduled(it_takes_what_it_selects_and_deletes_only_its_own).only(&[Mode::Direct, Mode::Upstream]),
         scheduled(failures_and_uploads_push_out_nothing_and_hold_up_nobody),
         scheduled(history_follows_the_pvc_and_not_its_name),
+        scheduled(snapshots_inside_the_volume_push_out_no_backup),
+        scheduled(a_slow_cut_is_waited_for_and_then_passed_over),
+        scheduled(an_edit_starts_nothing),
         scheduled(history_outlives_the_schedule_and_its_crd),
         scheduled(a_cluster_schedule_takes_one_group_in_each_namespace),
     ]
@@ -57,16 +60,16 @@ async fn failures_and_uploads_push_out_nothing_and_hold_up_nobody(t: Test) -> Re
     let t = Site::start(t).await?;
     let (failing, slow) = (t.volume("failing").await, t.volume("slow").await);
     t.volume("healthy").await;
-    let schedule = t.schedule(3, json!({"keep": {"last": 1}})).await;
+    let schedule = t.schedule(3, json!({"keep": {"last": 1}, "readyTimeout": "1w"})).await;
     t.run(&schedule, 1, 0).await;
     t.keeps("failing", &[1]).await;
     t.keeps("slow", &[1]).await;
 
     t.driver.on(Rpc::Create, &failing.handle, Act::fail(Code::Internal, "the disk is full"));
     let upload = t.driver.keep_unready(&slow.handle);
-    for (day, failures) in [(2, &[2][..]), (3, &[2, 3]), (4, &[3, 4])] {
+    for day in [2, 3, 4] {
         t.run(&schedule, day, usize::from(day > 2)).await;
-        t.has(kind::SNAPSHOT, failures, |it| it.error().contains("the disk is full")).await;
+        t.has(kind::SNAPSHOT, &[day], |it| it.error().contains("the disk is full")).await;
         t.keeps("healthy", &[day]).await;
     }
     t.keeps("failing", &[1]).await;
@@ -76,6 +79,12 @@ async fn failures_and_uploads_push_out_nothing_and_hold_up_nobody(t: Test) -> Re
 
     upload.end();
     t.keeps("slow", &[4]).await;
+
+    // The failed snapshot lets go of its PVC, and the last good one stays.
+    failing.remove().await;
+    schedule.event_saying("the disk is full").await;
+    schedule.event("Recovered").await;
+    t.keeps("failing", &[1]).await;
     Ok(())
 }
 
@@ -91,23 +100,26 @@ async fn history_follows_the_pvc_and_not_its_name(t: Test) -> Result<()> {
     lost.remove().await;
     rolled_back.remove().await;
     t.volume("lost").await;
-    t.volume_with(
-        "rolled",
-        json!({"metadata": {"annotations": {"snapshot-controller/previous-claim-uids": replaced_uid}}}),
-    )
-    .await;
+    let previous = json!({"metadata": {"annotations": {"snapshot-controller/previous-claim-uids": replaced_uid}}});
+    let successor = t.volume_with("rolled", previous).await;
+    let proof = json!({"snapshot-controller/successor-uid": successor.get().await.uid()});
+    successor.patch(json!({"metadata": {"annotations": proof}})).await;
     t.volume_with("kept", json!({"metadata": {"labels": {"snapshot-controller/role": "kept"}}})).await;
     let is_noted =
         |it: &Value| Vec::from_iter(it.items("/status/deletedClaims").iter().map(|it| it.text("/uid"))) == [&lost_uid];
     schedule.until("to note the deletion", is_noted).await;
 
-    // The time of the deletion survives a restart.
-    t.scheduler.restart().await?;
-    for (day, of_lost) in [(2, &[1, 2][..]), (5, &[1, 5]), (7, &[7])] {
+    // Only the scheduler's clock says that the five days are over.
+    for day in [2, 40, 41] {
         t.run(&schedule, day, 0).await;
         t.keeps("rolled", &[day]).await;
-        t.keeps("lost", of_lost).await;
+        t.keeps("lost", &[1, day]).await;
     }
+    // The time of the deletion survives a restart.
+    t.scheduler.kill();
+    schedule.patch_status(json!({"deletedClaims": [{"uid": lost_uid, "since": t.calendar.slot(-5)}]})).await;
+    t.scheduler.restart().await?;
+    t.keeps("lost", &[41]).await;
     t.keeps("kept", &[]).await;
     Ok(())
 }
@@ -117,7 +129,7 @@ async fn history_outlives_the_schedule_and_its_crd(t: Test) -> Result<()> {
     let data = t.volume("data").await;
     for day in [-3, -2, -1] {
         let marks = scheduler::marks("nightly", &data.get().await, t.calendar.slot(day));
-        t.snapshot_with("", &data, json!({"metadata": marks})).await;
+        t.snapshot_with("", &data, json!({"metadata": marks})).await.ready().await;
     }
     t.keeps("data", &[-3, -2, -1]).await;
     let schedule = t.schedule(1, json!({})).await;
@@ -131,7 +143,8 @@ async fn history_outlives_the_schedule_and_its_crd(t: Test) -> Result<()> {
 
     t.api.object(kind::CRD, "", "snapshotschedules.snapshot-controller.io").remove().await;
     scheduler::install(&t.cluster).await?;
-    t.schedule(1, json!({"keep": {"last": 3}})).await;
+    t.schedule(1, json!({"keep": {"last": 2}})).await;
+    // The newest was taken early by the API server's clock, and so pushes out none.
     t.keeps("data", &[-2, -1, 1]).await;
     assert_eq!((t.did("create").len(), t.did("delete").len()), (1, 1));
     Ok(())
@@ -141,7 +154,7 @@ async fn a_cluster_schedule_takes_one_group_in_each_namespace(t: Test) -> Result
     let t = Site::start(t).await?;
     let outside = Sandbox::new(&t.api, &t.global("b"), &t.driver).await;
     outside.volumes("db", 1).await;
-    t.volumes("db", 2).await;
+    let volumes = t.volumes("db", 2).await;
     t.volume_with("kept", json!({"metadata": {"labels": {"snapshot-controller/role": "kept"}}})).await;
     let mut schedule = t.spec(json!({
         "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": t.namespace}},
@@ -155,6 +168,11 @@ async fn a_cluster_schedule_takes_one_group_in_each_namespace(t: Test) -> Result
 
     t.run(&schedule, 1, 0).await;
     let first = t.has(kind::GROUP, &[1], Value::is_ready).await.remove(0);
+    let recorded: Value =
+        serde_json::from_str(first.get().await.annotation("snapshot-controller/source-claims").unwrap())?;
+    let claim = volumes[0].get().await;
+    assert_eq!(recorded[claim.name()]["labels"], claim["metadata"]["labels"]);
+    assert_eq!(recorded[claim.name()]["accessModes"], claim["spec"]["accessModes"][0]);
     let member = t.api.handle(&t.ready_members(&first, 2).await[0]);
     member.patch(json!({"metadata": {"labels": {HOLD: "true"}}})).await;
     for day in [2, 3] {
@@ -164,5 +182,69 @@ async fn a_cluster_schedule_takes_one_group_in_each_namespace(t: Test) -> Result
     member.patch(json!({"metadata": {"labels": {HOLD: null}}})).await;
     t.has(kind::GROUP, &[3], Value::is_ready).await;
     assert_eq!(outside.list(kind::GROUP).await, [] as [Value; 0]);
+    Ok(())
+}
+
+async fn snapshots_inside_the_volume_push_out_no_backup(t: Test) -> Result<()> {
+    let t = Site::start_on(t, &["--leader-election=false"], true).await?;
+    let longhorn = t.using(&t.longhorn).await;
+    let data = longhorn.volume("data").await;
+    let backups = longhorn.class_with("backups", json!({"parameters": {"type": "bak"}})).await;
+    let local = longhorn.class_with("local", json!({"parameters": {"type": "snap"}})).await;
+    let schedule = t.schedule(1, json!({"volumeSnapshotClassName": backups.name, "keep": {"last": 1}})).await;
+    t.run(&schedule, 1, 0).await;
+    t.keeps("data", &[1]).await;
+
+    schedule.patch(json!({"spec": {"volumeSnapshotClassName": local.name}})).await;
+    schedule.until("to see the edit", |it| it["status"]["observedGeneration"] == 2).await;
+    for day in [2, 3] {
+        t.run(&schedule, day, 0).await;
+        t.keeps("data", &[1, day]).await;
+    }
+    // The first class's name now stands for the other type.
+    backups.patch(json!({"parameters": {"type": "snap"}})).await;
+    schedule.patch(json!({"spec": {"volumeSnapshotClassName": backups.name}})).await;
+    schedule.until("to see the edit", |it| it["status"]["observedGeneration"] == 3).await;
+    for day in [4, 5] {
+        t.run(&schedule, day, 0).await;
+        t.keeps("data", &[1, 3, day]).await;
+    }
+    assert_eq!(t.longhorn.snapshots(&data.handle).iter().filter(|it| it.id.starts_with("bak://")).count(), 1);
+    Ok(())
+}
+
+async fn a_slow_cut_is_waited_for_and_then_passed_over(t: Test) -> Result<()> {
+    let t = Site::start(t).await?;
+    let data = t.volume("data").await;
+    t.driver.on(Rpc::Create, &data.handle, Act::LoseAnswer(Code::DeadlineExceeded));
+    let schedule = t.schedule(1, json!({"keep": {"last": 1}, "readyTimeout": "5d"})).await;
+    t.run(&schedule, 1, 0).await;
+    t.has(kind::SNAPSHOT, &[1], |it| it.error().contains("DeadlineExceeded")).await;
+    shows(&schedule, "failedClaims", 1).await;
+    for day in [2, 3, 4] {
+        t.run(&schedule, day, 1).await;
+    }
+    assert_eq!((t.did("create").len(), t.did("delete").len()), (1, 0));
+    t.run(&schedule, 6, 0).await;
+    t.has(kind::SNAPSHOT, &[1, 6], |_| true).await;
+    Ok(())
+}
+
+async fn an_edit_starts_nothing(t: Test) -> Result<()> {
+    let t = Site::start(t).await?;
+    t.volume("data").await;
+    let own = json!({"labels": {"team": "shop"}, "annotations": {"example.com/ticket": "none"}});
+    let schedule = t.schedule(1, json!({"keep": {"last": 1}, "snapshotMetadata": own})).await;
+    t.run(&schedule, 1, 0).await;
+    let first = t.keeps("data", &[1]).await[0].get().await;
+
+    let (later, next) = [1, 2].map(|day| t.calendar.slot(day) + jiff::SignedDuration::from_hours(1)).into();
+    schedule.patch(json!({"spec": {"schedule": later.strftime("0 %-H * * *").to_string()}})).await;
+    let status = schedule.until("to see the edit", |it| it["status"]["nextScheduleTime"] == json!(next)).await;
+    assert_eq!(status["status"]["lastScheduleTime"], json!(t.calendar.slot(1)));
+    t.calendar.set(2)?;
+    t.keeps("data", &[2]).await;
+    assert_eq!(t.did("create").len(), 2);
+    assert_eq!((first.text("/metadata/labels/team"), first.annotation("example.com/ticket")), ("shop", Some("none")));
     Ok(())
 }

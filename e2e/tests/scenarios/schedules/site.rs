@@ -22,7 +22,7 @@ pub struct Site {
     pub calendar: Calendar,
     /// Between the scheduler and the API server.
     pub proxy: Proxy,
-    _controller: Deployment,
+    pub controller: Deployment,
     test: Test,
 }
 
@@ -32,13 +32,18 @@ impl Site {
     }
 
     pub async fn start_with(test: Test, flags: &[&str]) -> Result<Site> {
+        Site::start_on(test, flags, false).await
+    }
+
+    pub async fn start_on(test: Test, flags: &[&str], is_longhorn: bool) -> Result<Site> {
         scheduler::install(&test.cluster).await?;
         let calendar = Calendar::new(test.cluster.file(&test.global("clock")))?;
         let proxy = Proxy::start(&test.cluster).await?;
-        let controller = test.deploy().groups(test.mode.has_groups()).start().await?;
+        let driver = if is_longhorn { &test.longhorn } else { &test.driver };
+        let controller = test.deploy().drivers(&[driver]).groups(test.mode.has_groups()).start().await?;
         let scheduler = calendar.govern(scheduler::server(&test.cluster, &proxy.url, &test.logs, flags).await?)?;
         scheduler.restart().await?;
-        Ok(Site { scheduler, calendar, proxy, _controller: controller, test })
+        Ok(Site { scheduler, calendar, proxy, controller, test })
     }
 
     /// A daily schedule of every PVC, with `changes` laid over it.

@@ -26,6 +26,9 @@ async fn a_bad_schedule_is_refused_or_says_why(t: Test) -> Result<()> {
         (json!({"schedule": "@every 1h"}), "@hourly"),
         (json!({"schedule": "60 2 * * *"}), "minutes are 0 to 59"),
         (json!({"schedule": "0 2,24 * * *"}), "hours 0 to 23"),
+        (json!({"schedule": "*/480 * * * *"}), "longer than its field"),
+        (json!({"schedule": "0 0 * * 1/8"}), "longer than its field"),
+        (json!({"spread": "30m"}), "months or minutes"),
         (json!({"timeZone": "+01:00"}), "spec.timeZone"),
         (json!({"keep": {"daily": -1}}), "spec.keep.daily"),
         (json!({"keep": {"within": "6m"}}), "months or minutes"),
@@ -50,6 +53,8 @@ async fn a_bad_schedule_is_refused_or_says_why(t: Test) -> Result<()> {
         (selecting(json!({"matchLabels": {"not a key": "x"}})), "False", "no label key"),
         (json!({"schedule": " */30  0-23/6 ? JAN-dec Mon-FRI\n"}), "True", "No PVC matches"),
         (json!({"schedule": "@Weekly", "suspend": true}), "True", "spec.suspend"),
+        (json!({"readyTimeout": "1mo"}), "False", "no fixed length"),
+        (json!({"snapshotMetadata": {"labels": {"velero.io/backup-name": "b"}}}), "False", "for Velero to set"),
     ];
     for (index, (changes, ..)) in cases.iter().enumerate() {
         t.api.create(schedule(&format!("s{index}"), changes)).await;
@@ -69,6 +74,30 @@ async fn a_bad_schedule_is_refused_or_says_why(t: Test) -> Result<()> {
     let table = t.cluster.kubectl()?.args(["get", "snapshotschedule/s5", "-n", &t.namespace]).output()?.stdout;
     let table = String::from_utf8(table)?;
     let words: Vec<_> = table.split_whitespace().collect();
-    assert_eq!(words[..9], ["NAME", "SCHEDULE", "SUSPEND", "READY", "CLAIMS", "FAILED", "LAST", "NEXT", "AGE"]);
+    assert_eq!(
+        words[..11].join(" "),
+        "NAME SCHEDULE SUSPEND READY CLAIMS FAILED OVERDUE LAST-SUCCESS CHECKED NEXT AGE"
+    );
+
+    // A line that was stored under a CRD without that rule goes on, can be edited elsewhere, and says what it does.
+    let crd = t.api.object(kind::CRD, "", "snapshotschedules.snapshot-controller.io");
+    let rules = "/spec/versions/0/schema/openAPIV3Schema/x-kubernetes-validations";
+    crd.try_update(|crd| *crd.pointer_mut(rules).unwrap() = json!([])).await?;
+    let line = json!({"schedule": "*/480 * * * *"});
+    eventually("the old CRD", async || t.api.try_create(&schedule("stored", &line)).await).await;
+    let stored = t.object(kind::SCHEDULE, "stored");
+    stored
+        .until("to say what it does", |it| it.text("/status/conditions/0/message").contains("means \"0 * * * *\""))
+        .await;
+    scheduler::install(&t.cluster).await?;
+    let mut number = 0;
+    eventually("the new CRD", async || {
+        number += 1;
+        t.api.try_create(&schedule(&format!("new{number}"), &line)).await.err().ok_or(())
+    })
+    .await;
+    stored.patch(json!({"spec": {"keep": {"last": 3}}})).await;
+    stored.until("to go on", |it| it["status"]["observedGeneration"] == 2).await;
+    assert!(stored.try_update(|it| it["spec"]["schedule"] = "*/90 * * * *".into()).await.is_err());
     Ok(())
 }

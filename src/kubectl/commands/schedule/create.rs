@@ -81,6 +81,7 @@ impl Schedule {
             volume_group_snapshot_class_name: flags.group_class,
             keep: Some(Keep { after_claim_deleted: flags.keep_after_claim_deleted, ..flags.keep.into() }),
             suspend: flags.suspend.then_some(true),
+            ..Spec::default()
         };
         let metadata = Metadata { name: Some(flags.name), namespace: access.namespace.clone(), ..Metadata::default() };
         let draft = Draft::new(&metadata, &spec)?;
@@ -91,7 +92,7 @@ impl Schedule {
         flags.output.announce(&object, "created")?;
         flags.output.print(vec![object])?;
 
-        let timetable = &draft.rules.timetable;
+        let timetable = draft.rules.timetable();
         let show = |slot: Timestamp| slot.to_zoned(timetable.zone.clone()).strftime("  %a %F %H:%M %Z").to_string();
         let heading = if flags.suspend { "Next runs, were it not suspended:" } else { "Next runs:" };
         let lines = [heading.to_owned()].into_iter().chain(timetable.all_after(Timestamp::now()).take(3).map(show));

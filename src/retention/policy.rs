@@ -1,15 +1,12 @@
 //! Which snapshots of one volume to keep. The rules are those of restic's `forget`.
 
-mod duration;
-
 use std::fmt;
 
 use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
 use jiff::{Span, Timestamp, Zoned};
 
-pub use duration::duration;
-
+use crate::clock::SKEW;
 use crate::timetable::Timetable;
 
 /// A snapshot stays if any rule keeps it. A count of zero keeps nothing.
@@ -21,7 +18,8 @@ pub struct Policy {
     pub weekly: u32,
     pub monthly: u32,
     pub yearly: u32,
-    /// Measured back from the newest snapshot and not from now, so that an outage deletes nothing.
+    /// Measured back from the newest snapshot and not from now. The newest one before that window stays too: it is how
+    /// the data stood when the window began, and all that there is after a long outage.
     pub within: Option<Span>,
 }
 
@@ -72,13 +70,11 @@ impl Policy {
         }
         if let Some(within) = self.within {
             // A time in the future is a wrong clock's, and must not age the others.
-            let newest = newest_first.iter().find(|time| **time <= now);
+            let newest = newest_first.iter().find(|time| time.duration_since(now) <= SKEW);
             let start = newest.and_then(|newest| newest.to_zoned(zone.clone()).checked_sub(within).ok());
-            for (time, rules) in newest_first.iter().zip(&mut kept_by) {
-                if start.as_ref().is_none_or(|start| *time > start.timestamp()) {
-                    rules.push(Rule::Within);
-                }
-            }
+            let is_inside = |time: &Timestamp| start.as_ref().is_none_or(|start| *time > start.timestamp());
+            let inside = newest_first.partition_point(is_inside);
+            kept_by.iter_mut().take(inside + 1).for_each(|rules| rules.push(Rule::Within));
         }
         kept_by
     }
@@ -144,6 +140,7 @@ impl fmt::Display for Rule {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::duration;
 
     /// The indexes that stay, of times in UTC.
     fn kept(policy: Policy, zone: &str, times: &[&str]) -> Vec<usize> {
@@ -169,16 +166,17 @@ mod tests {
         };
         assert_eq!(most("@daily", Policy { hourly: 200, daily: 200, ..Policy::default() }), 200);
         assert_eq!(most("* * * * *", Policy { hourly: 24, daily: 7, yearly: 10, ..Policy::default() }), 24 + 5 + 9);
-        assert_eq!(most("@hourly", Policy { within: duration("7d").ok(), ..Policy::default() }), 168);
+        assert_eq!(most("@hourly", Policy { within: duration("7d").ok(), ..Policy::default() }), 169);
         assert_eq!(most("@daily", Policy::default()), 250);
     }
 
     #[test]
     fn age_is_measured_from_the_newest_that_is_not_in_the_future() {
-        let times = ["2040-01-01T00:00", "2026-03-31T12:00", "2026-02-28T12:01", "2026-02-28T12:00"];
+        let times =
+            ["2040-01-01T00:00", "2026-03-31T12:00", "2026-02-28T12:01", "2026-02-28T12:00", "2026-02-28T11:59"];
         let within = |text| Policy { within: duration(text).ok(), ..Policy::default() };
-        assert_eq!(kept(within("1mo"), "UTC", &times), [0, 1, 2]);
-        assert_eq!(kept(within("19000y"), "UTC", &times), [0, 1, 2, 3]);
+        assert_eq!(kept(within("1mo"), "UTC", &times), [0, 1, 2, 3]);
+        assert_eq!(kept(within("19000y"), "UTC", &times), [0, 1, 2, 3, 4]);
         assert_eq!(kept(within("1h"), "UTC", &times[..1]), [0]);
     }
 }

@@ -1,0 +1,3 @@
+//! Drills: the verification of each PVC's newest snapshot.
+
+pub mod record;
