@@ -10,6 +10,7 @@ use crate::arguments::words::Words;
 use crate::cli::VolumeSnapshot;
 use crate::terminal;
 use operations::cluster::{Access, NAMESPACES, STORAGE_CLASSES};
+use operations::schedule::api::ScheduleKind;
 use snapshot_core::api::{Family, Kind};
 
 pub const PROGRAM: &str = "kubectl_complete-volumesnapshot";
@@ -71,6 +72,10 @@ async fn values(argument: &Arg, access_words: Vec<String>) -> Result<Vec<String>
         "namespace" | "from_namespace" => return Ok(access.connect().await?.names_at(NAMESPACES).await?),
         "storage_class" => return Ok(access.connect().await?.names_at(STORAGE_CLASSES).await?),
         "driver" => return Ok(access.connect().await?.names_at("/apis/storage.k8s.io/v1/csidrivers").await?),
+        "schedule" => {
+            let cluster = access.connect().await?;
+            return Ok(cluster.names_at(&ScheduleKind::Namespaced.path(Some(&cluster.namespace))).await?);
+        }
         "context" => return Ok(access.kubeconfig()?.contexts().map(Into::into).collect()),
         _ => return Ok(argument.get_possible_values().iter().map(|value| value.get_name().into()).collect()),
     };

@@ -5,7 +5,7 @@ use serde::Deserialize;
 
 use crate::object::{Object, ObjectMeta};
 use crate::provenance::{PREVIOUS_UIDS, SUCCESSOR_UID};
-use crate::role::ROLE;
+use crate::role::{ROLE, Role};
 use crate::schedule::marks::Source;
 use retention::attempt::State;
 use retention::clock::Times;
@@ -56,6 +56,46 @@ pub struct Status {
 #[derive(Deserialize)]
 struct Error {
     message: Option<String>,
+}
+
+/// Whether a snapshot can be taken of a PVC.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+pub enum Phase {
+    Bound,
+    Lost,
+    /// Of a PVC that has a volume. A pod can keep it so for ever.
+    #[serde(skip)]
+    Terminating,
+    #[serde(skip)]
+    RollingBack,
+    /// It has no data yet.
+    #[default]
+    #[serde(other)]
+    Pending,
+}
+
+impl Phase {
+    pub fn of(claim: &Object) -> Phase {
+        match Phase::deserialize(&claim.status["phase"]).unwrap_or_default() {
+            _ if claim.role() == Some(Role::RollingBack) => Phase::RollingBack,
+            Phase::Bound if claim.is_terminating() => Phase::Terminating,
+            phase => phase,
+        }
+    }
+
+    /// Why a PVC that has data can get no snapshot.
+    pub fn obstacle(self) -> Option<&'static str> {
+        match self {
+            Phase::RollingBack => {
+                Some("its rollback is half done; `kubectl volumesnapshot doctor` shows how to end it")
+            }
+            Phase::Terminating => {
+                Some("it is being deleted, so no snapshot can be taken; its data goes once no pod uses it")
+            }
+            Phase::Lost => Some("it has lost its volume"),
+            Phase::Bound | Phase::Pending => None,
+        }
+    }
 }
 
 impl Snapshot {

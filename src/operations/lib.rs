@@ -19,6 +19,7 @@ pub mod prune;
 pub mod restore;
 pub mod rollback;
 pub mod schedule;
+pub mod status;
 pub mod verify;
 pub mod wait;
 
@@ -37,6 +38,7 @@ pub mod longhorn;
 mod managers;
 pub mod manifest;
 pub mod name;
+mod namespace;
 pub mod object;
 pub mod origin;
 mod owners;

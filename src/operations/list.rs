@@ -16,7 +16,7 @@ use crate::provenance::Provenance;
 use crate::schedule::marks::SCHEDULE;
 use crate::survey::Survey;
 use crate::verify::{VERIFIED_AT, Verified};
-use snapshot_core::api::{Family, Id, Kind, Object, Record, Scope, Snapshot, Text, time};
+use snapshot_core::api::{Family, Id, Kind, Object, Record, Scope, Snapshot, Text, Timestamp, time};
 
 /// An empty filter lets everything pass.
 #[derive(Default)]
@@ -57,6 +57,12 @@ impl Listing {
     pub fn retention(&self) -> BTreeMap<&Id, Retention> {
         let all = self.matches.iter().filter_map(|(id, raw)| Some((id, Retention::of(raw.get()).ok()?)));
         all.filter(|(_, retention)| *retention != Retention::default()).collect()
+    }
+
+    /// When a snapshot or group was cut.
+    pub fn cut(&self, id: &Id) -> Option<Timestamp> {
+        let snapshot = self.survey.cache.readable::<Snapshot>(id)?;
+        cut(snapshot, snapshot.is_import().then(|| Provenance::recorded_on(&self.json(id))).as_ref())
     }
 
     /// Null for a member that is listed only with its group.
@@ -152,6 +158,12 @@ impl Request {
         };
         Ok([(Family::Single, singles), (Family::Group, groups.unwrap_or_default())])
     }
+}
+
+/// An import's status may give the time of the import, so what it has recorded comes first.
+pub fn cut(snapshot: &Snapshot, provenance: Option<&Provenance>) -> Option<Timestamp> {
+    let recorded = provenance.filter(|_| snapshot.is_import()).and_then(|provenance| provenance.taken_at);
+    recorded.or(snapshot.status.cut_at.map(Timestamp::from))
 }
 
 fn source_pvc(object: &Object, raw: &RawValue) -> Option<String> {

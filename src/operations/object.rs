@@ -6,6 +6,8 @@ use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::Value;
 
+use crate::role::{ROLE, Role};
+
 #[derive(Clone, Debug, Deserialize)]
 pub struct Object {
     pub metadata: ObjectMeta,
@@ -59,6 +61,10 @@ pub struct Page<T> {
 impl Object {
     pub fn created(&self) -> Timestamp {
         self.metadata.creation_timestamp.unwrap_or(Timestamp::UNIX_EPOCH)
+    }
+
+    pub fn role(&self) -> Option<Role> {
+        Role::deserialize(Value::from(self.metadata.labels.get(ROLE)?.as_str())).ok()
     }
 
     pub fn is_terminating(&self) -> bool {

@@ -7,8 +7,9 @@ use jiff::Timestamp;
 use serde::Deserialize;
 
 use operations::drill::record::{Outcome, Record};
+use operations::evidence::Phase;
 use operations::object::Object;
-use operations::role::{ROLE, Role};
+use operations::role::ROLE;
 use operations::schedule::api::{ScheduleKind, Status};
 use operations::schedule::marks::Source;
 use operations::schedule::{RUN_AT, Rules, is_exempt, storage_class};
@@ -60,19 +61,6 @@ pub struct Claim {
     /// Marked as unprotected on purpose.
     pub is_exempt: bool,
     pub verification: Option<Box<Verification>>,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
-pub enum Phase {
-    Bound,
-    Lost,
-    /// Of a PVC that has a volume. A pod can keep it so for ever.
-    #[serde(skip)]
-    Terminating,
-    /// It has no data yet.
-    #[default]
-    #[serde(other)]
-    Pending,
 }
 
 pub struct Verification {
@@ -142,16 +130,12 @@ impl Namespace {
 
 impl Claim {
     pub fn read(object: &Object) -> Claim {
-        let phase = match Phase::deserialize(&object.status["phase"]).unwrap_or_default() {
-            Phase::Bound if object.is_terminating() => Phase::Terminating,
-            phase => phase,
-        };
         let verification = |Record { result, time, stale_time, .. }| Verification { result, time, stale_time }.into();
         Claim {
             identity: evidence::claim(object),
             labels: labels(object),
             storage_class: shared(storage_class(&object.metadata.annotations, &object.spec)),
-            phase,
+            phase: Phase::of(object),
             is_exempt: is_exempt(&object.metadata),
             verification: Record::on(object).map(verification),
         }
@@ -173,7 +157,7 @@ impl Claim {
     }
 
     pub fn is_rolling_back(&self) -> bool {
-        self.labels.get(ROLE).is_some_and(|role| &**role == Role::RollingBack.as_str())
+        self.phase == Phase::RollingBack
     }
 }
 

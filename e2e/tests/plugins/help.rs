@@ -16,6 +16,9 @@ pub fn tests() -> Vec<Case> {
 async fn every_command_ends_its_help_with_examples_that_run(t: Test) {
     let _controller = t.stage.deploy().await.unwrap();
     furnish_cluster(&t).await;
+    let cluster = &t.stage.cluster;
+    let scheduler = e2e::deployment::scheduler::server(cluster, &cluster.url(), &cluster.logs, &[]).await.unwrap();
+    scheduler.restart().await.unwrap();
     let (mut unread, mut commands) = (vec!["volumesnapshot".to_owned(), "create volumesnapshot".into()], Vec::new());
     while let Some(command) = unread.pop() {
         let help = t.admin.run(&format!("{command} --help")).await.prints(&[]).stdout;
@@ -65,9 +68,12 @@ async fn furnish_cluster(t: &Test) {
     }
 }
 
-/// The PVCs `data` and `logs`, with the label `app=db`, and a ready snapshot `nightly` of `data`.
+/// The PVCs `data` and `logs`, with the label `app=db`, a ready snapshot `nightly` of `data`, and a schedule `hourly`.
 async fn furnish(sandbox: &Sandbox) {
     let labelled = || json!({"metadata": {"labels": {"app": "db"}}});
     sandbox.volume_with("logs", labelled()).await;
     sandbox.snapshot("nightly", &sandbox.volume_with("data", labelled()).await.pvc).await.ready().await;
+    // Its line is not due while the examples run.
+    let line = (jiff::Timestamp::now() - jiff::SignedDuration::from_hours(1)).strftime("0 %-H * * *").to_string();
+    sandbox.create(kind::SCHEDULE, "hourly", json!({"spec": {"schedule": line, "claims": {}}})).await;
 }

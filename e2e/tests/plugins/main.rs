@@ -13,6 +13,7 @@ mod remedies;
 mod restore;
 mod retention;
 mod rollback;
+mod status;
 mod support;
 mod upstream;
 mod verify;
@@ -31,6 +32,7 @@ fn main() -> std::process::ExitCode {
         remedies::tests,
         restore::tests,
         retention::tests,
+        status::tests,
         rollback::tests,
         verify::tests,
         upstream::tests,

@@ -74,7 +74,7 @@ async fn left(t: &Test, claim: &str) -> Vec<String> {
 }
 
 /// Times in the API are whole seconds.
-async fn next_second() {
+pub async fn next_second() {
     let now = jiff::Timestamp::now().as_second();
     until("the next second", || jiff::Timestamp::now().as_second() > now).await;
 }
@@ -144,7 +144,12 @@ async fn a_schedule_is_made_by_a_tenant_and_looked_over_by_doctor(t: Test) {
     let cluster = &t.stage.cluster;
     scheduler::install(cluster).await.unwrap();
     let user = t.account("user", "RoleBinding", "edit", "create snapshotschedules").await;
-    let made = user.run(create).await.prints(&["snapshotschedule.snapshot-controller.io/nightly created"]);
+    user.run(create).await.fails(&["matches no PVC", "--force"]);
+    user.run("volumesnapshot schedule create x --cron '*/480 * * * *' --force").await.fails(&["means \"0 * * * *\""]);
+    let made = user
+        .run(&format!("{create} --force"))
+        .await
+        .prints(&["snapshotschedule.snapshot-controller.io/nightly created"]);
     assert_eq!(made.stdout.matches(" 02:00 JST").count(), 3);
     assert_eq!(t.object(kind::SCHEDULE, "nightly").get().await["spec"], spec);
     assert_eq!(user.run("auth can-i create clustersnapshotschedules").await.stdout.trim(), "no");
@@ -168,6 +173,16 @@ async fn a_schedule_is_made_by_a_tenant_and_looked_over_by_doctor(t: Test) {
     schedule.until("to match", |it| it["status"]["matchedClaims"] == 1).await;
     assert_eq!(findings(&t.admin).await, ["Every schedule has a scheduler and PVCs"]);
     schedule.patch(json!({"spec": {"keep": {"within": "1y"}}})).await;
-    let too_many = "SnapshotSchedule NS/nightly would pass Longhorn's limit of 250 snapshots a volume on PVC NS/data";
+    let too_many = "SnapshotSchedule NS/nightly would pass the limit of 250 snapshots a volume of driver.longhorn.io on PVC NS/data";
     assert_eq!(findings(&t.admin).await, [too_many]);
+
+    let elsewhere = t.admin.run("volumesnapshot doctor -n default -o json").await.json();
+    assert!(!elsewhere.to_string().contains("nightly"), "{elsewhere}");
+    let typo = format!("volumesnapshot doctor -n {}x", t.namespace);
+    for (who, says) in [(&t.admin, "Did you mean"), (&user, "does not exist, or")] {
+        assert!(who.run(&typo).await.fails(&[]).stdout.contains(says));
+    }
+    // The next slot is hours away.
+    assert!(server.terminate().await.success());
+    assert_eq!(findings(&user).await[0], unserved);
 }

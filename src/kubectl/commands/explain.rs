@@ -9,6 +9,7 @@ use operations::age::age;
 use operations::cluster::{Access, Cluster, Event};
 use operations::diagnosis::{NextTry, State};
 use operations::explain::{self, Explanation};
+use operations::list;
 use operations::name::Target;
 use operations::provenance::Provenance;
 use operations::survey::Survey;
@@ -45,6 +46,7 @@ impl Explain {
             events,
         } = explain::run(&cluster, &self.target).await?;
         let id = &object.meta().id;
+        let cut = Snapshot::of(&object).and_then(|snapshot| list::cut(snapshot, provenance.as_ref()));
 
         if let Some(format) = self.output {
             return format.print(&json!({
@@ -52,6 +54,7 @@ impl Explain {
                 "namespace": id.namespace,
                 "name": id.name,
                 "state": State::within(&object, &survey).word(),
+                "cut": cut,
                 "reason": verdict.label(),
                 "message": message,
                 "nextTry": next_try,
@@ -64,6 +67,7 @@ impl Explain {
             }));
         }
         let mut lines = Chain { survey: &survey, cluster: &cluster }.tree(&object).lines();
+        lines.extend(cut.map(|cut| format!("Cut at {cut}, {} ago", age(cut, cluster.now())).into()));
         lines.extend(provenance.as_ref().map(imported_from));
         lines.extend(verified.map(|it| format!("Verification {} {} ago", it.word(), age(it.at, cluster.now())).into()));
         lines.extend([Line::default(), Tone::Strong.of(sentence(&message))]);

@@ -15,6 +15,7 @@ mod restore;
 mod rollback;
 mod schedule;
 mod scratch;
+mod status;
 mod verify;
 
 use anyhow::Result;
@@ -32,6 +33,8 @@ pub enum Command {
     /// List snapshots, and groups with their members
     #[command(alias = "ls")]
     List(list::List),
+    /// Show how well each PVC is protected
+    Status(status::Status),
     /// Show what a snapshot waits for, and what would unblock it
     Explain(explain::Explain),
     /// Make a new PVC from a snapshot
@@ -65,6 +68,7 @@ impl Command {
             Command::Create(command) => command.run(access).await,
             Command::CreateGroup(command) => command.run(access).await,
             Command::List(command) => command.run(access).await,
+            Command::Status(command) => command.run(access).await,
             Command::Explain(command) => command.run(access).await,
             Command::Restore(command) => command.run(access).await,
             Command::Rollback(command) => command.run(access).await,

@@ -22,7 +22,8 @@ const GUARDS: [(&str, &str); 3] = [
 pub fn install(family: Family) -> Remedy {
     let file = family.pick("snapshots", "groups");
     Remedy::new(
-        "From a checkout of this project, apply its CRDs",
+        "With Helm, upgrade the release with the chart's crds.install and, for groups, groups.enabled. Otherwise, from a \
+         checkout of this project",
         format!("kubectl apply --server-side --force-conflicts -f deploy/crds/{file}.yaml"),
     )
 }

@@ -16,14 +16,15 @@ use anyhow::Result;
 
 pub use finding::{Check, Finding, Level};
 
-use crate::cluster::{Cluster, Error};
+use crate::cluster::{Cluster, Error, if_allowed};
+use crate::diagnosis::Remedy;
 use crate::survey::Survey;
 use snapshot_core::api::{Family, Kind, Scope};
 
 pub struct Request {
     /// How long any wait may last.
     pub stuck_after: Duration,
-    /// Leaves out the snapshots, contents and PVCs of all but the cluster's namespace.
+    /// Leaves out the snapshots, contents, PVCs and schedules of all but the cluster's namespace.
     pub only_namespace: bool,
 }
 
@@ -50,11 +51,14 @@ async fn all(cluster: &Cluster, request: &Request) -> Result<Vec<Finding>> {
         }
         survey => survey?,
     };
+    if request.only_namespace {
+        findings.extend(check_namespace(cluster).await?);
+    }
     findings.extend(leaders::check(cluster, &survey).await?);
     findings.extend(classes::check(cluster, &survey).await?);
     findings.extend(copies::check(cluster, &survey, request.only_namespace).await?);
     findings.extend(rollbacks::check(cluster, request.only_namespace).await?);
-    findings.extend(schedules::check(cluster, &survey).await?);
+    findings.extend(schedules::check(cluster, &survey, request.only_namespace).await?);
 
     let mut about_objects = check_objects(cluster, &survey, request);
     if about_objects.iter().any(Finding::is_trouble) {
@@ -67,6 +71,21 @@ async fn all(cluster: &Cluster, request: &Request) -> Result<Vec<Finding>> {
     }
     findings.extend(about_objects);
     Ok(findings)
+}
+
+/// With no such namespace, or no rights in it, every other check would find nothing wrong.
+async fn check_namespace(cluster: &Cluster) -> Result<Option<Finding>> {
+    let (name, kind) = (&cluster.namespace, Kind::Snapshot(Family::Single));
+    let path = format!("{}?limit=1", cluster.path(&cluster.id(kind, "").neighbours(kind)).await?);
+    let (message, remedy) = match crate::namespace::absence(cluster).await? {
+        Some(absence) => (absence, Remedy::new("See which exist", "kubectl get namespaces")),
+        None if if_allowed(cluster.get(&path).await)?.is_some() => return Ok(None),
+        None => (
+            format!("Namespace \"{name}\" does not exist, or you may not read its snapshots"),
+            Remedy::new("See what you may do there", format!("kubectl auth can-i --list -n {name}")),
+        ),
+    };
+    Ok(Some(Check::Namespace.finds(Level::Fault, message, remedy)))
 }
 
 fn check_objects(cluster: &Cluster, survey: &Survey, request: &Request) -> Vec<Finding> {

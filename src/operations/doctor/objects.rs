@@ -112,7 +112,12 @@ impl ObjectChecks<'_> {
             };
             let when =
                 format!("{} {} ago", if meta.is_terminating() { "deleted" } else { "created" }, age(since, self.now));
-            let message = format!("{id}, {when}: {}", verdict.message_with(verdict.hint(id, self.survey).as_ref()));
+            let mut message = format!("{id}, {when}: {}", verdict.message_with(verdict.hint(id, self.survey).as_ref()));
+            let content = Snapshot::of(object).and_then(|snapshot| self.survey.content_of(snapshot));
+            let refusal = content.filter(|it| it.meta.is_terminating()).and_then(|it| it.status.error.as_ref());
+            if let Some(refusal) = refusal.filter(|refusal| !message.contains(&***refusal)) {
+                message = format!("{}. {refusal}", message.trim_end_matches('.'));
+            }
             findings
                 .push(Check::Stuck.finds(level, message, Remedy::explain("See what would unblock it", id)).about(id));
         }

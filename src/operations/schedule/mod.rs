@@ -1,9 +1,11 @@
 //! Schedules: their API, what a spec means, and the marks on the snapshots that they make.
 
 pub mod api;
+pub mod control;
 pub mod create;
 pub mod marks;
 mod rules;
+pub mod stored;
 
 use crate::object::ObjectMeta;
 

@@ -7,7 +7,8 @@ use jiff::Timestamp;
 
 use super::run::Run;
 use crate::cache::SeriesKey;
-use crate::records::{Claim, Phase, Snapshot};
+use crate::records::{Claim, Snapshot};
+use operations::evidence::Phase;
 use operations::schedule::api::ScheduleKind;
 use operations::schedule::marks::{ClaimRef, Source};
 use retention::attempt::{Attempt, RETAKE, State};
@@ -182,18 +183,8 @@ impl<'a> Series<'a> {
             let covered = last_ready.and_then(|(time, _)| run.view.past(time)).or(began).unwrap_or(now.latest);
             let edit = run.timetable.edit().filter(|edit| !now.is_before(edit.at));
             let due = run.rules.cadence.due(covered, edit, &self.key.namespace, self.key.claim.as_deref());
-            let obstacle = match claim.phase {
-                _ if claim.is_rolling_back() => {
-                    Some("its rollback is half done; `kubectl volumesnapshot doctor` shows how to end it")
-                }
-                Phase::Terminating => {
-                    Some("it is being deleted, so no snapshot can be taken; its data goes once no pod uses it")
-                }
-                Phase::Lost => Some("it has lost its volume"),
-                Phase::Bound | Phase::Pending => None,
-            };
-            let has_data = claim.phase != Phase::Pending || obstacle.is_some();
-            Cover { claim: name.clone(), last_ready, due: due.filter(|_| has_data), obstacle }
+            let due = due.filter(|_| claim.phase != Phase::Pending);
+            Cover { claim: name.clone(), last_ready, due, obstacle: claim.phase.obstacle() }
         };
         self.claims.iter().map(cover).collect()
     }
@@ -201,7 +192,7 @@ impl<'a> Series<'a> {
     pub(super) fn attempt(&self, snapshot: &Snapshot) -> Attempt {
         let is_staying = |of: &ClaimRef| {
             let claim = self.run.view.cache.claim(&self.key.namespace, &of.name);
-            claim.is_some_and(|it| *it.identity.uid == *of.uid && it.phase == Phase::Bound && !it.is_rolling_back())
+            claim.is_some_and(|it| *it.identity.uid == *of.uid && it.phase == Phase::Bound)
         };
         Attempt {
             state: snapshot.state,

@@ -54,7 +54,7 @@ pub struct List {
     /// In place of snapshots, the contents whose snapshot is gone: of all namespaces, unless -n names one
     #[arg(long)]
     orphans: bool,
-    /// Order by name, source, state, size, age (the oldest first), or a JSONPath such as .status.creationTime
+    /// Order by name, source, state, size, cut, age (the oldest first), or a JSONPath such as .status.creationTime
     #[arg(long, value_name = "KEY", value_parser = SortKey::parse)]
     sort_by: Option<SortKey>,
     /// Go on, and print each one that changes
@@ -128,7 +128,8 @@ impl List {
             let (orphans, survey) = request.orphans(cluster).await?;
             return Ok(layout.orphans(orphans, &survey));
         }
-        Ok(layout.snapshots(request.listing(cluster, self.is_table() || self.sort_by.is_some()).await?))
+        let shows_state = !matches!(self.output, Some(Output::Name));
+        Ok(layout.snapshots(request.listing(cluster, shows_state || self.sort_by.is_some()).await?))
     }
 
     /// Lists rather than watches, as a row also rests on contents and PVs. It outlasts a lost API server.

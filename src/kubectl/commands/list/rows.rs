@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::sort::SortKey;
 use crate::render;
@@ -45,6 +45,7 @@ pub struct Row {
     state_column: usize,
     /// Unparsed. None for a member that is shown only with its group.
     json: Option<Rc<str>>,
+    cut: Option<Timestamp>,
 }
 
 impl Table {
@@ -54,8 +55,11 @@ impl Table {
 }
 
 impl Row {
+    /// With a summary of what its own fields do not say, or not for every kind.
     pub fn json(&self) -> Option<Value> {
-        serde_json::from_str(self.json.as_ref()?).ok()
+        let mut json: Value = serde_json::from_str(self.json.as_ref()?).ok()?;
+        json["summary"] = json!({"state": self.version.1.word(), "cut": self.cut});
+        Some(json)
     }
 
     /// The row of an object that was deleted, or no longer passes the filters.
@@ -83,11 +87,13 @@ impl Layout<'_> {
             let object = survey.cache.object(id)?;
             let json = matches.get(id).map(|raw| raw.get().into());
             let mut cells = self.snapshot_cells(margin, object, survey);
+            cells.push(listing.cut(id).map_or(NONE.into(), |cut| cut.to_string()).into());
             cells.extend((!retention.is_empty()).then(|| retention_cells(retention.get(id))).into_iter().flatten());
             cells.extend((!verified.is_empty()).then(|| self.verified_cell(verified.get(id))));
-            Some(self.row(object, survey, cells, json))
+            Some(self.row(object, survey, cells, json, listing.cut(id)))
         };
         let mut header = self.columns("NAMESPACE", COLUMNS.map(Line::from), WIDE_COLUMNS.map(Line::from));
+        header.push("CUT".into());
         header.extend(["SCHEDULE", "HELD"].into_iter().filter(|_| !retention.is_empty()).map(Line::from));
         header.extend((!verified.is_empty()).then(|| "VERIFIED".into()));
         Table { header, rows: entries.iter().flat_map(with_margins).filter_map(row).collect() }
@@ -119,15 +125,29 @@ impl Layout<'_> {
                 cell(history.provenance.taken_at.map(|time| format!("{time:.0}")).as_deref()),
             ];
             let cells = self.columns(&content.snapshot.id.namespace, usual, wide);
-            self.row(&content.into(), survey, cells, Some(json.to_string().into()))
+            self.row(&content.into(), survey, cells, Some(json.to_string().into()), history.provenance.taken_at)
         };
         let header = self.columns("NAMESPACE", ORPHAN_COLUMNS.map(Line::from), WIDE_ORPHAN_COLUMNS.map(Line::from));
         Table { header, rows: orphans.into_iter().map(row).collect() }
     }
 
-    fn row(&self, object: &Object, survey: &Survey, cells: Vec<Line>, json: Option<Rc<str>>) -> Row {
+    fn row(
+        &self,
+        object: &Object,
+        survey: &Survey,
+        cells: Vec<Line>,
+        json: Option<Rc<str>>,
+        cut: Option<Timestamp>,
+    ) -> Row {
         let (meta, state_column) = (object.meta(), STATE_COLUMN + usize::from(self.namespaces));
-        Row { uid: meta.uid.clone(), version: (meta.version, State::within(object, survey)), cells, state_column, json }
+        Row {
+            uid: meta.uid.clone(),
+            version: (meta.version, State::within(object, survey)),
+            cells,
+            state_column,
+            json,
+            cut,
+        }
     }
 
     fn columns(&self, namespace: &str, usual: [Line; 7], wide: [Line; 4]) -> Vec<Line> {

@@ -29,9 +29,14 @@ impl SortKey {
             "name" => ".metadata.name",
             "source" => ".spec.source.*",
             "size" => ".status.restoreSize",
+            "cut" => ".status.creationTime",
             "age" => ".metadata.creationTimestamp",
             _ if text.contains('.') => text,
-            _ => return Err("use name, source, state, size, age, or a JSONPath such as .status.creationTime".into()),
+            _ => {
+                return Err(
+                    "use name, source, state, size, cut, age, or a JSONPath such as .status.creationTime".into()
+                );
+            }
         };
         Path::parse(path).map(SortKey::Path)
     }

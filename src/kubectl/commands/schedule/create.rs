@@ -4,27 +4,20 @@ use anyhow::Result;
 use jiff::Timestamp;
 use serde_json::Value;
 
-use super::apply::{DryRun, OutputFlags};
 use crate::arguments::keep::{self, KeepFlags};
 use crate::arguments::{self, labels};
-use crate::terminal;
+use crate::commands::apply::{DryRun, OutputFlags};
+use crate::{render, terminal};
 use operations::cluster::Access;
 use operations::manifest::Metadata;
-use operations::schedule::api::{Claims, Keep, Spec};
+use operations::schedule::api::{Claims, Keep, SnapshotMetadata, Spec};
 use operations::schedule::create::Draft;
 
-const EXAMPLES: &str = "Examples:
+pub const EXAMPLES: &str = "Examples:
   # Every night at two, of the PVCs with a label, and keep a week
   kubectl volumesnapshot schedule create nightly --cron '0 2 * * *' -l app=db --keep-daily 7
   # Only print a manifest, for every PVC of the namespace
   kubectl volumesnapshot schedule create weekly --cron @weekly --time-zone Europe/Berlin --keep-last 4 --dry-run=client -o yaml";
-
-#[derive(clap::Subcommand)]
-#[command(after_help = EXAMPLES)]
-pub enum Schedule {
-    /// Make a SnapshotSchedule in the namespace, and show its next runs
-    Create(Create),
-}
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
@@ -50,6 +43,21 @@ pub struct Create {
     /// Take one group snapshot of this VolumeGroupSnapshotClass, in place of a snapshot for each PVC
     #[arg(long, value_name = "CLASS", conflicts_with_all = ["class", "storage_class"], value_parser = arguments::name)]
     group_class: Option<String>,
+    /// Start the PVCs over a window of this length, such as 30min, each at its own steady offset
+    #[arg(long, value_name = "DURATION", value_parser = fixed_duration)]
+    spread: Option<String>,
+    /// How long the next snapshot waits for one that is not ready, if not 6h
+    #[arg(long, value_name = "DURATION", value_parser = fixed_duration)]
+    ready_timeout: Option<String>,
+    /// Labels for each snapshot
+    #[arg(long, value_name = "KEY=VALUE,...", value_delimiter = ',', value_parser = labels::label)]
+    snapshot_labels: Vec<(String, String)>,
+    /// An annotation for each snapshot; may be repeated
+    #[arg(long, value_name = "KEY=VALUE", value_parser = annotation)]
+    snapshot_annotation: Vec<(String, String)>,
+    /// Make it even if it could take no snapshot now
+    #[arg(long)]
+    force: bool,
     /// Make it suspended
     #[arg(long)]
     suspend: bool,
@@ -67,9 +75,20 @@ fn name(text: &str) -> Result<String, String> {
     if text.len() > 63 { Err("use 63 characters at most".into()) } else { arguments::name(text) }
 }
 
-impl Schedule {
+fn fixed_duration(text: &str) -> Result<String, String> {
+    operations::schedule::fixed_duration(text).map(|_| text.into())
+}
+
+fn annotation(text: &str) -> Result<(String, String), String> {
+    let (key, value) = text.split_once('=').ok_or("write KEY=VALUE")?;
+    Ok((operations::name::label_key(key)?.into(), value.into()))
+}
+
+impl Create {
     pub async fn run(self, access: &Access) -> Result<()> {
-        let Schedule::Create(flags) = self;
+        let flags = self;
+        let (labels, annotations) =
+            (flags.snapshot_labels.into_iter().collect(), flags.snapshot_annotation.into_iter().collect());
         let spec = Spec {
             schedule: flags.cron,
             time_zone: flags.time_zone,
@@ -81,13 +100,19 @@ impl Schedule {
             volume_group_snapshot_class_name: flags.group_class,
             keep: Some(Keep { after_claim_deleted: flags.keep_after_claim_deleted, ..flags.keep.into() }),
             suspend: flags.suspend.then_some(true),
-            ..Spec::default()
+            spread: flags.spread,
+            ready_timeout: flags.ready_timeout,
+            snapshot_metadata: Some(SnapshotMetadata { labels, annotations }),
         };
         let metadata = Metadata { name: Some(flags.name), namespace: access.namespace.clone(), ..Metadata::default() };
         let draft = Draft::new(&metadata, &spec)?;
         let object = match flags.output.dry_run {
             DryRun::Client => draft.manifest.clone(),
-            mode => draft.create(&access.connect().await?, mode == DryRun::Server).await?,
+            mode => {
+                let cluster = access.connect().await?;
+                render::notices(&draft.check(&cluster, flags.force).await?);
+                draft.create(&cluster, mode == DryRun::Server).await?
+            }
         };
         flags.output.announce(&object, "created")?;
         flags.output.print(vec![object])?;
