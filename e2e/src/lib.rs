@@ -4,6 +4,7 @@
 //! Setting something up returns a `Result`. A step that a test relies on panics, and says what it saw.
 
 pub mod api;
+mod class_terms;
 pub mod cluster;
 pub mod command;
 pub mod deployment;

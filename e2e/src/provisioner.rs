@@ -137,6 +137,7 @@ impl Worker {
         if class["volumeBindingMode"] == "WaitForFirstConsumer" {
             pvc.annotation("volume.kubernetes.io/selected-node").context("no pod uses the claim yet")?;
         }
+        let terms = crate::class_terms::volume_spec(&self.api, &class, pvc).await?;
         let volume = format!("pvc-{}", pvc.uid());
         let size = bytes(pvc.text("/spec/resources/requests/storage"))?;
         if pvc["spec"]["dataSource"]["kind"] == "VolumeSnapshot" {
@@ -159,7 +160,7 @@ impl Worker {
                 "persistentVolumeReclaimPolicy": class["reclaimPolicy"],
             },
         });
-        match self.api.try_create(&pv).await {
+        match self.api.try_create(&crate::api::merged(pv, json!({"spec": terms}))).await {
             Err(error) if error.code != 409 => Err(error.into()),
             _ => Ok(()),
         }

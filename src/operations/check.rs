@@ -14,6 +14,7 @@ use crate::manifest::manifest;
 use crate::name::{self, Target};
 use crate::poll::Poll;
 use crate::scratch::{Mount, Pod, PodOptions, Scratch};
+use crate::secrets::{self, Fate};
 use crate::source::{Overrides, Source};
 use crate::{explain, wait};
 use snapshot_core::api::{Family, GroupApiVersion, Kind};
@@ -68,10 +69,11 @@ impl Request {
             let names = Vec::from_iter(names.iter().map(String::as_str));
             bail!("StorageClass \"{class}\" not found.{}", name::suggestion(class, &names));
         }
-        let scratch = Scratch::new(&cluster.namespace, "check");
+        let scratch = Scratch::new(&cluster.namespace, "check").with(&self.pod.extras);
         let size = json!({"requests": {"storage": self.size}});
-        let source = scratch
+        let mut source = scratch
             .claim("check", json!({"storageClassName": class, "accessModes": ["ReadWriteOnce"], "resources": size}));
+        secrets::provide(cluster, &mut source, &Default::default(), Fate::Discarded).await?;
         let spec = json!({"source": {"persistentVolumeClaimName": source.name()}, "volumeSnapshotClassName": self.snapshot_class});
         let snapshot = manifest(SNAPSHOT, GroupApiVersion::default(), scratch.metadata(source.name()), spec);
         cluster.of(CLAIMS, &cluster.namespace).dry_run().ensure(&source).await?;

@@ -50,6 +50,11 @@ impl<'a> Poll<'a> {
         Poll::new(self.observer, self.timeout)
     }
 
+    /// With all of its time again, or `limit` if that is less.
+    pub fn at_most(self, limit: Duration) -> Poll<'a> {
+        Poll::new(self.observer, if self.timeout.is_zero() { limit } else { limit.min(self.timeout) })
+    }
+
     pub fn time_left(&self) -> Duration {
         if self.timeout.is_zero() { Duration::MAX } else { self.timeout.saturating_sub(self.start.elapsed()) }
     }

@@ -14,9 +14,11 @@ use crate::failure::Failure;
 use crate::json::Fields;
 use crate::manifest::{Metadata, manifest};
 use crate::poll::{Poll, Polled, TimedOut};
-use crate::rollback::{ClaimName, Member, Rollback, Unfinished};
+use crate::rollback::{ClaimName, Member, Order, Rollback, Unfinished};
 use crate::scratch::{PodOptions, Scratch};
-use crate::source::{Overrides, Selection, Source, claim_of};
+use crate::secrets::{self, Fate};
+use crate::shell::quoted;
+use crate::source::{NoSnapshot, Overrides, Selection, Source, claim_of};
 use crate::{managers, name};
 use snapshot_core::api::{GroupApiVersion, Kind};
 
@@ -30,13 +32,14 @@ pub struct Request {
     /// The PVC to make or, for a group, the start of their names. Without it they are named as their sources were.
     pub to: Option<String>,
     pub overrides: Overrides,
-    pub labels: Vec<(String, String)>,
+    /// Its extras are for the new PVC too.
+    pub pod: PodOptions,
 }
 
 impl Request {
     pub async fn prepare(&self, cluster: &Cluster) -> Result<ChangeSet> {
         let (mut set, mut manifests) = (ChangeSet::default(), Vec::new());
-        for (snapshot, claim) in self.targets(cluster, &cluster.namespace, &mut set.notices).await? {
+        for (snapshot, claim) in self.targets(cluster, &cluster.namespace, &mut self.order(), &mut set.notices).await? {
             let source = Source::read(cluster, &snapshot).await?;
             manifests.push(self.manifest(cluster, &source, &snapshot, &claim, &mut set.notices).await?);
             if !source.snapshot.is_ready() {
@@ -51,33 +54,56 @@ impl Request {
 
     /// Restores beside the snapshot and then moves the volume, as a rollback does. So no second content ever names
     /// the backend's snapshot.
-    pub async fn prepare_elsewhere(&self, cluster: &Cluster, namespace: &str, pod: &PodOptions) -> Result<Rollback> {
+    pub async fn prepare_elsewhere(&self, cluster: &Cluster, namespace: &str) -> Result<Rollback> {
         let unfinished = Unfinished::all(cluster).await?;
         let (mut members, mut notices) = (Vec::new(), Vec::new());
-        let targets = self.targets(cluster, namespace, &mut notices).await?;
+        let mut order = self.order();
+        let targets = match (self.targets(cluster, namespace, &mut order, &mut notices).await, &self.snapshot) {
+            // To go on with a swap takes no snapshot.
+            (Err(error), Selection::Named(target)) if error.is::<NoSnapshot>() => {
+                for found in unfinished.iter().filter(|it| it.claim.namespace == namespace && it.is_from(&target.name))
+                {
+                    members.extend(Member::resume(cluster, Some(found), found.snapshot(), &order)?);
+                }
+                return if members.is_empty() { Err(error) } else { Rollback::new(cluster, members, notices).await };
+            }
+            (targets, _) => targets?,
+        };
         let pending = |claim: &ClaimName| unfinished.iter().find(|found| found.claim == *claim);
         let is_moving = targets.iter().any(|(_, claim)| pending(claim).is_some_and(Unfinished::is_swapping));
         for (snapshot, claim) in &targets {
             let found = pending(claim);
-            if let Some(member) = Member::resume(cluster, found, Some(snapshot.name()))? {
+            if let Some(member) = Member::resume(cluster, found, Some(snapshot.name()), &order)? {
                 members.push(member);
             } else if found.is_some() || !is_moving {
                 let source = Source::read_ready(cluster, snapshot).await?;
                 let manifest = self.manifest(cluster, &source, snapshot, claim, &mut notices).await?;
-                members.push(Member::new_claim(cluster, &manifest, snapshot.uid(), found, pod).await?);
+                members.push(Member::new_claim(cluster, snapshot, &manifest, found, &order).await?);
             }
         }
         Rollback::new(cluster, members, notices).await
     }
 
-    /// Each snapshot, and the PVC to make of it.
+    fn order(&self) -> Order {
+        Order { overrides: self.overrides.clone(), pod: self.pod.clone(), prefix: self.to.clone(), ..Order::default() }
+    }
+
+    /// Each snapshot, and the PVC to make of it. Notes a group in `order`.
     async fn targets(
         &self,
         cluster: &Cluster,
         namespace: &str,
+        order: &mut Order,
         notices: &mut Vec<Notice>,
     ) -> Result<Vec<(Value, ClaimName)>> {
         let selected = self.snapshot.resolve(cluster).await?;
+        order.group = selected.group.as_ref().map(|group| group.name().into());
+        let to = self.to.as_ref().map(|to| format!(" --to {}", quoted(to))).unwrap_or_default();
+        let place =
+            if namespace == &*cluster.namespace { String::new() } else { format!(" --to-namespace {namespace}") };
+        let flags = order.flags();
+        selected
+            .ensure_unambiguous(cluster, |name| format!("kubectl volumesnapshot restore {name}{to}{place}{flags}"))?;
         let mut targets = Vec::new();
         for snapshot in selected.snapshots {
             let name = match (&self.to, claim_of(&snapshot)) {
@@ -115,11 +141,16 @@ impl Request {
         let metadata = Metadata {
             name: Some(claim.name.clone()),
             namespace: Some(claim.namespace.clone()),
-            labels: old_labels.chain(self.labels.clone()).collect(),
+            labels: old_labels.chain(self.pod.extras.labels.clone()).collect(),
             generate_name: None,
         };
         let spec = source.spec(cluster, &self.overrides, notices)?;
-        Ok(manifest(Kind::Claim, GroupApiVersion::default(), metadata.to_json(), spec))
+        let old_annotations = source.recorded.annotations.clone().into_iter().filter(|_| is_comeback);
+        let mut metadata = metadata.to_json();
+        metadata["annotations"] = old_annotations.chain(self.pod.extras.annotations.clone()).collect();
+        let mut manifest = manifest(Kind::Claim, GroupApiVersion::default(), metadata, spec);
+        secrets::provide(cluster, &mut manifest, &source.annotations(), Fate::Stays).await?;
+        Ok(manifest)
     }
 }
 

@@ -1,25 +1,37 @@
 //! The snapshot that a new volume is filled from, and the claim that fits it.
 
-use anyhow::{Context, Result, bail, ensure};
+use std::collections::BTreeMap;
+
+use anyhow::{Result, bail, ensure};
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::change::Notice;
-use crate::cluster::{CLASSES, Cluster, Resource, SNAPSHOTS, if_allowed, if_there};
+use crate::cluster::{CLAIMS, CLASSES, Cluster, Resource, SNAPSHOTS, if_allowed, if_there};
+use crate::diagnosis::Remedy;
+use crate::failure::Failure;
 use crate::json::Fields;
 use crate::name::{self, Target};
 use crate::origin::Origin;
-use crate::provenance::PREVIOUS_UIDS;
 use crate::provenance::{self, Provenance};
-use crate::shell::kubectl;
+use crate::shell::{kubectl, quoted};
 use crate::survey::{Survey, record};
-use crate::{longhorn, quantity};
+use crate::{lineage, longhorn, quantity};
 use snapshot_core::api::text::some_of;
-use snapshot_core::api::{Content, Family, Kind, Snapshot, Timestamp};
+use snapshot_core::api::{Content, Family, Kind, Snapshot};
 
 const SNAPSHOT: Kind = Kind::Snapshot(Family::Single);
 const GROUP: Kind = Kind::Snapshot(Family::Group);
 const SNAPSHOT_CLASSES: Resource = Resource(SNAPSHOTS.0, "volumesnapshotclasses");
 pub const ALLOW_MODE_CHANGE: &str = "snapshot.storage.kubernetes.io/allow-volume-mode-change";
+const ATTRIBUTES_CLASSES: Resource = Resource("/apis/storage.k8s.io/v1", "volumeattributesclasses");
+/// An annotation or a label with the value `true`, on a PVC that is empty on purpose. This is a stored format.
+pub const MAY_BE_EMPTY: &str = "snapshot-controller/may-be-empty";
+
+/// The snapshot or the group does not exist, or the PVC has none that is ready.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct NoSnapshot(String);
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Selection {
@@ -32,10 +44,13 @@ pub enum Selection {
 pub struct Selected {
     pub group: Option<Value>,
     pub snapshots: Vec<Value>,
+    /// For a PVC's latest snapshot: that of an earlier PVC of the same name, which may be the one that is meant.
+    rival: Option<Value>,
 }
 
 /// What is left out is as the snapshot's source had it.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
 pub struct Overrides {
     pub size: Option<String>,
     pub storage_class: Option<String>,
@@ -52,6 +67,8 @@ pub struct Source {
     pub recorded: Origin,
     /// The source PVC as it is now.
     live: Origin,
+    /// The source's VolumeAttributesClass, unless that is gone.
+    attributes_class: Option<String>,
     /// The only size at which the driver restores it, if it is that strict.
     pub exact_size: Option<String>,
     /// Each storage class's name and provisioner.
@@ -85,16 +102,15 @@ impl Selection {
                     // Times are whole seconds. Within one, the later snapshot is the one that was written later.
                     (cut, it.meta.created, it.meta.version)
                 };
-                let latest = all.into_iter().max_by_key(cut);
-                let none = || format!("{} has no ready snapshot", cluster.id(Kind::Claim, claim));
-                return Ok(Selected { group: None, snapshots: vec![latest.with_context(none)?.1] });
+                all.sort_by_cached_key(cut);
+                return Selected::latest(cluster, claim, all.into_iter().map(|(_, json)| json).collect()).await;
             }
         };
         let (id, group_id) = (cluster.id(SNAPSHOT, &target.name), cluster.id(GROUP, &target.name));
         if target.family != Some(Family::Group)
             && let Some(json) = cluster.object(&id).await?
         {
-            return Ok(Selected { group: None, snapshots: vec![json] });
+            return Ok(Selected { group: None, snapshots: vec![json], rival: None });
         }
         let json = match target.family {
             Some(Family::Single) => None,
@@ -102,7 +118,9 @@ impl Selection {
             None => if_there(cluster.object(&group_id).await)?.flatten(),
         };
         let Some(json) = json else {
-            bail!(cluster.not_found(if target.family == Some(Family::Group) { &group_id } else { &id }).await);
+            bail!(NoSnapshot(
+                cluster.not_found(if target.family == Some(Family::Group) { &group_id } else { &id }).await
+            ));
         };
         let group: Snapshot = record(GROUP, &json)?;
         ensure!(!group.meta.is_terminating(), "{group_id} is being deleted, so no restore from it can start");
@@ -111,7 +129,42 @@ impl Selection {
         let mut snapshots = Vec::from_iter(members.map(|(_, json)| json));
         ensure!(!snapshots.is_empty(), "{group_id} has no members");
         snapshots.sort_by(|a, b| claim_of(a).cmp(&claim_of(b)));
-        Ok(Selected { group: Some(json), snapshots })
+        Ok(Selected { group: Some(json), snapshots, rival: None })
+    }
+}
+
+impl Selected {
+    /// Of a PVC's ready snapshots, oldest first.
+    async fn latest(cluster: &Cluster, name: &str, all: Vec<Value>) -> Result<Selected> {
+        let claim = if_allowed(cluster.of(CLAIMS, &cluster.namespace).get(name).await)?.flatten();
+        let uid = |snapshot: &Value| Origin::recorded_on(snapshot).claim_uid;
+        let (newest, mut own, mut earlier) = (all.last().and_then(uid), Vec::new(), Vec::new());
+        for snapshot in all {
+            let is_earlier = match &claim {
+                Some(claim) => lineage::is_of_namesake(cluster, &snapshot, claim).await?,
+                None => newest.is_some() && uid(&snapshot).is_some_and(|uid| Some(uid) != newest),
+            };
+            if is_earlier { &mut earlier } else { &mut own }.push(snapshot);
+        }
+        // A PVC that was restored from one of them has taken their place.
+        let source = claim.as_ref().map(|claim| claim.text("/spec/dataSource/name"));
+        let is_heir = earlier.iter().any(|snapshot| Some(snapshot.name()) == source);
+        let none = || NoSnapshot(format!("{} has no ready snapshot", cluster.id(Kind::Claim, name)));
+        let latest = own.pop().or_else(|| std::mem::take(&mut earlier).pop()).ok_or_else(none)?;
+        Ok(Selected { group: None, snapshots: vec![latest], rival: earlier.pop().filter(|_| !is_heir) })
+    }
+
+    /// For a command that puts the data to use. `command` gives the one that names a snapshot.
+    pub fn ensure_unambiguous(&self, cluster: &Cluster, command: impl Fn(&str) -> String) -> Result<()> {
+        let (Some(rival), [latest]) = (&self.rival, &self.snapshots[..]) else { return Ok(()) };
+        let choice = |whose: &str, snapshot: &Value| {
+            let cut = lineage::cut_at(snapshot).map(|cut| format!(", cut at {cut:.0}")).unwrap_or_default();
+            let command = format!("{} -n {}", command(&quoted(snapshot.name())), cluster.namespace);
+            Remedy::new(format!("For the latest of the {whose} PVC{cut}"), command)
+        };
+        let name = claim_of(latest).unwrap_or_default();
+        let message = format!("two different PVCs have had the name {name}, and both have snapshots. Which is meant?");
+        bail!(Failure::new(cluster, message, [choice("earlier", rival), choice("later", latest)]))
     }
 }
 
@@ -134,13 +187,10 @@ impl Source {
             Some(claim) => if_allowed(cluster.object(&claim).await)?.flatten(),
             None => None,
         };
-        // A PVC that was made after the cut only shares the source's name, unless a rollback made it.
-        let taken = snapshot.status.cut_at.map(|cut| Timestamp::from(cut.max(snapshot.meta.created)));
-        let is_source = |claim: &Value| {
-            let made = claim.text("/metadata/creationTimestamp").parse().ok();
-            taken.is_none() || made <= taken || claim.annotation(PREVIOUS_UIDS).is_some()
+        let live = match claim {
+            Some(claim) if !lineage::is_of_namesake(cluster, json, &claim).await? => Origin::of_claim(&claim),
+            _ => Origin::default(),
         };
-        let live = claim.filter(is_source).as_ref().map(Origin::of_claim).unwrap_or_default();
         let exact_size = match (&content, &snapshot.class) {
             (Some(content), _) => longhorn::host_size(cluster, content).await?,
             // To a user of one namespace, the class tells the type and the PVC the size.
@@ -158,6 +208,12 @@ impl Source {
         {
             recorded = Origin::recorded_on_group(&group, claim).unwrap_or(recorded);
         }
+        let mut attributes_class = recorded.volume_attributes_class.clone().or(live.volume_attributes_class.clone());
+        if let Some(name) = &attributes_class
+            && if_there(cluster.of(ATTRIBUTES_CLASSES, "").get(name).await)? == Some(None)
+        {
+            attributes_class = None;
+        }
         let classes = if_allowed(cluster.of(CLASSES, "").list("").await)?;
         let named = |class: &Value| (class.name().to_owned(), class.text("/provisioner").to_owned());
         Ok(Source {
@@ -165,6 +221,7 @@ impl Source {
             allows_mode_change: content_json.is_some_and(|json| json.annotation(ALLOW_MODE_CHANGE) == Some("true")),
             recorded,
             live,
+            attributes_class,
             exact_size,
             classes: classes.map(|classes| classes.iter().map(named).collect()),
             snapshot,
@@ -183,6 +240,23 @@ impl Source {
         enforced.or(self.recorded.volume_mode.as_deref()).or(self.live.volume_mode.as_deref())
     }
 
+    /// The source PVC's, as they were at the cut where that is known.
+    pub fn annotations(&self) -> BTreeMap<String, String> {
+        self.live.annotations.clone().into_iter().chain(self.recorded.annotations.clone()).collect()
+    }
+
+    pub fn may_be_empty(&self) -> bool {
+        let marks = [&self.live, &self.recorded].into_iter().flat_map(|origin| [&origin.labels, &origin.annotations]);
+        marks.filter_map(|marks| marks.get(MAY_BE_EMPTY)).any(|value| value == "true")
+    }
+
+    /// The size of the volume at the cut. Some drivers report less than that.
+    pub fn least_size(&self) -> Option<&str> {
+        let sizes = [self.snapshot.status.size.as_deref(), self.recorded.size.as_deref()].into_iter().flatten();
+        let known = sizes.filter(|size| quantity::bytes(size).is_some()).max_by_key(|size| quantity::bytes(size));
+        self.exact_size.as_deref().or(known)
+    }
+
     /// The spec of a PVC that is restored from it.
     pub fn spec(&self, cluster: &Cluster, overrides: &Overrides, notices: &mut Vec<Notice>) -> Result<Value> {
         let id = &self.snapshot.meta.id;
@@ -193,7 +267,12 @@ impl Source {
                 bail!("{id} does not tell enough of its source; pass {}", needed.join(" and "));
             }
         };
+        if let Some(gone) = self.recorded.volume_attributes_class.as_ref().filter(|_| self.attributes_class.is_none()) {
+            notices
+                .push(Notice::Warning(format!("the source's VolumeAttributesClass {gone} is gone, and is left out")));
+        }
         Ok(json!({
+            "volumeAttributesClassName": self.attributes_class,
             "dataSource": {"apiGroup": Family::Single.names().api_group, "kind": SNAPSHOT.name(), "name": id.name},
             "storageClassName": class,
             "volumeMode": overrides.volume_mode(cluster, self, notices)?,

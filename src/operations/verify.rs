@@ -1,5 +1,7 @@
 //! Proves that a snapshot restores, by having a pod read a copy of it.
 
+use std::cell::Cell;
+
 use anyhow::{Context, Result, bail};
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -9,14 +11,18 @@ use crate::change::Notice;
 use crate::cluster::{CLAIMS, Cluster, Resource, SNAPSHOTS};
 use crate::json::Fields;
 use crate::poll::Poll;
-use crate::scratch::{Mount, Pod, PodOptions, READ_ALL, Scratch, StorageFailure, UNREADABLE};
-use crate::source::{Overrides, Selected, Selection, Source, claim_of};
+use crate::scratch::{
+    EMPTY, Mount, NoCommand, Pod, PodOptions, Scratch, StorageFailure, UNREADABLE, has_data, read_all,
+};
+use crate::secrets::{self, Fate};
+use crate::source::{MAY_BE_EMPTY, Overrides, Selected, Selection, Source, claim_of};
 use crate::workload;
 use snapshot_core::api::Timestamp;
 
 // Annotations on a snapshot or a group. They are a stored format: see docs/stored-format.md.
 pub(crate) const VERIFIED_AT: &str = "snapshot-controller/verified-at";
 const RESULT: &str = "snapshot-controller/verify-result";
+const FOUND_EMPTY: &str = "snapshot-controller/verified-empty";
 
 const FOLDER: &str = "/data";
 
@@ -26,6 +32,7 @@ pub struct Request {
     pub pod: PodOptions,
     /// If empty, every byte is read.
     pub command: Vec<String>,
+    pub allow_empty: bool,
 }
 
 /// Checked, and ready to run. The caller removes `scratch` afterwards, also if it cancels the run.
@@ -35,7 +42,10 @@ pub struct Verification {
     selected: Selected,
     claims: Vec<Value>,
     pod: Pod,
+    /// Looks for empty volumes before the user's command runs.
+    probe: Option<Pod>,
     is_default_command: bool,
+    is_empty: Cell<bool>,
 }
 
 /// How the last verification of a snapshot went.
@@ -58,21 +68,30 @@ impl Verified {
     }
 }
 
+/// Whether that is why its last verification failed.
+pub(crate) fn was_found_empty(snapshot: &Value) -> bool {
+    snapshot.annotation(FOUND_EMPTY).is_some()
+}
+
 impl Request {
     /// Changes nothing.
     pub async fn prepare(&self, cluster: &Cluster) -> Result<Verification> {
         let selected = self.snapshot.resolve(cluster).await?;
-        let scratch = Scratch::new(&cluster.namespace, "verify");
+        let scratch = Scratch::new(&cluster.namespace, "verify").with(&self.pod.extras);
+        let mut filled = Vec::new();
         let (mut claims, mut paths, mut notices) = (Vec::new(), Vec::new(), Vec::new());
         for (index, snapshot) in selected.snapshots.iter().enumerate() {
-            let spec = Source::read_ready(cluster, snapshot).await?.spec(cluster, &self.overrides, &mut notices)?;
+            let source = Source::read_ready(cluster, snapshot).await?;
+            let spec = source.spec(cluster, &self.overrides, &mut notices)?;
             let (name, path) = match selected.group {
                 Some(_) => {
                     (format!("verify-{index}"), format!("{FOLDER}/{}", claim_of(snapshot).unwrap_or(snapshot.name())))
                 }
                 None => (snapshot.name().into(), FOLDER.into()),
             };
-            let claim = scratch.copy(&name, spec, snapshot.uid());
+            let mut claim = scratch.copy(&name, spec, snapshot.uid());
+            secrets::provide(cluster, &mut claim, &source.annotations(), Fate::Discarded).await?;
+            filled.extend((!self.allow_empty && !source.may_be_empty()).then(|| path.clone()));
             cluster.of(CLAIMS, &cluster.namespace).dry_run().ensure(&claim).await?;
             claims.push(claim);
             paths.push(path);
@@ -82,11 +101,12 @@ impl Request {
             Some(claim) => workload::pod_spec(cluster, &cluster.namespace, claim).await?,
             None => Value::Null,
         };
-        let read_all = ["sh", "-c", READ_ALL, "sh"].map(String::from).into_iter().chain(paths.clone());
-        let command = if self.command.is_empty() { read_all.collect() } else { self.command.clone() };
+        let is_default_command = self.command.is_empty();
+        let command = if is_default_command { read_all(&filled, &paths) } else { self.command.clone() };
         let mounts = Vec::from_iter(claims.iter().zip(paths).map(|(claim, path)| Mount { claim, path }));
         let pod = Pod::new(&scratch, &self.pod, &workload, &mounts, &command).admitted(cluster).await?;
-        Ok(Verification { scratch, notices, selected, claims, pod, is_default_command: self.command.is_empty() })
+        let probe = (!is_default_command && !filled.is_empty()).then(|| pod.with_command(&has_data(&filled)));
+        Ok(Verification { scratch, notices, selected, claims, pod, probe, is_default_command, is_empty: false.into() })
     }
 }
 
@@ -104,9 +124,16 @@ impl Verification {
     pub async fn run(&self, cluster: &Cluster, poll: Poll<'_>) -> Result<Option<String>> {
         let code = async {
             self.scratch.provision(cluster, &self.claims, Some(&self.pod), poll).await?;
-            self.pod.run(cluster, poll).await
+            self.is_empty.set(self.probe(cluster, poll).await?);
+            if self.is_empty.get() { Ok(EMPTY) } else { self.pod.run(cluster, poll).await }
         };
         match code.await {
+            Ok(EMPTY) if self.is_default_command || self.is_empty.get() => {
+                self.is_empty.set(true);
+                Ok(Some(format!(
+                    "it restores empty. If that is right, pass --allow-empty, or annotate its PVC with {MAY_BE_EMPTY}=true"
+                )))
+            }
             Ok(0) => Ok(None),
             Ok(UNREADABLE) if self.is_default_command => {
                 let user = &self.pod.manifest["spec"]["securityContext"]["runAsUser"];
@@ -119,6 +146,20 @@ impl Verification {
         }
     }
 
+    /// Whether a volume is empty.
+    async fn probe(&self, cluster: &Cluster, poll: Poll<'_>) -> Result<bool> {
+        let Some(probe) = &self.probe else { return Ok(false) };
+        let code = match probe.run(cluster, poll).await {
+            Err(error) if error.is::<NoCommand>() => {
+                poll.observer.progress("Running", "The image has no shell, so only your command sees if it is empty");
+                0
+            }
+            code => code?,
+        };
+        self.scratch.remove_pods(cluster, poll).await?;
+        Ok(code == EMPTY)
+    }
+
     /// A group's members share its pass, but its failure does not say which of them is at fault.
     pub async fn record(&self, cluster: &Cluster, passed: bool) -> Result<()> {
         let (at, result) = (format!("{:.0}", cluster.now()), Verified { at: cluster.now(), passed }.word());
@@ -127,7 +168,9 @@ impl Verification {
         let members = self.selected.snapshots.iter().filter(|_| passed || self.selected.group.is_none());
         for (resource, object) in group.chain(members.map(|snapshot| (SNAPSHOTS, snapshot))) {
             // The UID spares a later snapshot of the same name.
-            let patch = json!({"metadata": {"uid": object.uid(), "annotations": {VERIFIED_AT: at, RESULT: result}}});
+            let annotations =
+                json!({VERIFIED_AT: at, RESULT: result, FOUND_EMPTY: self.is_empty.get().then_some("true")});
+            let patch = json!({"metadata": {"uid": object.uid(), "annotations": annotations}});
             let patched = cluster.of(resource, object.namespace()).patch(object.name(), &patch).await;
             patched.with_context(|| format!("the result cannot be recorded on {}", object.name()))?;
         }

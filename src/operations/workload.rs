@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 use crate::cluster::{Cluster, PODS, Resource, if_there};
 use crate::diagnosis::Remedy;
 use crate::json::Fields;
+use crate::owners::Owner;
 use crate::shell::quoted;
 
 const STATEFUL_SETS: Resource = Resource("/apis/apps/v1", "statefulsets");
@@ -14,13 +15,20 @@ const REPLICA_SETS: Resource = Resource("/apis/apps/v1", "replicasets");
 
 /// Those that have ended count, as they keep a PVC from being deleted. So do those that are yet to start.
 pub fn uses(pod: &Value, claim: &str) -> bool {
-    pod.items("/spec/volumes").iter().any(|volume| {
-        volume["persistentVolumeClaim"]["claimName"] == claim
-            || (volume["ephemeral"].is_object() && format!("{}-{}", pod.name(), volume.text("/name")) == claim)
-    })
+    volume_for(pod, claim).is_some()
 }
 
-/// The spec of a pod that uses the claim or, for a workload that is scaled down, would use it. Null if none is found.
+/// The name that a pod has for the claim.
+fn volume_for<'a>(pod: &'a Value, claim: &str) -> Option<&'a str> {
+    let is_it = |volume: &&Value| {
+        volume["persistentVolumeClaim"]["claimName"] == claim
+            || (volume["ephemeral"].is_object() && format!("{}-{}", pod.name(), volume.text("/name")) == claim)
+    };
+    pod.items("/spec/volumes").iter().find(is_it).map(|volume| volume.text("/name"))
+}
+
+/// The spec of a pod that uses the claim or, for a workload that is scaled down, would use it, with only the container
+/// that mounts it: a mesh puts its proxy first. Null if none is found.
 pub async fn pod_spec(cluster: &Cluster, namespace: &str, claim: &str) -> Result<Value> {
     let is_made_from = |set: &Value, template: &Value| {
         let ordinal = claim.strip_prefix(&format!("{}-{}-", template.name(), set.name()));
@@ -29,13 +37,24 @@ pub async fn pod_spec(cluster: &Cluster, namespace: &str, claim: &str) -> Result
     for resource in [STATEFUL_SETS, DEPLOYMENTS, PODS] {
         for object in if_there(cluster.of(resource, namespace).list("").await)?.into_iter().flatten() {
             let pod = object["spec"].get("template").unwrap_or(&object);
-            let templates = object.items("/spec/volumeClaimTemplates");
-            if uses(pod, claim) || templates.iter().any(|template| is_made_from(&object, template)) {
-                return Ok(pod["spec"].clone());
+            let template = object.items("/spec/volumeClaimTemplates").iter().find(|it| is_made_from(&object, it));
+            if let Some(volume) = volume_for(pod, claim).or(template.map(Value::name)) {
+                let mut spec = pod["spec"].clone();
+                spec["containers"] = json!([container_for(pod, volume)]);
+                return Ok(spec);
             }
         }
     }
     Ok(Value::Null)
+}
+
+/// One that writes to the volume comes before one that only reads it.
+fn container_for<'a>(pod: &'a Value, volume: &str) -> Option<&'a Value> {
+    let rank = |container: &Value| {
+        let mut mounts = container.items("/volumeMounts").iter().chain(container.items("/volumeDevices"));
+        mounts.find(|mount| mount["name"] == volume).map_or(2, |mount| u8::from(mount["readOnly"] == true))
+    };
+    pod.items("/spec/containers").iter().chain(pod.items("/spec/initContainers")).min_by_key(|it| rank(it))
 }
 
 /// The commands that stop these pods for good, in the order in which to run them.
@@ -76,12 +95,16 @@ async fn stop_one(cluster: &Cluster, pod: &Value) -> Result<Vec<Remedy>> {
             let advice = "First have the StatefulSet keep its PVCs, or scaling down would delete them";
             let keep = matches!(policy, None | Some("Delete"))
                 .then(|| Remedy::new(advice, patch("statefulset", name, retain)));
-            keep.into_iter().chain([scale("statefulset", name)]).collect()
+            set.as_ref().and_then(operator).into_iter().chain(keep).chain([scale("statefulset", name)]).collect()
         }
         "ReplicaSet" => {
             let set = if_there(cluster.of(REPLICA_SETS, namespace).get(name).await)?.flatten();
             let (kind, name) = set.as_ref().and_then(controller).unwrap_or((kind, name));
-            vec![scale(&kind.to_lowercase(), name)]
+            let deployment = match kind {
+                "Deployment" => if_there(cluster.of(DEPLOYMENTS, namespace).get(name).await)?.flatten(),
+                _ => None,
+            };
+            deployment.as_ref().and_then(operator).into_iter().chain([scale(&kind.to_lowercase(), name)]).collect()
         }
         "Job" => vec![Remedy::new(format!("Suspend the Job{loss}"), patch("job", name, json!({"suspend": true})))],
         "VirtualMachineInstance" => {
@@ -90,6 +113,19 @@ async fn stop_one(cluster: &Cluster, pod: &Value) -> Result<Vec<Remedy>> {
         }
         _ => vec![delete(&format!("Stop {kind} {name} from making the pod again, then delete it"))],
     })
+}
+
+/// An operator scales its workload back up, and only its own documentation says how to pause it.
+fn operator(workload: &Value) -> Option<Remedy> {
+    let owner = Owner::all_of(workload).into_iter().max_by_key(Owner::is_controller)?;
+    let group = owner.api_version.split_once('/').map(|(group, _)| format!(".{group}")).unwrap_or_default();
+    let object = quoted(&format!("{}{group}/{}", owner.kind.to_lowercase(), owner.name));
+    let advice = format!(
+        "The operator of {owner} ({}) manages {} and would start it again, so first pause it or stop it there",
+        owner.api_version,
+        workload.name()
+    );
+    Some(Remedy::new(advice, format!("kubectl edit {object} -n {}", workload.namespace())))
 }
 
 /// The end of a sentence about stopping `pod`.

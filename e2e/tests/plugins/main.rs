@@ -1,6 +1,7 @@
 //! Drives the kubectl plugins through the real kubectl, as an administrator and as a user of one namespace.
 
 mod access;
+mod admission;
 mod create;
 mod doctor;
 mod explain;
@@ -23,6 +24,7 @@ fn main() -> std::process::ExitCode {
     let tests = [
         working_day::tests,
         access::tests,
+        admission::tests,
         create::tests,
         explain::tests,
         free_volumes::tests,

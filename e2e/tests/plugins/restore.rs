@@ -10,6 +10,8 @@ pub fn tests() -> Vec<Case> {
         shared(a_lost_pvc_gets_its_labels_back_and_a_copy_does_not),
         shared(a_whole_group_comes_back_in_one_command),
         shared(another_namespace_gets_a_volume_and_nothing_of_the_snapshot),
+        shared(helm_adopts_a_restored_pvc_and_upgrades_it),
+        shared(the_volume_attributes_class_comes_along_while_it_exists),
     ]
 }
 
@@ -128,6 +130,7 @@ async fn a_whole_group_comes_back_in_one_command(t: Test) {
         "volumeMode": "Filesystem",
         "size": "1Gi",
         "labels": {"app": "db", "part": "b"},
+        "claimUid": t.object(kind::PVC, "b").get().await.uid(),
     });
     assert_eq!(stored["b"], origin);
     user.run("volumesnapshot restore g --to copy --wait").await.prints(&["/copy-a bound", "/copy-b bound"]);
@@ -170,4 +173,30 @@ async fn another_namespace_gets_a_volume_and_nothing_of_the_snapshot(t: Test) {
     copy.remove().await;
     t.api.object(kind::PV, "", &copy.handle).gone().await;
     assert_eq!((t.contents().await, t.driver.snapshots(&volume.handle).len()), (vec![before], 1));
+}
+
+async fn helm_adopts_a_restored_pvc_and_upgrades_it(t: Test) {
+    let (release, user) = (t.release("data", Driver::NAME).await, t.user().await);
+    t.bound(&release.claim).await.write("ledger");
+    user.run(&format!("create volumesnapshot s --pvc data --class {} --wait", t.class.name)).await.prints(&[]);
+    release.helm("uninstall", &[]).await;
+    release.claim.gone().await;
+    user.run("volumesnapshot restore s --wait").await.prints(&[]);
+    release.deploy(1).await;
+    release.deploy(2).await;
+    assert_eq!(t.bound(&release.claim).await.read(), "ledger");
+}
+
+async fn the_volume_attributes_class_comes_along_while_it_exists(t: Test) {
+    let class = json!({"driverName": t.driver.name(), "parameters": {"iops": "9000"}});
+    let class = t.create_global(Kind::new("storage.k8s.io/v1", "VolumeAttributesClass"), "gold", class).await;
+    let volume = t.volume_with("data", json!({"spec": {"volumeAttributesClassName": class.name}})).await;
+    t.admin.run(&format!("create volumesnapshot s --pvc data --class {} --wait", t.class.name)).await.prints(&[]);
+    volume.remove().await;
+    let line = "volumesnapshot restore s --dry-run=server -o json";
+    assert_eq!(t.admin.run(line).await.json()["spec"]["volumeAttributesClassName"], class.name);
+    // No controller takes the protection off here.
+    class.patch(json!({"metadata": {"finalizers": null}})).await;
+    class.remove().await;
+    assert_eq!(t.admin.run(line).await.notes("is gone").json()["spec"]["volumeAttributesClassName"], Value::Null);
 }

@@ -10,6 +10,9 @@ pub fn tests() -> Vec<Case> {
         shared(doctor_finds_what_a_killed_run_left),
         shared(lost_backend_data_fails_and_is_recorded),
         shared(check_names_the_stage_that_failed_and_leaves_nothing),
+        shared(an_empty_snapshot_passes_only_if_that_is_meant),
+        shared(only_the_drivers_own_failure_is_held_against_a_snapshot),
+        shared(check_passes_and_tells_a_program),
     ]
 }
 
@@ -74,4 +77,75 @@ async fn check_names_the_stage_that_failed_and_leaves_nothing(t: Test) {
     let line = format!("volumesnapshot check --storage-class {} --timeout 2s", t.driver.name());
     t.admin.run(&line).await.fails(&["the stage \"write\" failed", "timed out", "kubectl events"]);
     only_the_source_is_left(&t).await;
+}
+
+async fn result(snapshot: &Handle) -> Option<String> {
+    snapshot.get().await.annotation("snapshot-controller/verify-result").map(String::from)
+}
+
+async fn an_empty_snapshot_passes_only_if_that_is_meant(t: Test) {
+    let (volume, user, _kubelet) = (t.volume("data").await, t.user().await, t.kubelet());
+    let snapshot = t.ready_snapshot("blank", &volume).await;
+    for command in ["", "-- true"] {
+        user.run(&format!("volumesnapshot verify blank {command}")).await.fails(&["blank failed: it restores empty"]);
+    }
+    assert_eq!(result(&snapshot).await.as_deref(), Some("failed"));
+    user.run("volumesnapshot verify blank --allow-empty").await.prints(&["verified"]);
+    user.run("annotate pvc/data snapshot-controller/may-be-empty=true").await.prints(&[]);
+    user.run("volumesnapshot verify blank").await.prints(&["verified"]);
+
+    let raw = t.volume_with("raw", json!({"spec": {"volumeMode": "Block"}})).await;
+    for (name, data) in [("zeros", "\0\0\0"), ("sparse", "\0\0x")] {
+        raw.write(data);
+        t.ready_snapshot(name, &raw).await;
+    }
+    user.run("volumesnapshot verify zeros").await.fails(&["it restores empty"]);
+    user.run("volumesnapshot verify sparse").await.prints(&["verified"]);
+}
+
+/// As the attach controller reports it. Returns how `verify` ends.
+async fn verify_with_attach_error(t: &Test, by: &Kubectl, name: &str, error: &str) -> Output {
+    let running = by.start(&format!("volumesnapshot verify {name}"));
+    running.notes("has not been scheduled").await;
+    let pod = t.list(POD).await.pop().unwrap();
+    let about =
+        json!({"apiVersion": "v1", "kind": "Pod", "namespace": t.namespace, "name": pod.name(), "uid": pod.uid()});
+    let message = format!("AttachVolume.Attach failed for volume \"pvc-1\" : rpc error: code = {error}");
+    let event = json!({"involvedObject": about, "type": "Warning", "reason": "FailedAttachVolume", "message": message});
+    t.create(kind::EVENT, pod.name(), event).await;
+    running.end().await
+}
+
+async fn only_the_drivers_own_failure_is_held_against_a_snapshot(t: Test) {
+    let volume = t.volume("data").await;
+    let snapshot = t.ready_snapshot("nightly", &volume).await;
+    let id = &t.driver.snapshots(&volume.handle)[0].id;
+    for (code, text) in [(Code::Aborted, "clone in progress"), (Code::Internal, "cannot get the secret")] {
+        let rule = t.driver.on(Rpc::Restore, id, Act::fail(code, text));
+        let mut timeout = 1;
+        // Until the time has been enough for the provisioner to tell.
+        while !t
+            .admin
+            .run(&format!("volumesnapshot verify nightly --timeout {timeout}s"))
+            .await
+            .fails(&["could not be tried"])
+            .stderr
+            .contains(text)
+        {
+            timeout *= 2;
+        }
+        rule.end();
+    }
+    assert_eq!(result(&snapshot).await, None);
+    let faulted = "Aborted desc = volume pvc-1 is not ready for workloads: volume is faulted";
+    verify_with_attach_error(&t, &t.user().await, "nightly", faulted).await.fails(&["nightly failed", "faulted"]);
+    assert_eq!(result(&snapshot).await.as_deref(), Some("failed"));
+}
+
+async fn check_passes_and_tells_a_program(t: Test) {
+    let _kubelet = t.kubelet();
+    let line = format!("volumesnapshot check --storage-class {} --class {} -o json", Driver::NAME, t.class.name);
+    let report = t.admin.run(&line).await.prints(&[]).json();
+    assert_eq!((&report["passed"], report.items("/stages").len()), (&json!(true), 6));
+    assert!(t.list(kind::PVC).await.is_empty() && t.contents().await.is_empty());
 }

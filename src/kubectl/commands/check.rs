@@ -3,13 +3,14 @@
 use std::time::Duration;
 
 use anyhow::Result;
+use serde_json::json;
 
 use super::scratch::{cleaning_up, until_interrupted, warn_of_leftovers};
 use crate::arguments::{self, pod::PodFlags};
-use crate::terminal::{self, Progress, Tone};
+use crate::terminal::{self, Format, Progress, Tone};
 use operations::check::{Request, Stage};
 use operations::cluster::Access;
-use operations::poll::Poll;
+use operations::poll::{Observer, Poll};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -28,30 +29,53 @@ pub struct Check {
     /// How long each stage may take; 0 for no limit
     #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = arguments::duration)]
     timeout: Duration,
+    /// Print the stages that passed, and the error if one failed, for a program
+    #[arg(short, long, value_name = "FORMAT")]
+    output: Option<Format>,
     #[command(flatten)]
     pod: PodFlags,
 }
 
 impl Check {
     pub async fn run(self, access: &Access) -> Result<()> {
-        let Check { storage_class, class: snapshot_class, size, timeout, pod } = self;
+        let Check { storage_class, class: snapshot_class, size, timeout, output, pod } = self;
         let request = Request { storage_class, snapshot_class, size, pod: pod.into() };
         let cluster = access.connect().await?;
         let check = request.prepare(&cluster).await?;
 
-        let progress = Progress::observer();
+        let (progress, mut stages) = (Progress::observer(), Vec::new());
         let passed = |stage: Stage, took: Duration, shown: &str| {
             let line = Tone::Good.of("ok").and(format!("  {:<9} {:>5.1}s  {shown}", stage.word(), took.as_secs_f64()));
-            progress.print(line);
+            stages.push(json!({"stage": stage.word(), "seconds": took.as_secs_f64(), "shown": shown}));
+            if output.is_some() { terminal::note(line) } else { progress.print(line) }
         };
-        let outcome = until_interrupted(check.run(&cluster, Poll::new(&progress, timeout), passed)).await;
+        let aside = Aside(&progress);
+        let observer: &dyn Observer = if output.is_some() { &aside } else { &progress };
+        let outcome = until_interrupted(check.run(&cluster, Poll::new(observer, timeout), passed)).await;
         drop(progress);
         warn_of_leftovers(
             &cluster,
             &check.scratch,
             cleaning_up(async |poll| check.clean_up(&cluster, poll).await).await,
         );
+        if let Some(format) = output {
+            let error = outcome.as_ref().err().map(|error| format!("{error:#}"));
+            return format.print(&json!({"passed": error.is_none(), "stages": stages, "error": error})).and(outcome);
+        }
         outcome?;
         terminal::print([format!("Snapshots work on StorageClass {}.", request.storage_class)])
+    }
+}
+
+/// Keeps what the pods print off stdout.
+struct Aside<'a>(&'a dyn Observer);
+
+impl Observer for Aside<'_> {
+    fn progress(&self, stage: &'static str, reason: &str) {
+        self.0.progress(stage, reason);
+    }
+
+    fn output(&self, line: &str) {
+        terminal::note(line);
     }
 }

@@ -3,11 +3,10 @@
 use anyhow::Result;
 
 use super::apply::{ApplyFlags, DryRun};
-use crate::arguments::{self, overrides::OverrideFlags, pod::PodFlags};
+use super::scratch::swapping;
+use crate::arguments::{self, overrides::OverrideFlags, pod::ContainerFlags};
 use crate::render;
-use crate::terminal::Progress;
 use operations::cluster::Access;
-use operations::poll::Poll;
 use operations::restore::Request;
 use operations::source::Selection;
 
@@ -27,28 +26,32 @@ pub struct Restore {
     /// Make it in another namespace, and wait for it. This takes rights on PersistentVolumes
     #[arg(long, value_name = "NAMESPACE", value_parser = arguments::namespace)]
     to_namespace: Option<String>,
+    /// An annotation for the new PVC; may be repeated
+    #[arg(long, value_name = "KEY=VALUE", value_parser = arguments::pod::annotation)]
+    annotations: Vec<(String, String)>,
     #[command(flatten)]
     overrides: OverrideFlags,
     #[command(flatten)]
     flags: ApplyFlags,
     #[command(flatten, next_help_heading = "The pod that --to-namespace needs under WaitForFirstConsumer")]
-    pod: PodFlags,
+    pod: ContainerFlags,
 }
 
 impl Restore {
     pub async fn run(self, access: &Access) -> Result<()> {
-        let Restore { snapshot, to, to_namespace, overrides, flags, pod } = self;
-        let request = Request { snapshot, to, overrides: overrides.into(), labels: flags.labels.clone() };
+        let Restore { snapshot, to, to_namespace, annotations, overrides, flags, pod } = self;
+        let request =
+            Request { snapshot, to, overrides: overrides.into(), pod: pod.with(flags.labels.clone(), annotations) };
         let cluster = access.connect().await?;
         let Some(namespace) = to_namespace.filter(|namespace| **namespace != *cluster.namespace) else {
             return flags.apply(&cluster, request.prepare(&cluster).await?).await;
         };
-        let moving = request.prepare_elsewhere(&cluster, &namespace, &pod.into()).await?;
+        let moving = request.prepare_elsewhere(&cluster, &namespace).await?;
         render::notices(&moving.notices);
         if flags.output.dry_run != DryRun::None {
             return flags.output.print_dry_run(moving.manifests());
         }
-        moving.run(&cluster, Poll::new(&Progress::observer(), flags.timeout)).await?;
+        swapping(&cluster, &moving, flags.timeout, false).await?;
         flags.output.print_dry_run(moving.claims(&cluster).await?)
     }
 }

@@ -3,14 +3,15 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use serde_json::json;
 
+use super::scratch::swapping;
 use crate::arguments::{self, pod::PodFlags};
 use crate::render;
-use crate::terminal::{self, Line, Progress, Tone};
+use crate::terminal::{self, Format, Line, Tone};
 use operations::cluster::Access;
-use operations::poll::Poll;
-use operations::rollback::{Action, Report, Request};
-use operations::source::Selection;
+use operations::rollback::{Action, Order, Report, Request};
+use operations::source::{Overrides, Selection};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -34,6 +35,9 @@ pub struct Rollback {
     /// Swap back after a finished rollback; what was written since is kept
     #[arg(long, group = "goal", conflicts_with = "abort")]
     undo: bool,
+    /// With --undo, the kept PVC to bring back, if not the last one
+    #[arg(long, value_name = "PVC", requires_all = ["undo", "pvc"], value_parser = arguments::pvc)]
+    kept: Option<String>,
     /// Take back an interrupted rollback
     #[arg(long, group = "goal")]
     abort: bool,
@@ -44,18 +48,24 @@ pub struct Rollback {
     #[arg(long, value_name = "MODE", num_args = 0..=1, require_equals = true, default_missing_value = "server")]
     #[arg(value_parser = ["none", "client", "server"], hide_possible_values = true)]
     dry_run: Option<String>,
-    /// Allow a snapshot of another PVC, or a change to a field that the PVC's manifest sets
+    /// Allow a snapshot of another PVC, another zone, or a change to a field that the PVC's manifest sets
     #[arg(long)]
     force: bool,
     /// Do not mount the restored volume before the swap
     #[arg(long)]
     no_verify: bool,
+    /// Go on if the snapshot restores empty
+    #[arg(long)]
+    allow_empty: bool,
     /// The StorageClass of the new volume, if not the PVC's
     #[arg(long, value_name = "CLASS", value_parser = arguments::storage_class)]
     storage_class: Option<String>,
     /// How long the restore may take, and each wait of the swap; 0 for no limit
     #[arg(long, value_name = "DURATION", default_value = "30m", value_parser = arguments::duration)]
     timeout: Duration,
+    /// Print the plan and the result for a program
+    #[arg(short, long, value_name = "FORMAT")]
+    output: Option<Format>,
     #[command(flatten)]
     pod: PodFlags,
 }
@@ -70,32 +80,53 @@ impl Rollback {
                 (_, true) => Action::Abort,
                 _ => Action::RollBack,
             },
-            force: self.force,
-            storage_class: self.storage_class,
-            pod: (!self.no_verify).then(|| self.pod.into()),
+            order: Order {
+                overrides: Overrides { storage_class: self.storage_class, ..Overrides::default() },
+                pod: self.pod.into(),
+                kept: self.kept,
+                force: self.force,
+                no_verify: self.no_verify,
+                allow_empty: self.allow_empty,
+                ..Order::default()
+            },
         };
         let cluster = access.connect().await?;
         let rollback = request.prepare(&cluster).await?;
         let steps = rollback.plan().into_iter().zip(1..).map(|(step, number)| format!("  {number}. {step}").into());
-        terminal::print([Tone::Strong.of("Plan:")].into_iter().chain(steps))?;
+        let plan = [Tone::Strong.of("Plan:")].into_iter().chain(steps);
+        match self.output {
+            Some(_) => plan.for_each(terminal::note),
+            None => terminal::print(plan)?,
+        }
+        let print = |reports: &[Report], lines: Vec<Line>| match &self.output {
+            Some(format) => format.print(&json!({"plan": rollback.plan(), "items": reports})),
+            None => terminal::print(lines),
+        };
         render::notices(&rollback.notices);
         if self.dry_run.is_some_and(|mode| mode != "none") {
-            return terminal::print(["Nothing was changed (dry run)."]);
+            return print(&[], vec!["Nothing was changed (dry run).".into()]);
         }
         if !self.yes {
             let answer = terminal::confirm("Go ahead?");
             ensure!(answer.is_some(), "nothing was changed, as there is no terminal to ask on; pass --yes");
             ensure!(answer == Some(true), "nothing was changed");
         }
-        let reports = rollback.run(&cluster, Poll::new(&Progress::observer(), self.timeout)).await?;
-        reports.iter().flat_map(|report| &report.warnings).for_each(terminal::warn);
-        terminal::print(reports.iter().flat_map(lines))
+        let reports = swapping(&cluster, &rollback, self.timeout, !self.yes).await?;
+        print(&reports, lines(&reports))
     }
 }
 
-fn lines(Report { claim, outcome, kept, next, .. }: &Report) -> Vec<Line> {
-    let done = format!("persistentvolumeclaim/{} {outcome}", claim.name);
-    let kept = kept.iter().map(|kept| format!("persistentvolumeclaim/{} keeps the other volume", kept.name));
-    let next = next.iter().flat_map(|remedy| render::remedy(remedy, ""));
-    [done].into_iter().chain(kept).map(Line::from).chain(next).collect()
+fn lines(reports: &[Report]) -> Vec<Line> {
+    let (mut lines, mut remedies) = (Vec::<Line>::new(), Vec::new());
+    for Report { claim, outcome, kept, next, .. } in reports {
+        lines.push(format!("persistentvolumeclaim/{} {outcome}", claim.name).into());
+        lines.extend(
+            kept.iter().map(|kept| format!("persistentvolumeclaim/{} keeps the other volume", kept.name).into()),
+        );
+        // The members of a group share their undo.
+        let new = Vec::from_iter(next.iter().filter(|remedy| !remedies.contains(remedy)));
+        remedies.extend(new);
+    }
+    lines.extend(remedies.into_iter().flat_map(|remedy| render::remedy(remedy, "")));
+    lines
 }

@@ -1,4 +1,4 @@
-//! How the commands that make scratch objects end: they remove them, also after Ctrl-C.
+//! How the commands that make scratch objects end, also after Ctrl-C: they remove them, or say what is half done.
 
 use std::time::Duration;
 
@@ -8,6 +8,7 @@ use crate::render;
 use crate::terminal::{self, Progress};
 use operations::cluster::Cluster;
 use operations::poll::Poll;
+use operations::rollback::{Report, Rollback};
 use operations::scratch::Scratch;
 
 const CLEAN_UP_TIMEOUT: Duration = Duration::from_secs(120);
@@ -33,6 +34,23 @@ async fn interrupt() -> std::io::Result<()> {
 
 #[cfg(not(unix))]
 use tokio::signal::ctrl_c as interrupt;
+
+/// Runs a rollback, and prints its warnings. If it `may_ask`, a risk that shows only now is put to the user.
+pub async fn swapping(cluster: &Cluster, rollback: &Rollback, timeout: Duration, may_ask: bool) -> Result<Vec<Report>> {
+    let accepts = async |risk: &str| {
+        // On a thread of its own, so that Ctrl-C is still heard.
+        let (question, (answer, answered)) = (format!("\nThe {risk}. Go ahead?"), tokio::sync::oneshot::channel());
+        std::thread::spawn(move || answer.send(may_ask && terminal::confirm(&question) == Some(true)));
+        answered.await.unwrap_or(false)
+    };
+    let run = async { Ok(rollback.run(cluster, Poll::new(&Progress::observer(), timeout), accepts).await) };
+    let reports = match until_interrupted(run).await {
+        Ok(outcome) => outcome?,
+        Err(cause) => bail!(until_interrupted(async { Ok(rollback.interrupted(cluster, cause).await) }).await?),
+    };
+    reports.iter().flat_map(|report| &report.warnings).for_each(terminal::warn);
+    Ok(reports)
+}
 
 /// A second Ctrl-C gives it up.
 pub async fn cleaning_up(work: impl AsyncFnOnce(Poll) -> Result<Vec<String>>) -> Result<Vec<String>> {

@@ -30,6 +30,9 @@ pub struct Verify {
     /// Leave the scratch PVC for you to look at
     #[arg(long)]
     keep: bool,
+    /// Let a snapshot pass that restores empty
+    #[arg(long)]
+    allow_empty: bool,
     /// How long it may take; 0 for no limit
     #[arg(long, value_name = "DURATION", default_value = "1h", value_parser = arguments::duration)]
     timeout: Duration,
@@ -41,8 +44,8 @@ pub struct Verify {
 
 impl Verify {
     pub async fn run(self, access: &Access) -> Result<()> {
-        let Verify { snapshot, command, keep, timeout, pod, overrides } = self;
-        let request = Request { snapshot, overrides: overrides.into(), pod: pod.into(), command };
+        let Verify { snapshot, command, keep, allow_empty, timeout, pod, overrides } = self;
+        let request = Request { snapshot, overrides: overrides.into(), pod: pod.into(), command, allow_empty };
         let cluster = access.connect().await?;
         let verification = request.prepare(&cluster).await?;
         render::notices(&verification.notices);

@@ -4,18 +4,18 @@ use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
 
 use super::checks::{self, Bound};
-use super::record::{ClaimName, KEPT_CLAIM, Move, ROLLED_BACK_TO, Record, Template};
-use super::request::Request;
+use super::kept;
+use super::order::Order;
+use super::record::{ClaimName, HOLDS, KEPT_CLAIM, KEPT_SINCE, Move, ROLLED_BACK_TO, Record, Template};
+use super::restore::Restore;
 use super::unfinished::{Stage, Unfinished};
-use crate::binding::SELECTED_NODE;
 use crate::change::Notice;
-use crate::cluster::{CLASSES, Cluster, Resource, if_allowed};
-use crate::failure::Failure;
+use crate::cluster::storage::Claim;
+use crate::cluster::{Cluster, Resource};
 use crate::json::Fields;
 use crate::role::Role;
-use crate::scratch::{Mount, Pod, PodOptions, Scratch};
-use crate::source::{Overrides, Source};
-use crate::{quantity, workload};
+use crate::scratch::SNAPSHOT_UID;
+use snapshot_core::api::text::some_of;
 
 const DATA_VOLUMES: Resource = Resource("/apis/cdi.kubevirt.io/v1beta1", "datavolumes");
 const PRE_POPULATED: &str = "cdi.kubevirt.io/storage.prePopulated";
@@ -35,23 +35,21 @@ pub(super) enum Work {
     Abort(Unfinished),
 }
 
-pub(super) struct Restore {
-    pub run: Scratch,
-    pub claim: Value,
-    /// By an earlier run.
-    pub is_made: bool,
-    pub pod: Option<Pod>,
-}
-
 impl Member {
-    /// Some if a swap to `snapshot` is under way, and an error if anything else is but its restore.
-    pub fn resume(cluster: &Cluster, found: Option<&Unfinished>, snapshot: Option<&str>) -> Result<Option<Member>> {
+    /// Some if the very swap that is asked for is under way, and an error if anything else is but its restore.
+    pub fn resume(
+        cluster: &Cluster,
+        found: Option<&Unfinished>,
+        snapshot: Option<&str>,
+        order: &Order,
+    ) -> Result<Option<Member>> {
         let Some(found) = found else { return Ok(None) };
-        ensure!(
-            !found.is_aborted() && found.snapshot() == snapshot && found.source_namespace() == &*cluster.namespace,
-            Failure::new(cluster, found.message(), found.remedies())
-        );
+        let is_same = found.snapshot() == snapshot && found.source_namespace() == &*cluster.namespace;
+        ensure!(found.can_finish() && is_same, found.refusal(cluster, ""));
+        ensure!(found.order().is_none_or(|it| it.has_same_result(order)), found.refusal(cluster, ", with other flags"));
         let Stage::Swapping(record) = &found.stage else { return Ok(None) };
+        let skipped_trial = snapshot.is_some() && !order.no_verify && found.order().is_some_and(|it| it.no_verify);
+        ensure!(!skipped_trial, found.refusal(cluster, ", and it is too late to mount the new volume first"));
         Ok(Some(Member { claim: found.claim.clone(), work: Work::Resume(record.clone()) }))
     }
 
@@ -64,57 +62,39 @@ impl Member {
         name: &ClaimName,
         snapshot: &Value,
         found: Option<&Unfinished>,
-        request: &Request,
+        order: &Order,
         notices: &mut Vec<Notice>,
     ) -> Result<Member> {
-        let (storage_class, pod) = (request.storage_class.as_deref(), request.pod.as_ref());
-        let source = Source::read_ready(cluster, snapshot).await?;
         let held = Bound::unused(cluster, name).await?;
-        let purpose = format!("{}/{}", name.namespace, name.name);
-        let run = Scratch::once_for(held.claim.uid(), &name.namespace, &purpose);
-        let spec = fitting_spec(cluster, &source, &held, storage_class, notices)?;
-        let mut restore = Restore::new(run, name, spec, snapshot.uid(), found);
-        let created = |object: &Value| object.text("/metadata/creationTimestamp").to_owned();
-        if let Some(found) = found.filter(|_| created(&restore.claim) < created(snapshot)) {
-            let message = format!("{}, from an earlier snapshot of that name", found.message());
-            bail!(Failure::new(cluster, message, found.remedies().pop()));
-        }
-
-        let class = class_of(cluster, &restore.claim).await?;
-        if let Some(options) = pod {
-            let mut workload = workload::pod_spec(cluster, &name.namespace, &name.name).await?;
-            // Where the old volume is, the workload can run, beside its other volumes.
-            if let Some(nodes) = held.volume.pointer("/spec/nodeAffinity/required") {
-                workload["affinity"] =
-                    json!({"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": nodes}});
-            }
-            restore.mount(cluster, options, &workload).await?;
-        } else if binds_late(&class) {
-            let node = held.claim.annotation(SELECTED_NODE);
-            let node = node.context("this StorageClass makes a volume only for a pod, so --no-verify cannot work")?;
-            restore.claim["metadata"]["annotations"][SELECTED_NODE] = node.into();
-        }
-
-        if class["parameters"]["cloneMode"] == "linked-clone" {
-            let warning = "the new volume is a linked clone: neither the kept one nor the snapshot can go before it";
-            notices.push(Notice::Warning(warning.into()));
-        }
-        let plan = swap_record(&restore.expected(), &held, Some(snapshot.name()))?;
-        Member::start(cluster, Some(restore), plan, &held, request.force, notices).await
+        let restore = Restore::replacing(cluster, snapshot, &held, found, order, notices).await?;
+        let plan = swap_record(cluster, &restore.expected(), &held, Some(snapshot.name()), order)?;
+        Member::start(cluster, Some(restore), plan, &held, notices).await
     }
 
     pub(super) async fn undo(
         cluster: &Cluster,
         name: &ClaimName,
-        force: bool,
+        order: &Order,
         notices: &mut Vec<Notice>,
     ) -> Result<Member> {
-        let held = Bound::unused(cluster, name).await?;
-        let kept = held.claim.annotation(KEPT_CLAIM).with_context(|| format!("{name} has not been rolled back"))?;
+        let (held, all) = (Bound::unused(cluster, name).await?, kept::all_of(cluster, name).await?);
+        let choice = match &Vec::from_iter(all.iter().map(|kept| &kept.metadata.name))[..] {
+            [] => String::new(),
+            names => format!(" (--kept takes {})", some_of(names)),
+        };
+        let kept = order.kept.as_deref().or(held.claim.annotation(KEPT_CLAIM));
+        let kept = kept.with_context(|| format!("{name} has not been rolled back{choice}"))?;
         let kept = Bound::unused(cluster, &ClaimName::new(&name.namespace, kept)).await;
-        let kept = kept.with_context(|| format!("the earlier volume of {name} is not at hand"))?;
-        ensure!(Role::of(&kept.claim) == Some(Role::Kept), "PVC {} is no longer labelled as kept", kept.claim.name());
-        Member::start(cluster, None, swap_record(&kept, &held, None)?, &held, force, notices).await
+        let kept = kept.with_context(|| format!("the earlier volume of {name} is not at hand{choice}"))?;
+        let (is, was) = (Claim::of(&held.claim)?, Claim::of(&kept.claim)?);
+        ensure!(kept::is_kept_for(&was, name), "PVC {} keeps no volume of {name}{choice}", was.metadata.name);
+        ensure!(
+            is.spec.shape.is_block() == was.spec.shape.is_block(),
+            "PVC {} has another volume mode than {name}",
+            was.metadata.name
+        );
+        notices.push(Notice::Note(format!("PVC {} holds {}", was.metadata.name, kept::description(&was))));
+        Member::start(cluster, None, swap_record(cluster, &kept, &held, None, order)?, &held, notices).await
     }
 
     async fn start(
@@ -122,76 +102,38 @@ impl Member {
         restore: Option<Restore>,
         plan: Record,
         held: &Bound,
-        force: bool,
         notices: &mut Vec<Notice>,
     ) -> Result<Member> {
         if let Some(conflict) = checks::contested_fields(&plan) {
+            let force = plan.order.as_ref().is_some_and(|order| order.force);
             ensure!(force, "{conflict}. Pause the tool, pass --force, and then change the manifest to match the PVC");
             notices.push(Notice::Warning(format!("{conflict}; change the manifest first")));
         }
         checks::admission(cluster, &plan, Some(held)).await?;
         hold_off_cdi(cluster, &plan, true).await?;
         notices.extend(held.warnings());
-        if let Some(Move { to, .. }) =
-            plan.moves.first().filter(|step| step.to.spec["resources"] != held.claim["spec"]["resources"])
-        {
-            let size = to.spec.text("/resources/requests/storage");
-            notices.push(Notice::Warning(format!(
-                "{} will have {size}, as that volume does; expand it afterwards",
-                to.name
-            )));
+        if let Some(Move { to, .. }) = plan.moves.first().filter(|step| step.to.expand_to.is_some()) {
+            let class = cluster.class_of(&Claim::of(&to.manifest(""))?).await?;
+            let warning =
+                format!("{} will have {}, as that volume does: its class cannot expand it", to.name, to.size());
+            notices.extend(class.filter(|class| !class.allow_volume_expansion).map(|_| Notice::Warning(warning)));
         }
         Ok(Member { claim: plan.claim.clone(), work: Work::Start { restore: restore.map(Box::new), plan } })
     }
 
-    /// For a PVC in another namespace than the snapshot that `manifest` names.
+    /// For a PVC in another namespace than `snapshot`.
     pub async fn new_claim(
         cluster: &Cluster,
+        snapshot: &Value,
         manifest: &Value,
-        snapshot_uid: &str,
         found: Option<&Unfinished>,
-        pod: &PodOptions,
+        order: &Order,
     ) -> Result<Member> {
-        let name = ClaimName::of(manifest);
-        let run = Scratch::new(&cluster.namespace, &format!("{}/{}", name.namespace, name.name));
-        let mut restore = Restore::new(run, &name, manifest["spec"].clone(), snapshot_uid, found);
-        if binds_late(&class_of(cluster, manifest).await?) {
-            restore.mount(cluster, pod, &Value::Null).await?;
-        }
-        let plan = Record {
-            claim: name.clone(),
-            snapshot: Some(manifest.text("/spec/dataSource/name").into()),
-            aborted: false,
-            moves: vec![restore.expected().move_to(Template::plain(manifest))],
-        };
+        let restore = Restore::for_new_claim(cluster, snapshot, manifest, found, order).await?;
+        let moves = vec![restore.expected().move_to(Template::plain(manifest))];
+        let plan = Record::new(ClaimName::of(manifest), Some(snapshot.name()), moves, order);
         checks::admission(cluster, &plan, None).await?;
-        Ok(Member { claim: name, work: Work::Start { restore: Some(Box::new(restore)), plan } })
-    }
-}
-
-impl Restore {
-    fn new(run: Scratch, name: &ClaimName, spec: Value, snapshot_uid: &str, found: Option<&Unfinished>) -> Restore {
-        match found.map(|found| &found.stage) {
-            Some(Stage::Restoring(claim)) => {
-                Restore { run: Scratch::of(claim).unwrap_or(run), claim: claim.clone(), is_made: true, pod: None }
-            }
-            _ => Restore { claim: run.copy(&name.name, spec, snapshot_uid), run, is_made: false, pod: None },
-        }
-    }
-
-    /// A PVC is bound before some drivers have copied the data, but it cannot be mounted until they have.
-    async fn mount(&mut self, cluster: &Cluster, options: &PodOptions, workload: &Value) -> Result<()> {
-        let mount = Mount { claim: &self.claim, path: "/data".into() };
-        let pod = Pod::new(&self.run, options, workload, &[mount], &["true".into()]);
-        self.pod = Some(pod.admitted(cluster).await.context("the pod that tries the new volume is refused")?);
-        Ok(())
-    }
-
-    /// The scratch claim with a volume that is yet to be made.
-    fn expected(&self) -> Bound {
-        let capacity = &self.claim["spec"]["resources"]["requests"];
-        let volume = json!({"metadata": {"name": self.claim.name()}, "spec": {"capacity": capacity}});
-        Bound { claim: self.claim.clone(), volume }
+        Ok(Member { claim: plan.claim.clone(), work: Work::Start { restore: Some(Box::new(restore)), plan } })
     }
 }
 
@@ -199,68 +141,47 @@ impl Restore {
 pub(super) async fn begin(cluster: &Cluster, plan: &Record) -> Result<Record> {
     let [first, rest @ ..] = &plan.moves[..] else { bail!("there is no volume to move") };
     let incoming = Bound::unused(cluster, &first.from.name).await?;
-    if plan.snapshot.is_some() {
-        crate::cluster::storage::Claim::of(&incoming.claim)?.prove_volume()?;
+    if let Some(snapshot) = &plan.snapshot {
+        let scratch = Claim::of(&incoming.claim)?;
+        scratch.prove_volume()?;
+        let is_its_copy = scratch.spec.data_source.is_some_and(|source| source.name == *snapshot)
+            && scratch.metadata.annotations.get(SNAPSHOT_UID) == first.from.annotations.get(SNAPSHOT_UID);
+        ensure!(is_its_copy, "another rollback of {} has begun", plan.claim);
+    } else {
+        ensure!(incoming.volume.name() == first.volume, "{} has got another volume meanwhile", first.from.name);
     }
-    let source = incoming.claim.text("/spec/dataSource/name");
-    ensure!(plan.snapshot.as_ref().is_none_or(|wanted| wanted == source), "another rollback, to {source}, has begun");
     let [outgoing] = rest else {
         return Ok(Record { moves: vec![incoming.move_to(first.to.clone())], ..plan.clone() });
     };
     let held = Bound::unused(cluster, &plan.claim).await?;
     ensure!(held.volume.name() == outgoing.volume, "{} has got another volume meanwhile", plan.claim);
-    let record = swap_record(&incoming, &held, plan.snapshot.as_deref())?;
+    let order = plan.order.clone().unwrap_or_default();
+    let record = swap_record(cluster, &incoming, &held, plan.snapshot.as_deref(), &order)?;
     hold_off_cdi(cluster, &record, false).await?;
     Ok(record)
 }
 
-fn swap_record(incoming: &Bound, held: &Bound, snapshot: Option<&str>) -> Result<Record> {
-    let old = Template::of(&held.claim);
+fn swap_record(
+    cluster: &Cluster,
+    incoming: &Bound,
+    held: &Bound,
+    snapshot: Option<&str>,
+    order: &Order,
+) -> Result<Record> {
+    let (old, now) = (Template::of(&held.claim), format!("{:.0}", cluster.now()));
     if let Some(role) = Role::of(&held.claim) {
         bail!("{} is labelled as {}, and so belongs to another rollback", old.name, role.as_str());
     }
-    let kept = old.kept(held.claim.uid()).within(held.capacity());
-    let marks = [(KEPT_CLAIM, Some(&*kept.name.name)), (ROLLED_BACK_TO, snapshot)];
+    let mut kept = old.kept(held.claim.uid(), &order.pod.extras).within(held.capacity());
+    kept.annotations.extend([(HOLDS.into(), kept::holdings(&held.claim)), (KEPT_SINCE.into(), now.clone())]);
+    let holds = match snapshot {
+        Some(snapshot) => format!("the volume restored from {snapshot} at {now}"),
+        None => kept::holdings(&incoming.claim),
+    };
+    let marks = [(KEPT_CLAIM, Some(&*kept.name.name)), (ROLLED_BACK_TO, snapshot), (HOLDS, Some(&holds))];
     let marks = marks.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?.to_owned())));
     let new = old.successor(marks, &incoming.claim["spec"]["storageClassName"], incoming.capacity());
-    let moves = vec![incoming.move_to(new), held.move_to(kept)];
-    Ok(Record { claim: old.name, snapshot: snapshot.map(String::from), aborted: false, moves })
-}
-
-/// A volume that a claim made again from the PVC's manifest would accept. It would take an empty one otherwise.
-fn fitting_spec(
-    cluster: &Cluster,
-    source: &Source,
-    held: &Bound,
-    class: Option<&str>,
-    notices: &mut Vec<Notice>,
-) -> Result<Value> {
-    let (wanted, id) = (&held.claim["spec"], &source.snapshot.meta.id);
-    let mode = wanted.text("/volumeMode");
-    if let Some(other) = source.volume_mode().filter(|other| *other != mode) {
-        bail!("{id} is of a {other} volume, and {} is {mode}", ClaimName::of(&held.claim));
-    }
-    let sizes = [Some(held.capacity()), source.snapshot.status.size.as_deref(), source.recorded.size.as_deref()];
-    let size = sizes.into_iter().flatten().max_by_key(|size| quantity::bytes(size));
-    let overrides = Overrides {
-        size: size.filter(|_| source.exact_size.is_none()).map(String::from),
-        storage_class: class.or(wanted["storageClassName"].as_str()).filter(|name| !name.is_empty()).map(String::from),
-        access_modes: wanted.items("/accessModes").iter().map(|mode| mode.text("").into()).collect(),
-        volume_mode: Some(mode.into()),
-    };
-    let mut spec = source.spec(cluster, &overrides, notices)?;
-    spec["volumeAttributesClassName"] = wanted["volumeAttributesClassName"].clone();
-    Ok(spec)
-}
-
-/// Null if the user may not read it.
-async fn class_of(cluster: &Cluster, claim: &Value) -> Result<Value> {
-    let class = cluster.of(CLASSES, "").get(claim.text("/spec/storageClassName")).await;
-    Ok(if_allowed(class)?.flatten().unwrap_or_default())
-}
-
-fn binds_late(class: &Value) -> bool {
-    class["volumeBindingMode"] == "WaitForFirstConsumer"
+    Ok(Record::new(old.name, snapshot, vec![incoming.move_to(new), held.move_to(kept)], order))
 }
 
 /// A DataVolume whose PVC vanishes makes a new one and imports again, unless it is marked as populated.

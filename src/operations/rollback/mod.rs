@@ -5,20 +5,26 @@
 //! its writes, and `swap` makes them.
 
 mod checks;
+mod kept;
 mod member;
 #[cfg(test)]
 mod model;
+mod order;
+mod placement;
 mod plan;
 mod record;
 mod report;
 mod request;
+mod restore;
 mod run;
 mod swap;
 mod unfinished;
 mod users;
 
 pub use member::Member;
+pub use order::Order;
 pub use record::ClaimName;
+pub(crate) use record::outlives_binding;
 pub use report::Report;
 pub use request::{Action, Request};
 pub use run::Rollback;

@@ -104,6 +104,7 @@ impl World {
                 is_terminating,
                 role,
                 is_described,
+                is_too_small: false,
                 owners: Vec::new(),
                 is_in_use,
             });
@@ -158,6 +159,7 @@ impl World {
                     (volume.claim, volume.claim_uid) = (claim, None);
                 }
             }
+            Write::Expand { .. } => {}
             Write::Mark(name) => self.claim(name).into_iter().for_each(|claim| claim.role = Some(Role::RollingBack)),
             Write::Delete(name) => self.claim(name).into_iter().for_each(|claim| claim.is_terminating = true),
             Write::Create { volume } => {
@@ -183,7 +185,7 @@ impl World {
             stored(self) != stored(before)
         };
         match write {
-            Write::Create { .. } => false,
+            Write::Create { .. } | Write::Expand { .. } => false,
             Write::Mark(name) | Write::Delete(name) => claim(name),
             Write::Describe { volume, .. } => {
                 record.moves.iter().any(|step| step.volume == *volume && claim(&step.to.name))
@@ -258,8 +260,8 @@ impl Model {
             Template { name, uid: Some(uid), role, spec: json!({}), ..Template::default() }
         });
         let step = |volume: &str, from, to| Move { volume: volume.into(), reclaim_policy: "Delete".into(), from, to };
-        let moves = vec![step(NEW, new, old.clone()), step(OLD, old.clone(), old.kept("0"))];
-        (Model { first: Record { claim: name("data"), snapshot: None, aborted: false, moves }.into(), sabotage }, world)
+        let moves = vec![step(NEW, new, old.clone()), step(OLD, old.clone(), old.kept("0", &Default::default()))];
+        (Model { first: Record::new(name("data"), None, moves, &Default::default()).into(), sabotage }, world)
     }
 
     /// What the command would do now, and under which record.

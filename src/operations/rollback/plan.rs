@@ -46,6 +46,8 @@ pub struct Claim {
     pub role: Option<Role>,
     /// Whether it has its template's labels and annotations, which one that somebody else made may lack.
     pub is_described: bool,
+    /// Whether it has yet to ask for the size that its template has it grow to.
+    pub is_too_small: bool,
     /// Their UIDs.
     pub owners: Vec<String>,
     /// By a pod, or as the source of a snapshot or a clone.
@@ -75,6 +77,10 @@ pub enum Write {
     Delete(ClaimName),
     /// The claim that this volume moves to.
     Create {
+        volume: String,
+    },
+    /// Asks for the size that it had. This comes before `Describe`, which hands the field back to its manager.
+    Expand {
         volume: String,
     },
     /// Gives that claim its final role, whatever it lacks of its template, and the owners with these UIDs.
@@ -231,6 +237,9 @@ pub fn finish(record: &Record, state: &State) -> Option<Write> {
 /// An owner that is gone would have the garbage collector delete the claim. One that is alive after it was written
 /// treats the claim as it would have treated the earlier one, so only then does the volume get its policy back.
 fn describe(step: &Move, claim: &Claim, state: &State) -> Option<Write> {
+    if claim.is_too_small {
+        return Some(Write::Expand { volume: step.volume.clone() });
+    }
     let lacks = claim.role != step.to.role || !claim.is_described;
     let is_made_again = step.to.uid.as_ref() != Some(&claim.uid);
     let recorded = Vec::from_iter(step.to.owners.iter().map(|owner| &owner.uid).filter(|_| is_made_again));

@@ -9,12 +9,16 @@ use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use super::order::Order;
+use crate::binding::SELECTED_NODE;
 use crate::json::Fields;
+use crate::lineage::{self, FIRST_CREATED};
 use crate::managers::{self, Manager};
 use crate::owners::Owner;
 use crate::provenance::{PREVIOUS_UIDS, SUCCESSOR_UID};
 use crate::quantity;
 use crate::role::{ROLE, Role};
+use crate::scratch::Extras;
 
 /// On each PV of an unfinished swap: a [`Record`].
 pub const RECORD: &str = "snapshot-controller/rollback";
@@ -22,8 +26,15 @@ pub const RECORD: &str = "snapshot-controller/rollback";
 pub const KEPT_CLAIM: &str = "snapshot-controller/kept-claim";
 /// On a claim: the snapshot that its volume was restored from.
 pub const ROLLED_BACK_TO: &str = "snapshot-controller/rolled-back-to";
+/// On a claim and on a kept one: where its volume came from, in words.
+pub const HOLDS: &str = "snapshot-controller/holds";
+/// On a kept claim: the name of the PVC that had its volume, and until when.
+pub const KEPT_FOR: &str = "snapshot-controller/kept-for";
+pub const KEPT_SINCE: &str = "snapshot-controller/kept-since";
+/// On a claim: the node that an earlier claim of its name was provisioned for.
+pub const NODE: &str = "snapshot-controller/node";
 /// What a swap says of the volume on its claim, and so must not pass on to another volume's.
-const MARKS: [&str; 2] = [KEPT_CLAIM, ROLLED_BACK_TO];
+const MARKS: [&str; 3] = [KEPT_CLAIM, ROLLED_BACK_TO, HOLDS];
 
 pub const RETAIN: &str = "Retain";
 
@@ -38,6 +49,20 @@ pub struct Record {
     pub aborted: bool,
     /// First the volume that was to come under the claim's name, and then the one that had it, if any.
     pub moves: Vec<Move>,
+    /// None in the records of earlier releases.
+    #[serde(default)]
+    pub order: Option<Order>,
+    /// If several PVCs are swapped together, all of them.
+    #[serde(default)]
+    pub peers: Vec<Peer>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Peer {
+    pub claim: ClaimName,
+    pub snapshot: Option<String>,
+    /// The one that is to come under its name.
+    pub volume: String,
 }
 
 /// One volume's way from one claim to another.
@@ -71,6 +96,9 @@ pub struct Template {
     pub owners: Vec<Owner>,
     pub managers: Vec<Manager>,
     pub spec: Value,
+    /// The size to ask for once it is bound, as its volume is smaller than it had.
+    #[serde(rename = "expandTo")]
+    pub expand_to: Option<String>,
 }
 
 impl ClaimName {
@@ -90,6 +118,20 @@ impl fmt::Display for ClaimName {
 }
 
 impl Record {
+    pub fn new(claim: ClaimName, snapshot: Option<&str>, moves: Vec<Move>, order: &Order) -> Record {
+        let (snapshot, order) = (snapshot.map(String::from), Some(order.clone()));
+        Record { claim, snapshot, aborted: false, moves, order, peers: Vec::new() }
+    }
+
+    pub fn as_peer(&self) -> Option<Peer> {
+        let volume = self.moves.first()?.volume.clone();
+        Some(Peer { claim: self.claim.clone(), snapshot: self.snapshot.clone(), volume })
+    }
+
+    pub fn involves(&self, claim: &ClaimName) -> bool {
+        self.claim == *claim || self.peers.iter().any(|peer| peer.claim == *claim)
+    }
+
     pub fn on(volume: &Value) -> Result<Option<Record>> {
         let record = volume.annotation(RECORD).map(serde_json::from_str).transpose();
         record.with_context(|| format!("the annotation {RECORD} of PersistentVolume {} cannot be read", volume.name()))
@@ -133,7 +175,7 @@ impl Record {
         }
         if let (Some(uid), [incoming, rest @ ..]) = (used_by, &mut back.moves[..]) {
             if incoming.to.role == Some(Role::Scratch) {
-                incoming.to = incoming.from.kept(uid);
+                incoming.to = incoming.from.kept(uid, &self.order.clone().unwrap_or_default().pod.extras);
             }
             rest.iter_mut().for_each(|outgoing| outgoing.to.replaces(uid));
         }
@@ -149,6 +191,8 @@ impl Template {
         let (mut labels, mut annotations) = (map("labels"), map("annotations"));
         labels.remove(ROLE);
         annotations.retain(|key, _| outlives_binding(key));
+        annotations.extend(claim.annotation(SELECTED_NODE).map(|node| (NODE.into(), node.into())));
+        annotations.extend(lineage::first_created(claim).map(|time| (FIRST_CREATED.into(), time.into())));
         // The rest of the spec stays, or a GitOps tool would replace the claim. But CDI would fill the volume again.
         if spec["dataSourceRef"]["apiGroup"] == CDI {
             spec = without_source(spec);
@@ -164,6 +208,7 @@ impl Template {
             owners,
             managers: Manager::others_of(claim),
             spec,
+            expand_to: None,
         };
         if let Some(owner) = template.data_volume() {
             template.annotations.insert(POPULATED_FOR.into(), owner.into());
@@ -172,10 +217,11 @@ impl Template {
         template
     }
 
-    /// One with the name, the labels and the spec of `manifest`, but no data source.
+    /// One with the name, the labels, the annotations and the spec of `manifest`, but no data source.
     pub fn plain(manifest: &Value) -> Template {
         let Template { name, labels, spec, .. } = Template::of(manifest);
-        Template { name, labels, spec: without_source(spec), ..Template::default() }
+        let annotations = Deserialize::deserialize(&manifest["metadata"]["annotations"]).unwrap_or_default();
+        Template { name, labels, annotations, spec: without_source(spec), ..Template::default() }
     }
 
     /// The same claim for a volume of that class and capacity.
@@ -184,7 +230,8 @@ impl Template {
         new.annotations.retain(|key, _| !MARKS.contains(&&**key));
         new.annotations.extend(marks);
         new.spec["storageClassName"] = class.clone();
-        new.within(capacity)
+        let new = new.within(capacity);
+        Template { expand_to: (new.size() != self.size()).then(|| self.size().into()), ..new }
     }
 
     /// A reserved volume is bound unchecked, and a claim must not promise more than its volume has.
@@ -206,9 +253,13 @@ impl Template {
 
     /// A claim for the volume of this one, whose UID is `uid`, with nothing by which a selector or a pruner could
     /// take it.
-    pub fn kept(&self, uid: &str) -> Template {
+    pub fn kept(&self, uid: &str, extras: &Extras) -> Template {
         let name = ClaimName::new(&self.name.namespace, &Role::Kept.name_for(&self.name.name, uid));
-        Template { name, role: Some(Role::Kept), spec: without_source(self.spec.clone()), ..Template::default() }
+        let Extras { labels, mut annotations } = extras.clone();
+        annotations.insert(KEPT_FOR.into(), self.name.name.clone());
+        annotations.extend(self.annotations.get(HOLDS).map(|holds| (HOLDS.into(), holds.clone())));
+        let spec = without_source(self.spec.clone());
+        Template { name, role: Some(Role::Kept), labels, annotations, spec, ..Template::default() }
     }
 
     fn replaces(&mut self, uid: &str) {
@@ -250,7 +301,7 @@ const POPULATED_FOR: &str = "cdi.kubevirt.io/storage.populatedFor";
 
 /// False for the notes that the binder, the provisioner, the resizer and CDI keep on their work for one claim. Copied,
 /// they would make the new claim Lost, or have its volume filled again.
-fn outlives_binding(annotation: &str) -> bool {
+pub fn outlives_binding(annotation: &str) -> bool {
     match annotation.split_once('/') {
         Some(("pv.kubernetes.io" | "volume.kubernetes.io", _)) => false,
         Some(("volume.beta.kubernetes.io", name)) => name != "storage-provisioner",

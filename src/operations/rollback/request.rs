@@ -4,26 +4,24 @@ use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
 
 use super::member::Member;
-use super::record::{ClaimName, ROLLED_BACK_TO};
+use super::order::Order;
+use super::record::{ClaimName, Peer, ROLLED_BACK_TO, Record};
 use super::run::Rollback;
 use super::unfinished::Unfinished;
-use crate::cluster::{CLAIMS, Cluster};
+use crate::change::Notice;
+use crate::cluster::{CLAIMS, Cluster, SNAPSHOTS};
 use crate::diagnosis::Remedy;
 use crate::failure::Failure;
 use crate::json::Fields;
-use crate::scratch::PodOptions;
-use crate::source::{Selection, claim_of};
+use crate::shell::quoted;
+use crate::source::{NoSnapshot, Selection, claim_of};
 
 pub struct Request {
     /// Without it, the PVCs that the snapshots were taken of.
     pub claim: Option<String>,
     pub to: Option<Selection>,
     pub action: Action,
-    /// Allows a snapshot of another PVC, and a change to a field that a manifest sets.
-    pub force: bool,
-    pub storage_class: Option<String>,
-    /// None skips the trial mount.
-    pub pod: Option<PodOptions>,
+    pub order: Order,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -33,71 +31,49 @@ pub enum Action {
     Abort,
 }
 
+struct Target {
+    claim: ClaimName,
+    /// The name of the snapshot, which may be gone by now.
+    snapshot: Option<String>,
+}
+
 impl Request {
     /// Changes nothing.
     pub async fn prepare(&self, cluster: &Cluster) -> Result<Rollback> {
         let unfinished = Unfinished::all(cluster).await?;
-        let pending = |claim: &ClaimName| unfinished.iter().find(|found| found.claim == *claim);
-        let named = self.claim.as_ref().map(|name| ClaimName::new(&cluster.namespace, name));
-        // To go on takes no snapshot, which may be gone by now, or no longer be the latest.
-        if let Some(found) = named.as_ref().and_then(pending).filter(|found| found.is_swapping()) {
-            let asked = match (&self.to, self.action) {
-                (Some(Selection::Latest(_)), Action::RollBack) => found.snapshot().or(Some("")),
-                (Some(Selection::Named(target)), Action::RollBack) => Some(target.name.as_str()),
-                _ => None,
-            };
-            if self.action != Action::Abort && asked == found.snapshot() {
-                return Rollback::new(cluster, Vec::from_iter(Member::resume(cluster, Some(found), asked)?), vec![])
-                    .await;
+        let mut order = self.order.clone();
+        let mut targets = match self.targets(cluster, &mut order).await {
+            // To go on with a swap takes no snapshot.
+            Err(error) if error.is::<NoSnapshot>() => {
+                let found = unfinished.iter().find(|found| self.names(cluster, found)).ok_or(error)?;
+                vec![Target { claim: found.claim.clone(), snapshot: found.snapshot().map(String::from) }]
+            }
+            targets => targets?,
+        };
+        // The members of a swap end together, whichever of them is named.
+        let mut records = unfinished.iter().filter_map(Unfinished::record);
+        let swap = records.find(|record| targets.iter().any(|target| record.involves(&target.claim)));
+        for Peer { claim, snapshot, .. } in swap.iter().flat_map(|swap| &swap.peers) {
+            if targets.iter().all(|target| target.claim != *claim) {
+                targets.push(Target { claim: claim.clone(), snapshot: snapshot.clone() });
             }
         }
+        order.group = order.group.or(swap.and_then(|swap| swap.order.as_ref()?.group.clone()));
 
-        let targets = self.targets(cluster, named).await?;
-        let is_swapping = targets
-            .iter()
-            .filter_map(|(claim, _)| pending(claim))
-            .any(|found| found.is_swapping() && !found.is_aborted());
         let (mut members, mut notices) = (Vec::new(), Vec::new());
-        for (claim, snapshot) in &targets {
-            let found = pending(claim);
-            let has_gone_back = match snapshot.as_ref().filter(|_| targets.len() > 1 && found.is_none()) {
-                Some(snapshot) => {
-                    let claim = cluster.of(CLAIMS, &claim.namespace).get(&claim.name).await?.unwrap_or_default();
-                    Some(claim.annotation(ROLLED_BACK_TO) == Some(snapshot.name()))
-                }
-                None => None,
-            };
-            let member = match (self.action, snapshot) {
-                (Action::Abort, _) if is_swapping && has_gone_back == Some(true) => {
-                    bail!("it is too late to abort, as {claim} is done; finish the rollback, and then --undo it")
-                }
-                (Action::Abort, _) => found.map(Member::abort),
-                (Action::Undo, _) if has_gone_back == Some(false) => None,
-                (Action::Undo, _) => Some(match Member::resume(cluster, found, None)? {
-                    Some(member) => member,
-                    None => Member::undo(cluster, claim, self.force, &mut notices).await?,
-                }),
-                (Action::RollBack, _) if is_swapping && has_gone_back == Some(true) => None,
-                (Action::RollBack, None) => bail!("pass --to or --latest"),
-                (Action::RollBack, Some(snapshot)) => {
-                    Some(match Member::resume(cluster, found, Some(snapshot.name()))? {
-                        Some(member) => member,
-                        None => {
-                            let of = claim_of(snapshot).map_or("an import".into(), |other| format!("of PVC {other}"));
-                            let is_own = claim_of(snapshot) == Some(&claim.name);
-                            ensure!(
-                                is_own || self.force,
-                                "snapshot {} is {of}; --force puts it under {claim} all the same",
-                                snapshot.name()
-                            );
-                            Member::roll_back(cluster, claim, snapshot, found, self, &mut notices).await?
-                        }
-                    })
-                }
-            };
-            members.extend(member);
+        for target in &targets {
+            let found = unfinished.iter().find(|found| found.claim == target.claim);
+            if let Some(swap) = swap.filter(|swap| found.is_none() && !swap.aborted)
+                && target.is_done_in(cluster, swap).await?
+            {
+                let message = format!("it is too late to abort, as {} is done, and all must end alike", target.claim);
+                let rest = unfinished.iter().filter(|found| found.claim == swap.claim);
+                ensure!(self.action != Action::Abort, Failure::new(cluster, message, rest.map(Unfinished::finish)));
+                continue;
+            }
+            members.extend(self.member(cluster, target, found, &order, &mut notices).await?);
         }
-        if let ([], [(claim, _), ..]) = (&members[..], &targets[..]) {
+        if let ([], [Target { claim, .. }, ..]) = (&members[..], &targets[..]) {
             let see = Remedy::new("See what is half done", "kubectl volumesnapshot doctor");
             let message = match self.action {
                 Action::Abort => format!("no rollback of {claim} is unfinished; --undo takes back a finished one"),
@@ -108,21 +84,90 @@ impl Request {
         Rollback::new(cluster, members, notices).await
     }
 
-    async fn targets(&self, cluster: &Cluster, named: Option<ClaimName>) -> Result<Vec<(ClaimName, Option<Value>)>> {
+    async fn member(
+        &self,
+        cluster: &Cluster,
+        Target { claim, snapshot }: &Target,
+        found: Option<&Unfinished>,
+        order: &Order,
+        notices: &mut Vec<Notice>,
+    ) -> Result<Option<Member>> {
+        let goal = match self.action {
+            Action::Abort => return Ok(found.map(Member::abort)),
+            Action::Undo => None,
+            Action::RollBack => Some(snapshot.as_deref().context("pass --to or --latest")?),
+        };
+        if let Some(member) = Member::resume(cluster, found, goal, order)? {
+            return Ok(Some(member));
+        }
+        let Some(goal) = goal else {
+            // Of a group, only those go back that were rolled back to it.
+            if snapshot.is_some() && order.group.is_some() && rolled_back_to(cluster, claim).await? != *snapshot {
+                return Ok(None);
+            }
+            return Member::undo(cluster, claim, order, notices).await.map(Some);
+        };
+        let snapshot = cluster.of(SNAPSHOTS, &cluster.namespace).get(goal).await?;
+        let snapshot = snapshot.with_context(|| format!("snapshot {goal} has been deleted; pass --abort"))?;
+        let of = claim_of(&snapshot).map_or("an import".into(), |other| format!("of PVC {other}"));
+        let is_own = claim_of(&snapshot) == Some(&claim.name);
+        ensure!(is_own || order.force, "snapshot {goal} is {of}; --force puts it under {claim} all the same");
+        Member::roll_back(cluster, claim, &snapshot, found, order, notices).await.map(Some)
+    }
+
+    /// Whether `found` is a swap that this request names, as far as that shows without the snapshots.
+    fn names(&self, cluster: &Cluster, found: &Unfinished) -> bool {
+        let is_of_claim = self.claim.as_ref().is_none_or(|name| *name == found.claim.name);
+        let is_to_it = match &self.to {
+            Some(Selection::Named(target)) => found.is_from(&target.name),
+            _ => true,
+        };
+        let can_do_without = found.is_swapping() || self.action == Action::Abort;
+        can_do_without && found.claim.namespace == *cluster.namespace && is_of_claim && is_to_it
+    }
+
+    /// Notes a whole group in `order`.
+    async fn targets(&self, cluster: &Cluster, order: &mut Order) -> Result<Vec<Target>> {
+        let named = self.claim.as_ref().map(|name| ClaimName::new(&cluster.namespace, name));
         let Some(to) = self.to.as_ref().filter(|_| named.is_none() || self.action == Action::RollBack) else {
-            return Ok(vec![(named.context("name the PVC")?, None)]);
+            return Ok(vec![Target { claim: named.context("name the PVC")?, snapshot: None }]);
         };
         let mut selected = to.resolve(cluster).await?;
         if let Some(claim) = named {
+            let command = format!("kubectl volumesnapshot rollback {}{}", quoted(&claim.name), order.flags());
+            selected.ensure_unambiguous(cluster, |snapshot| format!("{command} --to {snapshot}"))?;
             selected.snapshots.retain(|member| selected.group.is_none() || claim_of(member) == Some(&claim.name));
             let snapshot = selected.snapshots.pop().with_context(|| format!("the group has no snapshot of {claim}"))?;
-            return Ok(vec![(claim, Some(snapshot))]);
+            return Ok(vec![Target { claim, snapshot: Some(snapshot.name().into()) }]);
         }
-        let target = |snapshot: Value| {
+        let command = format!("kubectl volumesnapshot rollback{}", order.flags());
+        selected.ensure_unambiguous(cluster, |snapshot| format!("{command} --to {snapshot}"))?;
+        order.group = selected.group.as_ref().map(|group| group.name().into());
+        let target = |snapshot: &Value| {
             let unknown =
                 || format!("snapshot {} names no source PVC; name the PVC, and pass --force", snapshot.name());
-            Ok((ClaimName::new(&cluster.namespace, claim_of(&snapshot).with_context(unknown)?), Some(snapshot)))
+            let claim = ClaimName::new(&cluster.namespace, claim_of(snapshot).with_context(unknown)?);
+            Ok(Target { claim, snapshot: Some(snapshot.name().into()) })
         };
-        selected.snapshots.into_iter().map(target).collect()
+        selected.snapshots.iter().map(target).collect()
     }
+}
+
+impl Target {
+    /// For a claim that has nothing unfinished: whether it has its new volume, or has yet to begin.
+    async fn is_done_in(&self, cluster: &Cluster, swap: &Record) -> Result<bool> {
+        if swap.order.is_none() {
+            // The records of earlier releases name no peers.
+            let has_gone_back = rolled_back_to(cluster, &self.claim).await? == self.snapshot;
+            return Ok(has_gone_back == swap.snapshot.is_some());
+        }
+        let Some(peer) = swap.peers.iter().find(|peer| peer.claim == self.claim) else { return Ok(false) };
+        let claim = cluster.of(CLAIMS, &self.claim.namespace).get(&self.claim.name).await?;
+        Ok(claim.is_some_and(|claim| claim.text("/spec/volumeName") == peer.volume))
+    }
+}
+
+async fn rolled_back_to(cluster: &Cluster, name: &ClaimName) -> Result<Option<String>> {
+    let claim = cluster.of(CLAIMS, &name.namespace).get(&name.name).await?.unwrap_or_default();
+    Ok(claim.annotation(ROLLED_BACK_TO).map(String::from))
 }

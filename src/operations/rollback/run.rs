@@ -1,22 +1,22 @@
 //! Takes all members through each stage together: none is swapped before all are restored.
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, bail};
 use serde_json::{Value, json};
 
 use super::checks;
-use super::member::{self, Member, Restore, Work};
+use super::member::{self, Member, Work};
 use super::record::{Move, Record};
 use super::report::Report;
+use super::restore::Restore;
 use super::swap::{Milestone, Swap};
 use super::unfinished::{Stage, Unfinished};
 use crate::binding::{ForeignVolume, refuse_free_volumes};
 use crate::change::Notice;
 use crate::cluster::{CLAIMS, Cluster};
 use crate::failure::Failure;
-use crate::json::Fields;
 use crate::poll::{Poll, TimedOut};
 use crate::role::{ROLE, Role};
-use crate::scratch::{Scratch, StorageFailure};
+use crate::scratch::{Scratch, StorageFailure, WrongSize};
 
 /// Checked, and ready to run.
 pub struct Rollback {
@@ -24,12 +24,26 @@ pub struct Rollback {
     pub notices: Vec<Notice>,
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("snapshot {0} restores empty")]
+struct Empty(String);
+
 impl Rollback {
     pub async fn new(cluster: &Cluster, members: Vec<Member>, notices: Vec<Notice>) -> Result<Rollback> {
         let rollback = Rollback { members, notices };
-        let new = rollback.restores().filter(|restore| !restore.is_made).map(|restore| &restore.claim);
-        let new = Vec::from_iter(new);
-        checks::quota(cluster, &cluster.namespace, &new).await?;
+        let (mut new, mut charged) = (Vec::new(), Vec::new());
+        for Member { work, .. } in &rollback.members {
+            let Work::Start { restore: Some(restore), plan } = work else { continue };
+            if !restore.is_made {
+                let mut claim = restore.claim.clone();
+                if let Some(size) = plan.moves.first().and_then(|step| step.to.expand_to.as_deref()) {
+                    claim["spec"]["resources"]["requests"]["storage"] = size.into();
+                }
+                new.push(&restore.claim);
+                charged.push(claim);
+            }
+        }
+        checks::quota(cluster, &cluster.namespace, &Vec::from_iter(&charged)).await?;
         refuse_free_volumes(cluster, &new).await?;
         Ok(rollback)
     }
@@ -62,20 +76,21 @@ impl Rollback {
     /// The steps, in words.
     pub fn plan(&self) -> Vec<String> {
         let moves = |record: &Record| {
-            let describe = |step: &Move| match step.to.role {
-                Some(Role::Kept) => {
-                    format!("Keep the present volume, {}, under the new PVC {}", step.volume, step.to.name.name)
+            let describe = |Move { volume, from, to, .. }: &Move| match to.role {
+                Some(Role::Kept) => format!("Keep the present volume, {volume}, under the new PVC {}", to.name.name),
+                _ => {
+                    let expand = to.expand_to.as_ref().map(|size| format!(", and ask to expand it to {size}"));
+                    format!(
+                        "Make {} again, with the volume of PVC {}{}",
+                        to.name,
+                        from.name.name,
+                        expand.unwrap_or_default()
+                    )
                 }
-                _ => format!("Make {} again, with the volume of PVC {}", step.to.name, step.from.name.name),
             };
             Vec::from_iter(record.moves.iter().map(describe))
         };
-        let mut steps = Vec::from_iter(self.restores().map(|Restore { claim, pod, .. }| {
-            let (snapshot, size) =
-                (claim.text("/spec/dataSource/name"), claim.text("/spec/resources/requests/storage"));
-            let mount = if pod.is_some() { ", and mount it once" } else { "" };
-            format!("Restore snapshot {snapshot} into the scratch PVC {} ({size}){mount}", claim.name())
-        }));
+        let mut steps = Vec::from_iter(self.restores().map(Restore::step));
         for Member { claim, work } in &self.members {
             match work {
                 Work::Start { plan, .. } => steps.extend(moves(plan)),
@@ -88,9 +103,19 @@ impl Rollback {
         steps
     }
 
-    /// The restores share the time of `poll`, and each wait of a swap gets as much again.
-    pub async fn run(&self, cluster: &Cluster, poll: Poll<'_>) -> Result<Vec<Report>> {
-        let mut swaps = match self.restore(cluster, poll).await {
+    /// The restores share the time of `poll`, and each wait of a swap gets as much again. `accepts` is told of a risk
+    /// that the plan could not show.
+    pub async fn run(
+        &self,
+        cluster: &Cluster,
+        poll: Poll<'_>,
+        accepts: impl AsyncFn(&str) -> bool,
+    ) -> Result<Vec<Report>> {
+        let begun = async {
+            self.restore(cluster, poll, accepts).await?;
+            self.begin(cluster).await
+        };
+        let mut swaps = match begun.await {
             Ok(swaps) => swaps,
             Err(error) => bail!(self.failed_restore(cluster, error, poll.renewed()).await),
         };
@@ -100,55 +125,57 @@ impl Rollback {
         let mut reports = Vec::new();
         for Member { claim, .. } in &self.members {
             let swap = swaps.iter().find(|swap| swap.record.claim == *claim);
-            let mut report = Report::new(cluster, claim, swap.map(|swap| &swap.record)).await;
-            report.warnings.extend(swap.into_iter().flat_map(|swap| swap.warnings.clone()));
-            reports.push(report);
+            reports.push(Report::new(cluster, claim, swap).await);
         }
         Ok(reports)
     }
 
-    async fn restore(&self, cluster: &Cluster, poll: Poll<'_>) -> Result<Vec<Swap>> {
+    async fn restore(&self, cluster: &Cluster, poll: Poll<'_>, accepts: impl AsyncFn(&str) -> bool) -> Result<()> {
         for Restore { run, claim, .. } in self.restores() {
             run.request(cluster, std::slice::from_ref(claim)).await?;
         }
-        for Restore { run, claim, pod, is_made } in self.restores() {
-            if *is_made {
-                // It may have had another image, or have been evicted.
-                run.remove_pods(cluster, poll).await?;
-            }
-            run.provision(cluster, std::slice::from_ref(claim), pod.as_ref(), poll).await?;
-            if let Some(pod) = pod {
-                let code = pod.run(cluster, poll).await?;
-                ensure!(code == 0, "the pod that mounts the new volume ended with exit code {code}");
-                run.remove_pods(cluster, poll).await?;
+        for restore in self.restores() {
+            let empty = Empty(restore.snapshot().into());
+            if restore.complete(cluster, poll).await? && !accepts(&empty.to_string()).await {
+                bail!(empty);
             }
         }
+        Ok(())
+    }
+
+    async fn begin(&self, cluster: &Cluster) -> Result<Vec<Swap>> {
         let mut swaps = Vec::new();
         for member in &self.members {
             swaps.extend(match &member.work {
                 Work::Start { plan, .. } => Some(Swap::begin(member::begin(cluster, plan).await?)),
                 Work::Resume(record) => Some(Swap::resume(record.clone(), false)),
-                Work::Abort(Unfinished { stage: Stage::Swapping(record), .. }) => {
-                    Some(Swap::resume(record.clone(), true))
-                }
-                Work::Abort(_) => None,
+                Work::Abort(found) => found.record().map(|record| Swap::resume(record.clone(), true)),
             });
+        }
+        if swaps.len() > 1 {
+            let peers = Vec::from_iter(swaps.iter().filter_map(|swap| swap.record.as_peer()));
+            swaps.iter_mut().for_each(|swap| swap.join(&peers));
         }
         Ok(swaps)
     }
 
     /// A restore that may yet succeed is left for the same command to go on with, as it may have taken hours.
-    async fn failed_restore(&self, cluster: &Cluster, error: anyhow::Error, poll: Poll<'_>) -> Failure {
+    async fn failed_restore(&self, cluster: &Cluster, mut error: anyhow::Error, poll: Poll<'_>) -> Failure {
         let has_swap = self.members.iter().any(|member| matches!(member.work, Work::Resume(_)));
-        let is_final = error.is::<ForeignVolume>() || (error.is::<StorageFailure>() && !error.is::<TimedOut>());
-        if is_final && !has_swap {
+        let is_lost = error.is::<StorageFailure>() && !error.is::<TimedOut>();
+        if (is_lost || error.is::<ForeignVolume>() || error.is::<WrongSize>()) && !has_swap {
             for Restore { run, .. } in self.restores() {
-                // What stays is told below.
-                let _ = run.remove(cluster, poll).await;
+                let said = run.remove(cluster, poll).await.unwrap_or_else(|error| vec![format!("{error:#}")]);
+                error = said.into_iter().fold(error, |error, said| Failure::after(cluster, error, &said, []).into());
             }
         }
         self.stopped(cluster, error, if has_swap { "No volume is lost" } else { "No PVC of yours has been touched" })
             .await
+    }
+
+    /// For a run that was cancelled: what it has left, and the commands that end that.
+    pub async fn interrupted(&self, cluster: &Cluster, cause: anyhow::Error) -> Failure {
+        self.stopped(cluster, cause, "No volume is lost").await
     }
 
     async fn stopped(&self, cluster: &Cluster, error: anyhow::Error, outcome: &str) -> Failure {
@@ -156,11 +183,22 @@ impl Rollback {
             return Failure::after(cluster, error, &format!("{outcome}; run the same command again"), []);
         };
         left.retain(|found| self.members.iter().any(|member| member.claim == found.claim));
-        match &left[..] {
-            [] => Failure::after(cluster, error, outcome, []),
-            [only] if self.members.len() == 1 => Failure::after(cluster, error, outcome, only.remedies()),
-            _ => Failure::after(cluster, error, &format!("{outcome}; run the same command again, or with --abort"), []),
+        // The commands for one member of a swap act on all.
+        if let Some(at) = left.iter().position(Unfinished::is_swapping) {
+            left = vec![left.swap_remove(at)];
         }
+        let mut remedies = Vec::new();
+        for mut remedy in left.iter().flat_map(Unfinished::remedies) {
+            if error.is::<Empty>() && !remedy.command.contains(" --abort") {
+                remedy.command += " --allow-empty";
+                remedy.advice += " all the same";
+            }
+            if !remedies.contains(&remedy) {
+                remedies.push(remedy);
+            }
+        }
+        let state = left.first().map(|found| format!("; {}", found.message()));
+        Failure::after(cluster, error, &format!("{outcome}{}", state.unwrap_or_default()), remedies)
     }
 
     async fn swap(&self, cluster: &Cluster, swaps: &mut [Swap], poll: Poll<'_>) -> Result<()> {
@@ -189,8 +227,13 @@ impl Rollback {
                 }
             };
             if let Some(run) = scratch {
-                run.remove(cluster, poll).await?;
+                for warning in run.remove(cluster, poll).await? {
+                    poll.observer.progress("Cleaning up", &warning);
+                }
             }
+        }
+        for swap in swaps {
+            swap.await_growth(cluster, poll).await?;
         }
         Ok(())
     }

@@ -3,27 +3,32 @@
 use std::collections::BTreeSet;
 use std::ops::ControlFlow::{Break, Continue};
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
 
 use super::plan::{self, Claim, Obstacle, Phase, State, Step, Volume, Wait, Write};
-use super::record::{ClaimName, Move, RECORD, RETAIN, Record};
+use super::record::{ClaimName, Move, Peer, RECORD, RETAIN, Record};
 use super::users::{in_use, is_source};
 use crate::binding::BOUND_BY_CONTROLLER;
-use crate::cluster::{CLAIMS, Cluster, PODS, VOLUMES, if_allowed, storage};
+use crate::cluster::{CLAIMS, Cluster, Error, PODS, VOLUMES, if_allowed, storage};
 use crate::diagnosis::Remedy;
 use crate::failure::Failure;
 use crate::json::Fields;
 use crate::owners::Owner;
-use crate::poll::{Poll, Polled};
+use crate::poll::{Poll, Polled, TimedOut};
 use crate::provenance::{PREVIOUS_UIDS, SUCCESSOR_UID};
 use crate::role::{ROLE, Role};
 use crate::shell::quoted;
-use crate::{managers, workload};
+use crate::{managers, quantity, workload};
 
 /// A swap takes about a dozen.
 const MOST_WRITES: usize = 60;
+/// A quota takes a moment to notice that the scratch claim is gone.
+const MOST_EXPANSIONS: usize = 20;
+/// How long a volume is given to grow before the command says that it has not.
+const GROWTH: Duration = Duration::from_secs(30);
 
 pub struct Swap {
     pub record: Record,
@@ -31,6 +36,8 @@ pub struct Swap {
     wants_abort: bool,
     /// The UIDs of the claims that have been sent their template's metadata. A webhook may drop some of it.
     described: BTreeSet<String>,
+    /// How often it may still ask for the claim's size.
+    expansions: usize,
     pub warnings: BTreeSet<String>,
 }
 
@@ -50,11 +57,42 @@ struct Seen {
 
 impl Swap {
     pub fn begin(record: Record) -> Swap {
-        Swap { record, is_stored: false, wants_abort: false, described: BTreeSet::new(), warnings: BTreeSet::new() }
+        Swap {
+            record,
+            is_stored: false,
+            wants_abort: false,
+            described: BTreeSet::new(),
+            expansions: MOST_EXPANSIONS,
+            warnings: BTreeSet::new(),
+        }
     }
 
     pub fn resume(record: Record, wants_abort: bool) -> Swap {
         Swap { is_stored: true, wants_abort, ..Swap::begin(record) }
+    }
+
+    /// A stored record knows its peers already.
+    pub fn join(&mut self, peers: &[Peer]) {
+        if !self.is_stored {
+            self.record.peers = peers.into();
+        }
+    }
+
+    pub async fn await_growth(&mut self, cluster: &Cluster, poll: Poll<'_>) -> Result<()> {
+        let Some(step) = self.record.moves.first().filter(|_| self.expansions > 0) else { return Ok(()) };
+        let Some(size) = &step.to.expand_to else { return Ok(()) };
+        let grown = async || -> Polled<()> {
+            let volume: Option<storage::Volume> = cluster.of(VOLUMES, "").read(&step.volume).await?;
+            let has_grown = volume.is_some_and(|volume| Some(volume.spec.capacity.bytes()) >= quantity::bytes(size));
+            Ok(if has_grown { Break(()) } else { Continue(format!("Waiting for volume {} to grow", step.volume)) })
+        };
+        match poll.at_most(GROWTH).until("Expanding", grown).await {
+            Err(error) if error.is::<TimedOut>() => {
+                self.warnings.insert(format!("{} asks for {size}, but its volume has not grown yet", step.to.name));
+                Ok(())
+            }
+            outcome => outcome,
+        }
     }
 
     pub async fn advance(&mut self, cluster: &Cluster, to: Milestone, poll: Poll<'_>) -> Result<()> {
@@ -179,6 +217,27 @@ impl Swap {
                 cluster.of(CLAIMS, &to.name.namespace).ensure(&to.manifest(&volume)).await?;
                 format!("Created {} for volume {volume}", to.name)
             }
+            Write::Expand { volume } => {
+                let Move { to, .. } = step(&volume)?;
+                let size = to.expand_to.as_deref().unwrap_or_default();
+                let patch = json!({"spec": {"resources": {"requests": {"storage": size}}}});
+                match cluster.of(CLAIMS, &to.name.namespace).patch_seen(seen.claim(&to.name)?, patch).await {
+                    Err(Error::Forbidden(why)) if why.contains("exceeded quota") && self.expansions > 1 => {
+                        self.expansions -= 1;
+                        bail!(Error::Forbidden(why));
+                    }
+                    Err(Error::Forbidden(why) | Error::Other(why)) => {
+                        self.expansions = 0;
+                        self.warnings.insert(format!(
+                            "{} has {}, and was not expanded to {size}: {why}",
+                            to.name,
+                            to.size()
+                        ));
+                    }
+                    outcome => outcome?,
+                }
+                format!("Asked for {size} for {}", to.name)
+            }
             Write::Describe { volume, owners } => {
                 let Move { to, .. } = step(&volume)?;
                 let (claim, mut patch) = (seen.claim(&to.name)?, json!({}));
@@ -233,6 +292,8 @@ impl Swap {
         let claim = |claim: &Value| {
             let name = ClaimName::of(claim);
             let mut templates = self.record.moves.iter().map(|step| &step.to).filter(|to| to.name == name);
+            let size = quantity::bytes(claim.text("/spec/resources/requests/storage"));
+            let wanted = templates.clone().find_map(|to| quantity::bytes(to.expand_to.as_ref()?));
             let is_user = |pod: &Value| pod.namespace() == name.namespace && workload::uses(pod, &name.name);
             Claim {
                 uid: claim.uid().into(),
@@ -241,6 +302,7 @@ impl Swap {
                 is_terminating: claim.is_terminating(),
                 role: Role::of(claim),
                 is_described: self.described.contains(claim.uid()) || templates.all(|to| to.describes(claim)),
+                is_too_small: self.expansions > 0 && size < wanted,
                 owners: Owner::all_of(claim).into_iter().map(|owner| owner.uid).collect(),
                 is_in_use: is_source(claim) || seen.pods.iter().any(is_user),
                 name,

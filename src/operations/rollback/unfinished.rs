@@ -3,12 +3,17 @@
 use anyhow::{Context, Result};
 use serde_json::Value;
 
+use super::order::{ORDER, Order};
 use super::record::{ClaimName, Record};
-use crate::cluster::{CLAIMS, Cluster, VOLUMES, if_allowed};
+use crate::binding::is_made_for;
+use crate::cluster::{CLAIMS, Cluster, SNAPSHOTS, VOLUMES, if_allowed, if_there};
 use crate::diagnosis::Remedy;
+use crate::failure::Failure;
 use crate::json::Fields;
+use crate::object::Object;
+use crate::provenance::PREVIOUS_UIDS;
 use crate::role::{ROLE, Role};
-use crate::scratch::Scratch;
+use crate::scratch::{SNAPSHOT_UID, Scratch};
 use crate::shell::quoted;
 use crate::survey::Survey;
 use snapshot_core::api::{Id, Snapshot};
@@ -17,6 +22,8 @@ use snapshot_core::api::{Id, Snapshot};
 pub struct Unfinished {
     pub claim: ClaimName,
     pub stage: Stage,
+    /// Why it can only be taken back, as the end of a sentence.
+    flaw: Option<&'static str>,
 }
 
 #[derive(Clone, Debug)]
@@ -29,6 +36,10 @@ pub enum Stage {
 }
 
 impl Unfinished {
+    fn new(claim: ClaimName, stage: Stage) -> Unfinished {
+        Unfinished { claim, stage, flaw: None }
+    }
+
     /// For a command that moves volumes. The scratch claim of `restore --to-namespace` is in another namespace.
     pub async fn all(cluster: &Cluster) -> Result<Vec<Unfinished>> {
         let volumes = cluster.of(VOLUMES, "").list(ROLE).await;
@@ -37,7 +48,11 @@ impl Unfinished {
             Some(claims) => claims,
             None => cluster.of(CLAIMS, &cluster.namespace).list(ROLE).await?,
         };
-        Ok(Unfinished::among(&claims, &volumes))
+        let mut all = Unfinished::among(&claims, &volumes);
+        for found in &mut all {
+            found.find_flaw(cluster, &volumes).await?;
+        }
+        Ok(all)
     }
 
     /// As much as the user may read, in `namespace` or, if that is empty, in all. Also the labelled claims there.
@@ -46,7 +61,40 @@ impl Unfinished {
         let volumes = if_allowed(cluster.of(VOLUMES, "").list(ROLE).await)?.unwrap_or_default();
         let mut all = Unfinished::among(&claims, &volumes);
         all.retain(|found| ["", &found.claim.namespace, found.source_namespace()].contains(&namespace));
+        for found in &mut all {
+            found.find_flaw(cluster, &volumes).await?;
+        }
         Ok(Some((all, claims)))
+    }
+
+    /// Checks that the new volume holds what the snapshot's name stands for now.
+    async fn find_flaw(&mut self, cluster: &Cluster, volumes: &[Value]) -> Result<()> {
+        let Some(name) = self.snapshot().filter(|_| !self.is_aborted()) else { return Ok(()) };
+        let (uid, made) = match (&self.stage, self.record().and_then(|record| record.moves.first())) {
+            (Stage::Restoring(scratch), _) => (scratch.annotation(SNAPSHOT_UID), Some(scratch)),
+            (_, Some(step)) => {
+                // Earlier releases took any volume that the scratch claim was bound to.
+                let uids = step.from.annotations.get(PREVIOUS_UIDS);
+                if uids.is_some_and(|uids| !uids.split(',').any(|uid| is_made_for(&step.volume, uid))) {
+                    self.flaw = Some("its new volume is somebody else's");
+                    return Ok(());
+                }
+                let uid = step.from.annotations.get(SNAPSHOT_UID).map(String::as_str);
+                (uid, volumes.iter().find(|volume| volume.name() == step.volume))
+            }
+            _ => return Ok(()),
+        };
+        let now = if_there(cluster.of(SNAPSHOTS, self.source_namespace()).read::<Object>(name).await)?;
+        let made = made.and_then(|made| made.text("/metadata/creationTimestamp").parse().ok());
+        self.flaw = match now {
+            Some(Some(now)) => {
+                let is_other = uid.map_or(made.is_some_and(|made| now.created() > made), |uid| uid != now.metadata.uid);
+                is_other.then_some("it is from an earlier snapshot of that name")
+            }
+            Some(None) if self.is_restoring() => Some("the snapshot has been deleted"),
+            _ => None,
+        };
+        Ok(())
     }
 
     /// One for each claim. A record that cannot be read stops the rollbacks of its own volume, and no other.
@@ -59,13 +107,12 @@ impl Unfinished {
             Role::Scratch => {
                 let run = Scratch::of(claim)?;
                 let (namespace, name) = run.purpose().split_once('/')?;
-                Some(Unfinished { claim: ClaimName::new(namespace, name), stage: Stage::Restoring(claim.clone()) })
+                Some(Unfinished::new(ClaimName::new(namespace, name), Stage::Restoring(claim.clone())))
             }
-            Role::RollingBack => Some(Unfinished { claim: ClaimName::of(claim), stage: Stage::Labelled }),
+            Role::RollingBack => Some(Unfinished::new(ClaimName::of(claim), Stage::Labelled)),
             Role::Kept => None,
         };
-        let of_record =
-            |record: &Record| Unfinished { claim: record.claim.clone(), stage: Stage::Swapping(record.clone()) };
+        let of_record = |record: &Record| Unfinished::new(record.claim.clone(), Stage::Swapping(record.clone()));
         let unrecorded = claims.iter().filter(|claim| !is_recorded(claim)).filter_map(of_claim);
         let mut all = Vec::from_iter(records.iter().map(of_record).chain(unrecorded));
         all.sort_by(|a, b| a.claim.cmp(&b.claim));
@@ -79,6 +126,24 @@ impl Unfinished {
 
     pub fn is_swapping(&self) -> bool {
         matches!(self.stage, Stage::Swapping(_))
+    }
+
+    pub fn record(&self) -> Option<&Record> {
+        if let Stage::Swapping(record) = &self.stage { Some(record) } else { None }
+    }
+
+    /// None if an earlier release began it.
+    pub fn order(&self) -> Option<Order> {
+        match &self.stage {
+            Stage::Restoring(scratch) => serde_json::from_str(scratch.annotation(ORDER)?).ok(),
+            Stage::Swapping(record) => record.order.clone(),
+            Stage::Labelled => None,
+        }
+    }
+
+    /// Whether it is about the snapshot or the group of that name.
+    pub fn is_from(&self, name: &str) -> bool {
+        self.snapshot() == Some(name) || self.order().is_some_and(|order| order.group.as_deref() == Some(name))
     }
 
     /// None for an undo.
@@ -107,8 +172,12 @@ impl Unfinished {
         }
     }
 
-    /// Whether only an abort can end it.
-    pub fn is_aborted(&self) -> bool {
+    /// If not, only an abort can end it.
+    pub fn can_finish(&self) -> bool {
+        !self.is_aborted() && self.flaw.is_none()
+    }
+
+    fn is_aborted(&self) -> bool {
         match &self.stage {
             Stage::Restoring(scratch) => scratch.is_terminating(),
             Stage::Swapping(record) => record.aborted,
@@ -124,6 +193,9 @@ impl Unfinished {
             Some(_) if self.source_namespace() != claim.namespace => format!("a restore of {snapshot} to {claim}"),
             Some(_) => format!("a rollback of {claim} to {snapshot}"),
         };
+        if let Some(flaw) = self.flaw {
+            return format!("{what} is half done, and cannot be finished: {flaw}");
+        }
         match &self.stage {
             _ if self.is_aborted() => format!("{what} is half taken back"),
             Stage::Restoring(scratch) => format!("{what} is half done: it has only made PVC {}", scratch.name()),
@@ -131,18 +203,40 @@ impl Unfinished {
         }
     }
 
+    /// For a command that asks for something else. `how` ends the sentence.
+    pub fn refusal(&self, cluster: &Cluster, how: &str) -> Failure {
+        let message = self.message().replacen("half done", &format!("half done{how}"), 1);
+        Failure::new(cluster, message, self.remedies())
+    }
+
     pub fn remedies(&self) -> Vec<Remedy> {
-        let [name, namespace, source] =
-            [self.claim.name.as_str(), &self.claim.namespace, self.source_namespace()].map(quoted);
-        let rollback = format!("kubectl volumesnapshot rollback {name}");
-        let finish = match self.snapshot().map(quoted) {
-            None => format!("{rollback} --undo -n {namespace}"),
-            Some(snapshot) if source == namespace => format!("{rollback} --to {snapshot} -n {namespace}"),
-            Some(snapshot) => {
-                format!("kubectl volumesnapshot restore {snapshot} --to {name} --to-namespace {namespace} -n {source}")
+        let what =
+            match self.order().and_then(|order| order.group).filter(|_| self.is_restoring() && self.is_in_place()) {
+                Some(group) => format!("--to {}", quoted(&format!("vgs/{group}"))),
+                None => quoted(&self.claim.name),
+            };
+        let abort = format!("kubectl volumesnapshot rollback {what} --abort -n {}", quoted(&self.claim.namespace));
+        self.can_finish().then(|| self.finish()).into_iter().chain([Remedy::new("Take it back", abort)]).collect()
+    }
+
+    pub fn finish(&self) -> Remedy {
+        let (order, name) = (self.order().unwrap_or_default(), quoted(&self.claim.name));
+        let group = order.group.as_ref().map(|group| quoted(&format!("vgs/{group}")));
+        let words = match (self.snapshot().map(quoted), group) {
+            (None, _) => format!("rollback {name} --undo"),
+            (Some(_), Some(group)) if self.is_in_place() && self.is_restoring() => format!("rollback --to {group}"),
+            (Some(snapshot), _) if self.is_in_place() => format!("rollback {name} --to {snapshot}"),
+            (Some(snapshot), group) => {
+                let to = if group.is_some() { order.prefix.as_deref().map(quoted) } else { Some(name) };
+                let to = to.map(|to| format!(" --to {to}")).unwrap_or_default();
+                format!("restore {}{to} --to-namespace {}", group.unwrap_or(snapshot), quoted(&self.claim.namespace))
             }
         };
-        let abort = Remedy::new("Take it back", format!("{rollback} --abort -n {namespace}"));
-        (!self.is_aborted()).then(|| Remedy::new("Finish it", finish)).into_iter().chain([abort]).collect()
+        let namespace = quoted(self.source_namespace());
+        Remedy::new("Finish it", format!("kubectl volumesnapshot {words}{} -n {namespace}", order.flags()))
+    }
+
+    fn is_in_place(&self) -> bool {
+        self.source_namespace() == self.claim.namespace
     }
 }

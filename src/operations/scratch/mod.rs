@@ -1,15 +1,19 @@
 //! Claims and pods that an operation makes for its own use, and removes again.
 
+mod blame;
 mod disposal;
+mod options;
 mod pod;
 mod provisioning;
 mod removal;
 
 use serde_json::{Value, json};
 
-pub use pod::{DEFAULT_IMAGE, Mount, Pod, PodOptions, READ_ALL, UNREADABLE, User};
+pub use options::{DEFAULT_IMAGE, Extras, PodOptions, User};
+pub use pod::{EMPTY, Mount, NoCommand, Pod, UNREADABLE, has_data, read_all};
 pub use removal::Leftover;
 
+use crate::cluster::storage::Claim;
 use crate::diagnosis::Remedy;
 use crate::json::Fields;
 use crate::role::{ROLE, Role};
@@ -29,6 +33,7 @@ pub struct Scratch {
     pub namespace: String,
     run: String,
     purpose: String,
+    extras: Extras,
 }
 
 /// The storage failed, as opposed to the scheduler, an image or the API server.
@@ -36,9 +41,23 @@ pub struct Scratch {
 #[error("{0}")]
 pub struct StorageFailure(String);
 
+/// The driver does not restore the snapshot at the size that was asked for.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct WrongSize(String);
+
 impl Scratch {
     pub fn new(namespace: &str, purpose: &str) -> Scratch {
-        Scratch { namespace: namespace.into(), run: format!("{:08x}", fastrand::u32(..)), purpose: purpose.into() }
+        let run = format!("{:08x}", fastrand::u32(..));
+        Scratch { namespace: namespace.into(), run, purpose: purpose.into(), extras: Extras::default() }
+    }
+
+    pub fn with(self, extras: &Extras) -> Scratch {
+        Scratch { extras: extras.clone(), ..self }
+    }
+
+    pub fn extras(&self) -> &Extras {
+        &self.extras
     }
 
     /// The same for everyone who starts it for the object with this UID, so that a repeated create makes nothing more.
@@ -80,12 +99,12 @@ impl Scratch {
     }
 
     pub fn metadata(&self, name: &str) -> Value {
-        json!({
-            "namespace": self.namespace,
-            "name": name,
-            "labels": {ROLE: Role::Scratch, RUN: self.run},
-            "annotations": {PURPOSE: self.purpose},
-        })
+        let mut metadata = self.extras.metadata();
+        (metadata["namespace"], metadata["name"]) = (json!(self.namespace), json!(name));
+        metadata["labels"][ROLE] = json!(Role::Scratch);
+        metadata["labels"][RUN] = json!(self.run);
+        metadata["annotations"][PURPOSE] = json!(self.purpose);
+        metadata
     }
 
     pub fn claim(&self, start: &str, spec: Value) -> Value {
@@ -98,6 +117,16 @@ impl Scratch {
         let mut claim = self.claim(start, spec);
         claim["metadata"]["annotations"][SNAPSHOT_UID] = snapshot_uid.into();
         claim
+    }
+
+    /// The manifest of a claim like `claim`, which may have come from the server, but of another size.
+    pub fn again_at(&self, claim: &Value, size: &str) -> serde_json::Result<Value> {
+        let mut annotations = Claim::of(claim)?.metadata.annotations;
+        annotations.retain(|key, _| key == crate::binding::SELECTED_NODE || crate::rollback::outlives_binding(key));
+        let mut again = self.claim("", claim["spec"].clone());
+        (again["metadata"]["name"], again["metadata"]["annotations"]) = (claim.name().into(), json!(annotations));
+        again["spec"]["resources"]["requests"]["storage"] = size.into();
+        Ok(again)
     }
 
     /// Not `kubectl delete`, which would take along whatever volume a claim has by the time it is pasted.

@@ -5,32 +5,41 @@ use std::ops::ControlFlow::{Break, Continue};
 use anyhow::{Result, bail};
 use serde_json::{Value, json};
 
-use super::{Scratch, StorageFailure};
+use super::blame::Blame;
+use super::{PodOptions, Scratch, StorageFailure, User};
 use crate::cluster::{Cluster, Error, PODS};
 use crate::json::Fields;
+use crate::manifest::without_nulls;
 use crate::poll::{Poll, Polled, TimedOut};
 
-pub const DEFAULT_IMAGE: &str = "docker.io/library/busybox:1.37";
-/// A script for `sh -c`, and its exit code when the pod's user may not read everything.
-pub const READ_ALL: &str = include_str!("read_all.sh");
+/// The exit code of [`read_all`] when the pod's user may not read everything.
 pub const UNREADABLE: i64 = 77;
+/// The exit code of [`has_data`] and [`read_all`] for a volume that must not be empty, and is.
+pub const EMPTY: i64 = 78;
 
+const HAS_DATA: &str = include_str!("has_data.sh");
+const READ_ALL: &str = include_str!("read_all.sh");
 const CONTAINER: &str = "main";
 const NOBODY: u64 = 65534;
 /// A block device belongs to root, and to the group root or disk.
 const DEVICE_GROUPS: [u64; 2] = [0, 6];
 
-#[derive(Clone, Debug)]
-pub struct PodOptions {
-    pub image: String,
-    /// If not the workload's.
-    pub user: Option<User>,
+#[derive(Debug, thiserror::Error)]
+#[error("the command cannot be run in this image {0}; see --image")]
+pub struct NoCommand(String);
+
+/// The command that sees that none of these is empty.
+pub fn has_data(paths: &[String]) -> Vec<String> {
+    script(HAS_DATA, paths, &[])
 }
 
-#[derive(Clone, Copy, Debug)]
-pub struct User {
-    pub uid: u64,
-    pub gid: Option<u64>,
+/// The command that sees that none of `filled` is empty, and reads every byte of `all`.
+pub fn read_all(filled: &[String], all: &[String]) -> Vec<String> {
+    script(&format!("{HAS_DATA}{READ_ALL}"), filled, all)
+}
+
+fn script(text: &str, first: &[String], second: &[String]) -> Vec<String> {
+    [&["sh", "-c", text, "sh"].map(String::from)[..], first, &["--".into()], second].concat()
 }
 
 pub struct Mount<'a> {
@@ -42,6 +51,9 @@ pub struct Mount<'a> {
 #[derive(Clone, Debug)]
 pub struct Pod {
     pub manifest: Value,
+    /// Other resources to try if admission refuses it. None if the user has chosen them.
+    resources: Vec<Value>,
+    has_chosen_user: bool,
 }
 
 impl Pod {
@@ -61,8 +73,8 @@ impl Pod {
         let container = json!({
             "name": CONTAINER,
             "image": options.image,
-            // The kubelet would expand `$(NAME)`.
-            "command": Vec::from_iter(command.iter().map(|word| word.replace('$', "$$"))),
+            "command": escaped(command),
+            "resources": {"requests": options.requests, "limits": options.limits},
             "volumeMounts": folders,
             "volumeDevices": devices,
             "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"], "add": capabilities}},
@@ -85,32 +97,72 @@ impl Pod {
         // A service mesh's proxy would never let it end.
         metadata["labels"]["sidecar.istio.io/inject"] = "false".into();
         metadata["annotations"]["linkerd.io/inject"] = "disabled".into();
-        Pod { manifest: json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}) }
+        let small =
+            json!({"requests": {"cpu": "100m", "memory": "128Mi"}, "limits": {"cpu": "500m", "memory": "512Mi"}});
+        let plain = |amounts: &Value| json!({"cpu": amounts["cpu"], "memory": amounts["memory"], "ephemeral-storage": amounts["ephemeral-storage"]});
+        let theirs = &workload["containers"][0]["resources"];
+        let theirs = without_nulls(json!({"requests": plain(&theirs["requests"]), "limits": plain(&theirs["limits"])}));
+        let is_open = options.requests.is_empty() && options.limits.is_empty();
+        Pod {
+            manifest: json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}),
+            resources: if is_open { vec![small, theirs] } else { Vec::new() },
+            has_chosen_user: options.user.is_some(),
+        }
     }
 
-    /// Has the server check it, and gives it resources if a quota insists on them.
-    pub async fn admitted(mut self, cluster: &Cluster) -> Result<Pod> {
+    /// The first form of it that the namespace admits: a quota or a LimitRange may insist on resources, and OpenShift
+    /// on choosing the user.
+    pub async fn admitted(self, cluster: &Cluster) -> Result<Pod> {
         let namespace = self.manifest.namespace().to_owned();
-        let pods = cluster.of(PODS, &namespace).dry_run();
-        match pods.ensure(&self.manifest).await {
-            Err(Error::Forbidden(message)) if message.contains("must specify") => {
-                self.manifest["spec"]["containers"][0]["resources"] = json!({"requests": {"cpu": "100m", "memory": "128Mi"}, "limits": {"cpu": "500m", "memory": "512Mi"}});
-                pods.ensure(&self.manifest).await?;
-            }
-            outcome => outcome?,
-        }
+        let (pods, mut refusals) = (cluster.of(PODS, &namespace).dry_run(), Vec::new());
         pods.list(crate::role::ROLE).await?;
-        pods.delete(&self.manifest).await?;
-        Ok(self)
+        for manifest in self.forms() {
+            match pods.create(&manifest).await {
+                Ok(made) if !has_user(&made) => {}
+                // That of an earlier run. Admission comes before the check of the name.
+                Ok(_) | Err(Error::Exists(_)) => {
+                    pods.delete(&manifest).await?;
+                    return Ok(Pod { manifest, ..self });
+                }
+                Err(error) => refusals.push(error.to_string()),
+            }
+        }
+        let refusal = refusals.iter().find(|why| !why.contains("must specify")).or(refusals.first());
+        bail!(
+            "{}. To fit the namespace's rules, see --labels, --annotations, --requests, --limits and --run-as",
+            refusal.map_or("the pod is refused", String::as_str)
+        )
+    }
+
+    fn forms(&self) -> Vec<Value> {
+        let mut forms = vec![self.manifest.clone()];
+        forms.extend(self.resources.iter().map(|resources| {
+            let mut form = self.manifest.clone();
+            form["spec"]["containers"][0]["resources"] = resources.clone();
+            form
+        }));
+        let without_user = forms.clone().into_iter().filter(|_| !self.has_chosen_user).map(|mut form| {
+            for field in ["runAsUser", "runAsGroup", "supplementalGroups", "fsGroup"] {
+                form["spec"]["securityContext"][field] = Value::Null;
+            }
+            form
+        });
+        forms.extend(without_user);
+        forms
     }
 
     /// One that has the scheduler choose a node for the claims, and mounts none: they may get somebody's volume.
     pub(super) fn stand_in(&self) -> Pod {
-        let mut manifest = self.manifest.clone();
-        let container = &mut manifest["spec"]["containers"][0];
+        let mut pod = self.with_command(&["true".into()]);
+        let container = &mut pod.manifest["spec"]["containers"][0];
         (container["volumeMounts"], container["volumeDevices"]) = (Value::Null, Value::Null);
-        container["command"] = json!(["true"]);
-        Pod { manifest }
+        pod
+    }
+
+    pub fn with_command(&self, command: &[String]) -> Pod {
+        let mut pod = self.clone();
+        pod.manifest["spec"]["containers"][0]["command"] = escaped(command);
+        pod
     }
 
     pub(super) async fn why_unscheduled(&self, cluster: &Cluster) -> Result<String> {
@@ -139,12 +191,7 @@ impl Pod {
                 (None, _) => Ok(Continue(format!("Waiting for pod {name} to end"))),
                 (Some(code), "Completed" | "Error") if !matches!(code, 126 | 127) => Ok(Break(code)),
                 (Some(_), "OOMKilled") => bail!("pod {name} ran out of memory"),
-                (Some(code), reason) => {
-                    bail!(
-                        "the command cannot be run in this image ({reason} {code}) {}; see --image",
-                        end.text("/message")
-                    )
-                }
+                (Some(code), reason) => bail!(NoCommand(format!("({reason} {code}) {}", end.text("/message")))),
             }
         };
         poll.until("Running", end).await
@@ -177,18 +224,32 @@ impl Pod {
                 return Ok(Continue(format!("pod {name} has not started: {reason}: {}", waiting.text("/message"))));
             }
         }
-        if pod["spec"]["nodeName"].is_null() {
-            return Ok(Continue(why_unscheduled(&pod)));
+        let events = cluster.events_of(pod.namespace(), pod.uid()).await?;
+        // Between the driver's answers, the kubelet says that it has timed out.
+        let news = events.iter().rfind(|event| !event.message.contains("timed out waiting for the condition"));
+        match news.filter(|event| event.warning && event.reason != "FailedScheduling") {
+            Some(event) => {
+                let blame = Blame::of(&event.message);
+                if blame == Blame::Lost && !event.message.contains("code = NotFound") {
+                    bail!(StorageFailure(event.message.clone()));
+                }
+                *is_storage = matches!(blame, Blame::Lost | Blame::Backend | Blame::Size);
+                Ok(Continue(event.message.clone()))
+            }
+            None if pod["spec"]["nodeName"].is_null() => Ok(Continue(why_unscheduled(&pod))),
+            None => Ok(Continue(format!("Waiting for pod {name} to start"))),
         }
-        let last = cluster.events_of(pod.namespace(), pod.uid()).await?.pop();
-        *is_storage = last.as_ref().is_some_and(|event| {
-            matches!(&*event.reason, "FailedMount" | "FailedMapVolume" | "FailedAttachVolume")
-                // How a driver says that it is still copying.
-                && !event.message.contains("code = Aborted")
-        });
-        let warning = last.filter(|event| event.warning);
-        Ok(Continue(warning.map_or_else(|| format!("Waiting for pod {name} to start"), |event| event.message)))
     }
+}
+
+/// The kubelet would expand `$(NAME)`.
+fn escaped(command: &[String]) -> Value {
+    command.iter().map(|word| word.replace('$', "$$")).collect()
+}
+
+fn has_user(pod: &Value) -> bool {
+    let contexts = [&pod["spec"]["securityContext"], &pod["spec"]["containers"][0]["securityContext"]];
+    contexts.iter().any(|context| context["runAsUser"].is_u64())
 }
 
 fn why_unscheduled(pod: &Value) -> String {

@@ -5,7 +5,8 @@ use std::ops::ControlFlow::{Break, Continue};
 use anyhow::{Result, bail, ensure};
 use serde_json::Value;
 
-use super::{Pod, SNAPSHOT_UID, Scratch, StorageFailure};
+use super::blame::Blame;
+use super::{Pod, SNAPSHOT_UID, Scratch, StorageFailure, WrongSize};
 use crate::cluster::storage::Claim;
 use crate::cluster::{CLAIMS, Cluster, PODS, SNAPSHOTS};
 use crate::json::Fields;
@@ -88,10 +89,14 @@ impl Provisioning<'_> {
         let Some(message) = warning.map(|event| event.message) else {
             return Ok(Some(format!("Waiting for the provisioner to make the volume of PVC {name}")));
         };
-        // The driver's own word that the snapshot does not exist. The provisioner would go on asking for ever.
-        ensure!(!message.contains("code = NotFound"), StorageFailure(message));
-        // A backend that is full says nothing about the snapshot.
-        self.is_failing |= !message.contains("code = ResourceExhausted");
+        // The provisioner would go on asking for ever.
+        match Blame::of(&message) {
+            Blame::Lost if claim.spec.data_source.is_some() => bail!(StorageFailure(message)),
+            Blame::Size => bail!(WrongSize(message)),
+            Blame::Template => bail!("{message}; pass the annotation that the class asks for to --annotations"),
+            Blame::Lost | Blame::Backend => self.is_failing = true,
+            Blame::Nothing => {}
+        }
         Ok(Some(message))
     }
 }

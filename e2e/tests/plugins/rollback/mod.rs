@@ -4,6 +4,8 @@ mod held;
 mod interrupted;
 mod owners;
 mod refusals;
+mod reruns;
+mod volumes;
 
 use e2e::api::kind::{POD, STATEFUL_SET};
 use e2e::proxy::{Request, Verb};
@@ -23,7 +25,8 @@ pub fn tests() -> Vec<Case> {
         shared(a_longhorn_snap_is_restored_at_its_volumes_size_and_named_before_it_dies),
         shared(a_data_volume_is_marked_as_populated),
     ];
-    own.into_iter().chain(refusals::tests()).chain(interrupted::tests()).chain(owners::tests()).collect()
+    let others = [refusals::tests, interrupted::tests, owners::tests, reruns::tests, volumes::tests];
+    own.into_iter().chain(others.into_iter().flat_map(|tests| tests())).collect()
 }
 
 pub fn rollback(words: &str) -> String {

@@ -1,0 +1,106 @@
+//! A command that is run again gives what is asked for now, or refuses.
+
+use super::*;
+
+pub fn tests() -> Vec<Case> {
+    vec![
+        shared(a_snapshot_that_was_taken_again_is_not_mistaken_for_the_first),
+        shared(other_flags_are_refused_and_the_printed_command_has_the_first_ones),
+        shared(a_newer_latest_snapshot_is_not_passed_over),
+        shared(a_groups_members_end_alike_whichever_is_named),
+        shared(ctrl_c_in_a_swap_says_what_it_left),
+    ]
+}
+
+/// Once the scratch claim is there, and nothing else.
+async fn kill_after_the_restore(t: &Test, line: &str) {
+    hold(t, line, |request| request.is_about(kind::PV)).await.unwrap().kill().await;
+}
+
+async fn take_again(t: &Test, name: &str, volume: &Volume) {
+    t.object(kind::SNAPSHOT, name).remove().await;
+    volume.write("C");
+    t.settled(&t.snapshot(name, volume).await).await;
+}
+
+async fn a_snapshot_that_was_taken_again_is_not_mistaken_for_the_first(t: Test) {
+    let staging = Sandbox::new(&t.api, &t.global("staging"), &t.driver).await;
+    for (name, writes) in [("restored", 1), ("recorded", 3), ("elsewhere", 1)] {
+        let volume = changed(&t, name, json!({})).await;
+        let (line, place) = match name {
+            "elsewhere" => (format!("volumesnapshot restore {name}-a --to-namespace {}", staging.namespace), &staging),
+            _ => (rollback(&format!("{name} --to {name}-a")), &*t),
+        };
+        assert!(kill_before(&t, &line, writes).await);
+        take_again(&t, &format!("{name}-a"), &volume).await;
+        let output = t.admin.run(&line).await.fails(&["an earlier snapshot of that name"]);
+        assert!(!output.stderr.contains("Finish it"), "{output:?}");
+        paste(&t.admin, &output.stderr, "Take it back", "--yes").await;
+        t.admin.run(&line).await.prints(&[]);
+        assert_eq!(holdings(place, name).await[0], "C");
+    }
+}
+
+async fn other_flags_are_refused_and_the_printed_command_has_the_first_ones(t: Test) {
+    changed(&t, "data", json!({})).await;
+    let staging = Sandbox::new(&t.api, &t.global("staging"), &t.driver).await;
+    let line = format!("volumesnapshot restore data-a --to-namespace {}", staging.namespace);
+    kill_after_the_restore(&t, &format!("{line} --size 2Gi --labels team=shop")).await;
+    let output = t.admin.run(&format!("{line} --size 3Gi")).await.fails(&["with other flags"]);
+    paste(&t.admin, &output.stderr, "Finish it", "").await;
+    let copy = staging.object(kind::PVC, "data").get().await;
+    assert_eq!([copy.text("/spec/resources/requests/storage"), copy.text("/metadata/labels/team")], ["2Gi", "shop"]);
+
+    let fast = t.storage_class("fast", json!({})).await;
+    t.volume("other").await;
+    let line = rollback("other --to data-a --force");
+    kill_after_the_restore(&t, &line).await;
+    let output = t.admin.run(&format!("{line} --storage-class {fast}")).await.fails(&["with other flags"]);
+    paste(&t.admin, &output.stderr, "Finish it", "--yes").await;
+    assert_eq!(holdings(&t, "other").await, ["A", ""]);
+}
+
+async fn a_newer_latest_snapshot_is_not_passed_over(t: Test) {
+    let (volume, line) = (changed(&t, "data", json!({})).await, rollback("data --latest"));
+    assert!(kill_before(&t, &line, 3).await);
+    t.settled(&t.snapshot("newer", &volume).await).await;
+    let output = t.admin.run(&line).await.fails(&["to data-a is half done"]);
+    t.object(kind::SNAPSHOT, "data-a").remove().await;
+    paste(&t.admin, &output.stderr, "Finish it", "--yes").await;
+    assert_eq!(holdings(&t, "data").await, ["A", "B"]);
+}
+
+async fn a_groups_members_end_alike_whichever_is_named(t: Test) {
+    let group = t.ready_group(&t.admin).await;
+    let read = async || [holdings(&t, "a").await.remove(0), holdings(&t, "b").await.remove(0)];
+    for name in ["a", "b"] {
+        t.bound(&t.object(kind::PVC, name)).await.write("since");
+    }
+    // With `a` swapped, and `b` not.
+    let is_b = |request: &Request| request.is(Verb::Delete, kind::PVC) && request.name == "b";
+    hold(&t, &rollback("--to vgs/g"), is_b).await.unwrap().kill().await;
+    t.admin.run(&rollback("b --abort")).await.prints(&["/a is as it was", "/b is as it was"]);
+    assert_eq!(read().await, ["since", "since"]);
+
+    let output = t.admin.run(&rollback("--to vgs/g")).await.prints(&[]);
+    let undo =
+        output.stdout.lines().skip_while(|line| !line.contains("all members back")).nth(1).expect(&output.stdout);
+    let undo = format!("{} --yes", undo.trim().strip_prefix("kubectl ").unwrap());
+    // With `a` finished, and `b` not.
+    let mut patches = 0..;
+    let is_last = move |it: &Request| it.is(Verb::Change, kind::PVC) && it.name == "b" && patches.next() == Some(1);
+    hold(&t, &undo, is_last).await.unwrap().kill().await;
+    t.admin.run(&rollback("--to vgs/g --abort")).await.fails(&["too late to abort"]);
+    group.remove().await;
+    let output = t.admin.run(&rollback("b --abort")).await.fails(&["too late to abort"]);
+    paste(&t.admin, &output.stderr, "Finish it", "--yes").await;
+    assert_eq!(read().await, ["since", "since"]);
+}
+
+async fn ctrl_c_in_a_swap_says_what_it_left(t: Test) {
+    changed(&t, "data", json!({})).await;
+    let held = hold_in_the_gap(&t, &rollback("data --to data-a")).await;
+    let output = held.command.signal("INT").end().await.fails(&["interrupted", "the PVC may be missing", "--abort"]);
+    paste(&t.admin, &output.stderr, "Finish it", "--yes").await;
+    assert_eq!(holdings(&t, "data").await, ["A", "B"]);
+}

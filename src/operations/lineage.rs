@@ -1,0 +1,54 @@
+//! Tells the snapshots of a PVC from those of an earlier PVC that had its name. A rollback keeps a PVC the same one.
+
+use anyhow::Result;
+use serde_json::Value;
+
+use crate::cluster::{CONTENTS, Cluster, VOLUMES, if_allowed};
+use crate::json::Fields;
+use crate::origin::Origin;
+use crate::provenance::{PREVIOUS_UIDS, Provenance};
+use snapshot_core::api::Timestamp;
+
+/// On a claim that a rollback made: when the first of its line was created. This is a stored format.
+pub const FIRST_CREATED: &str = "snapshot-controller/first-created";
+
+/// The UID of the first claim that this one has taken the place of, or else its own.
+pub fn first_uid(claim: &Value) -> &str {
+    claim.annotation(PREVIOUS_UIDS).and_then(|uids| uids.split(',').next()).unwrap_or(claim.uid())
+}
+
+/// None if an earlier release has made it again.
+pub fn first_created(claim: &Value) -> Option<&str> {
+    match claim.annotation(PREVIOUS_UIDS) {
+        Some(_) => claim.annotation(FIRST_CREATED),
+        None => Some(claim.text("/metadata/creationTimestamp")),
+    }
+}
+
+/// When its data is from. None while it has not been cut.
+pub fn cut_at(snapshot: &Value) -> Option<Timestamp> {
+    Provenance::recorded_on(snapshot).taken_at.or(snapshot.text("/status/creationTime").parse().ok())
+}
+
+/// Whether `snapshot`, which names a PVC of this one's name, is known to be of another.
+pub async fn is_of_namesake(cluster: &Cluster, snapshot: &Value, claim: &Value) -> Result<bool> {
+    if let Some(uid) = Origin::recorded_on(snapshot).claim_uid {
+        return Ok(uid != first_uid(claim));
+    }
+    // A driver's clock may be behind, but no snapshot is cut before it was asked for.
+    let asked = snapshot.text("/metadata/creationTimestamp").parse().ok();
+    let is_import = snapshot["spec"]["source"]["persistentVolumeClaimName"].is_null();
+    let cut = cut_at(snapshot).and_then(|cut| if is_import { Some(cut) } else { asked.max(Some(cut)) });
+    let since = first_created(claim).and_then(|time| time.parse::<Timestamp>().ok());
+    let Some((cut, since)) = cut.zip(since) else { return Ok(false) };
+    if cut.as_second() != since.as_second() || claim.annotation(PREVIOUS_UIDS).is_some() {
+        return Ok(cut < since);
+    }
+    // Times are whole seconds.
+    let content = cluster.of(CONTENTS, "").get(snapshot.text("/status/boundVolumeSnapshotContentName")).await;
+    let volume = cluster.of(VOLUMES, "").get(claim.text("/spec/volumeName")).await;
+    let (Some(Some(content)), Some(Some(volume))) = (if_allowed(content)?, if_allowed(volume)?) else {
+        return Ok(false);
+    };
+    Ok(content["spec"]["source"]["volumeHandle"].as_str().is_some_and(|it| it != volume.text("/spec/csi/volumeHandle")))
+}
