@@ -49,12 +49,18 @@ model:
 	MODEL_DEEP=1 MODEL_SEED=$${MODEL_SEED:-$$(date +%s)} cargo test --package snapshot-core --locked \
 		--config $(optimised).opt-level=2 --config $(optimised).debug-assertions=false \
 		-- --include-ignored --nocapture $(or $(ARGS),model::)
-	cargo test --workspace --locked --lib -- --include-ignored --nocapture rollback::model::
+	cargo test --workspace --locked --lib -- --include-ignored --nocapture rollback::model:: scratch::model::
 
 # ARGS sets its size and seed, as in `make soak ARGS="--lifecycles=1000 --kills=20 --seed=7"`.
 .PHONY: soak
 soak:
 	cargo build --workspace --exclude bench --locked
 	$(or $(CARGO_TARGET_DIR),target)/debug/soak $(ARGS)
+	$(MAKE) --no-print-directory walk
+
+# The plugins' random walk in its long form, from a new seed unless WALK_SEED is set.
+.PHONY: walk
+walk:
+	WALK_SEED=$${WALK_SEED:-$$(date +%s)} WALK_STEPS=$${WALK_STEPS:-400} cargo test --workspace --locked --test plugins -- walk::
 
 include deploy/release.mk

@@ -18,10 +18,12 @@ mod status;
 mod support;
 mod upstream;
 mod verify;
+mod walk;
 mod working_day;
 
 fn main() -> std::process::ExitCode {
     let tests = [
+        walk::tests,
         working_day::tests,
         access::tests,
         admission::tests,

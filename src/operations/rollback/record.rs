@@ -267,12 +267,20 @@ impl Template {
         *uids = if uids.is_empty() { uid.into() } else { format!("{uids},{uid}") };
     }
 
+    /// The labels and annotations that `claim` lacks. One that somebody else has made may have newer values.
+    pub fn missing_on(&self, claim: &Value) -> [BTreeMap<String, String>; 2] {
+        [("labels", &self.labels), ("annotations", &self.annotations)].map(|(field, wanted)| {
+            let lacks = |(key, value): &(String, String)| match claim["metadata"][field][key].as_str() {
+                Some(other) => other != value && key.starts_with("snapshot-controller/"),
+                None => true,
+            };
+            wanted.clone().into_iter().filter(lacks).collect()
+        })
+    }
+
     pub fn describes(&self, claim: &Value) -> bool {
-        let has = |field: &str, map: &BTreeMap<String, String>| {
-            map.iter().all(|(key, value)| claim["metadata"][field][key] == *value)
-        };
-        self.uid.as_deref() == Some(claim.uid())
-            || (has("labels", &self.labels) && has("annotations", &self.annotations) && !managers::is_with_us(claim))
+        let is_whole = self.missing_on(claim).iter().all(BTreeMap::is_empty);
+        self.uid.as_deref() == Some(claim.uid()) || (is_whole && !managers::is_with_us(claim))
     }
 
     /// Without the owners: the request may arrive late, after one of them has gone.

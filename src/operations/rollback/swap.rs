@@ -242,7 +242,8 @@ impl Swap {
                 let Move { to, .. } = step(&volume)?;
                 let (claim, mut patch) = (seen.claim(&to.name)?, json!({}));
                 if to.uid.as_deref() != Some(claim.uid()) {
-                    patch["metadata"] = json!({"labels": to.labels, "annotations": to.annotations});
+                    let [labels, annotations] = to.missing_on(claim);
+                    patch["metadata"] = json!({"labels": labels, "annotations": annotations});
                     if to.annotations.contains_key(PREVIOUS_UIDS) {
                         patch["metadata"]["annotations"][SUCCESSOR_UID] = claim.uid().into();
                     }

@@ -2,6 +2,8 @@
 
 mod blame;
 mod disposal;
+#[cfg(test)]
+mod model;
 mod options;
 mod pod;
 mod provisioning;

@@ -22,19 +22,24 @@ impl Held {
     }
 }
 
-/// None if the command ends first.
-pub async fn hold(t: &Test, line: &str, mut is_it: impl FnMut(&Request) -> bool + Send + 'static) -> Option<Held> {
+/// None if the command succeeds first.
+pub async fn hold(t: &Test, line: &str, is_it: impl FnMut(&Request) -> bool + Send + 'static) -> Option<Held> {
+    try_hold(t, &t.admin, line, is_it).await.map_err(|output| output.prints(&[])).ok()
+}
+
+/// The output if the command ends first.
+pub async fn try_hold(
+    t: &Test,
+    by: &Kubectl,
+    line: &str,
+    mut is_it: impl FnMut(&Request) -> bool + Send + 'static,
+) -> Result<Held, Output> {
     let proxy = Proxy::start(&t.stage.cluster).await.unwrap();
     let rule =
         proxy.rule(move |request| (request.is_write() && !request.is_dry_run && is_it(request)).then_some(Fault::Hold));
-    let mut command =
-        t.admin.edited(|config| config["clusters"][0]["cluster"]["server"] = json!(proxy.url)).start(line);
+    let mut command = by.edited(|config| config["clusters"][0]["cluster"]["server"] = json!(proxy.url)).start(line);
     until(line, || rule.hits() > 0 || command.has_ended()).await;
-    if rule.hits() == 0 {
-        command.end().await.prints(&[]);
-        return None;
-    }
-    Some(Held { command, rule, _proxy: proxy })
+    if rule.hits() == 0 { Err(command.end().await) } else { Ok(Held { command, rule, _proxy: proxy }) }
 }
 
 /// Whether it got as far as write number `count`, from 0.

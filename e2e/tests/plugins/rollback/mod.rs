@@ -9,7 +9,7 @@ mod volumes;
 
 use e2e::api::kind::{POD, STATEFUL_SET};
 use e2e::proxy::{Request, Verb};
-pub use held::{hold, hold_in_the_gap, kill_before};
+pub use held::{hold, hold_in_the_gap, kill_before, try_hold};
 
 use crate::support::*;
 

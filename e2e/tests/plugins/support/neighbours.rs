@@ -119,6 +119,7 @@ impl Applied {
     }
 
     /// As Flux syncs: it takes the fields of every manager whose name starts with `kubectl`, and then applies.
+    /// That is a dry run, unless the PVC is missing.
     pub async fn sync(&self, api: &Api) -> Result<Value, e2e::api::Error> {
         let take_over = |claim: &mut Value| {
             let is_taken = |it: &Value| it.text("/manager").starts_with("kubectl") || it["manager"] == Applied::MANAGER;
@@ -128,8 +129,11 @@ impl Applied {
             others.extend(taken.into_iter().reduce(merged).map(|all| merged(all, entry)));
             claim["metadata"]["managedFields"] = others.into();
         };
-        self.handle.try_update(take_over).await?;
-        self.apply(api, json!({}), "&force=true&dryRun=All").await
+        match self.handle.try_update(take_over).await {
+            Err(error) if error.code == 404 => self.apply(api, json!({}), "").await,
+            Err(error) => Err(error),
+            Ok(_) => self.apply(api, json!({}), "&force=true&dryRun=All").await,
+        }
     }
 
     /// Unless the test has removed the PVC, a new size and new labels conflict with nobody, and a sync works.
