@@ -52,8 +52,12 @@ impl Claim {
         }
     }
 
+    pub fn provisioner(&self) -> Option<&str> {
+        self.metadata.annotations.get(PROVISIONER).map(String::as_str)
+    }
+
     pub fn is_with_provisioner(&self) -> bool {
-        self.metadata.annotations.contains_key(PROVISIONER)
+        self.provisioner().is_some()
     }
 
     /// Whether nothing will happen to it until a pod uses it.

@@ -33,6 +33,7 @@ pub mod diagnosis;
 pub mod drivers;
 pub mod evidence;
 pub mod failure;
+mod filling;
 mod json;
 pub mod lineage;
 pub mod longhorn;

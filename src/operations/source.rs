@@ -19,6 +19,7 @@ use crate::survey::{Survey, record};
 use crate::{lineage, longhorn, quantity};
 use snapshot_core::api::text::some_of;
 use snapshot_core::api::{Content, Family, Kind, Snapshot};
+use snapshot_core::drivers::{self, RestoreSize};
 
 const SNAPSHOT: Kind = Kind::Snapshot(Family::Single);
 const GROUP: Kind = Kind::Snapshot(Family::Group);
@@ -191,16 +192,17 @@ impl Source {
             Some(claim) if !lineage::is_of_namesake(cluster, json, &claim).await? => Origin::of_claim(&claim),
             _ => Origin::default(),
         };
-        let exact_size = match (&content, &snapshot.class) {
-            (Some(content), _) => longhorn::host_size(cluster, content).await?,
-            // To a user of one namespace, the class tells the type and the PVC the size.
-            (None, Some(class)) => {
-                let class = if_there(cluster.of(SNAPSHOT_CLASSES, "").get(class).await)?.flatten();
-                let is_snap =
-                    |class: Value| class["driver"] == longhorn::DRIVER && class["parameters"]["type"] == "snap";
-                live.size.clone().filter(|_| class.is_some_and(is_snap))
-            }
-            (None, None) => None,
+        let exact_size = match (restore_size(cluster, &snapshot, content.as_ref()).await?, &content) {
+            (RestoreSize::Any, _) => None,
+            (RestoreSize::OfSnapshot, _) => snapshot
+                .status
+                .size
+                .as_deref()
+                .filter(|size| snapshot.is_ready() && quantity::bytes(size).is_some())
+                .map(String::from),
+            (RestoreSize::OfHostVolume, Some(content)) => longhorn::host_size(cluster, content).await?,
+            // To a user of one namespace, the PVC tells the size.
+            (RestoreSize::OfHostVolume, None) => live.size.clone(),
         };
         let mut recorded = Origin::recorded_on(json);
         if let (Some(group), Some(claim)) = (snapshot.group_id(), claim_of(json))
@@ -282,13 +284,28 @@ impl Source {
     }
 }
 
+async fn restore_size(cluster: &Cluster, snapshot: &Snapshot, content: Option<&Content>) -> Result<RestoreSize> {
+    #[derive(Deserialize)]
+    struct Class {
+        driver: String,
+        #[serde(default)]
+        parameters: BTreeMap<String, String>,
+    }
+    if let Some((content, handle)) = content.and_then(|content| Some((content, content.handle()?))) {
+        return Ok(content.profile().restore_size(Some(handle), &BTreeMap::new()));
+    }
+    let name = snapshot.class.as_deref().unwrap_or_default();
+    let class: Option<Class> = if_there(cluster.of(SNAPSHOT_CLASSES, "").read(name).await)?.flatten();
+    Ok(class.map_or(RestoreSize::Any, |class| drivers::profile(&class.driver).restore_size(None, &class.parameters)))
+}
+
 impl Overrides {
     /// The inner error is the flag that is needed.
     fn size(&self, source: &Source) -> Result<Result<String, String>> {
         if let Some(exact) = &source.exact_size {
             ensure!(
                 self.size.as_deref().is_none_or(|size| quantity::bytes(size) == quantity::bytes(exact)),
-                "Longhorn restores this snapshot only at its volume's present size, {exact}; leave --size out, and expand the PVC later"
+                "the driver restores this snapshot only at {exact}; leave --size out, and expand the PVC later"
             );
             return Ok(Ok(exact.clone()));
         }

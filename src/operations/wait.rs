@@ -8,7 +8,9 @@ use serde_json::Value;
 use crate::age::span;
 use crate::cluster::{Cluster, storage};
 use crate::diagnosis::{Forecast, Verdict};
+use crate::filling::{self, Filling};
 use crate::restore;
+use crate::scratch::StorageFailure;
 use crate::shell::kubectl;
 use crate::survey::{Survey, record};
 use snapshot_core::api::{Claim, ClaimPhase, Kind, Meta, Snapshot, decode};
@@ -18,10 +20,11 @@ const REASON_EVERY: Duration = Duration::from_secs(2);
 /// What is over sooner needs no commentary.
 const QUIET: Duration = Duration::from_millis(500);
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Outcome {
     Ready,
-    Bound,
+    /// With a warning if the user may not see whether its data has been copied.
+    Bound(Option<String>),
     /// The PVC's class provisions nothing until a pod uses it.
     AwaitsConsumer,
 }
@@ -64,8 +67,8 @@ pub async fn until_usable(
             let is_quiet = start.elapsed() < quiet;
             let is_due = diagnosed_at.is_none_or(|at| at.elapsed() >= REASON_EVERY);
             match poll(cluster, &meta, object, |changed| !is_quiet && (changed || is_due)).await {
-                Ok(Status::Done(Outcome::Bound)) => {
-                    return restore::prove(cluster, &storage::Claim::of(object)?).await.map(|()| Outcome::Bound);
+                Ok(Status::Done(bound @ Outcome::Bound(_))) => {
+                    return restore::prove(cluster, &storage::Claim::of(object)?).await.map(|()| bound);
                 }
                 Ok(Status::Done(end)) => return Ok(end),
                 Ok(Status::Failed(why)) => bail!("{} {why}", meta.id),
@@ -73,6 +76,7 @@ pub async fn until_usable(
                     (stage, reason, diagnosed_at) = (now, why, Some(Instant::now()))
                 }
                 Ok(Status::Unchanged) => {}
+                Err(error) if error.is::<StorageFailure>() => return Err(error),
                 // Even a refusal may pass: an API server that is starting refuses everyone.
                 Err(error) => (stage, reason, diagnosed_at) = ("Retrying", format!("{error:#}"), None),
             }
@@ -135,7 +139,13 @@ async fn snapshot_status(cluster: &Cluster, snapshot: Snapshot, wants_reason: bo
 async fn claim_status(cluster: &Cluster, json: &Value, wants_reason: bool) -> Result<Status> {
     let claim: Claim = record(Kind::Claim, json)?;
     let source = match &claim.phase {
-        ClaimPhase::Bound { .. } => return Ok(Status::Done(Outcome::Bound)),
+        ClaimPhase::Bound { .. } => {
+            return Ok(match filling::of(cluster, &storage::Claim::of(json)?).await? {
+                Filling::Complete => Status::Done(Outcome::Bound(None)),
+                Filling::Unseen(warning) => Status::Done(Outcome::Bound(Some(warning))),
+                Filling::Running(reason) => Status::InProgress { stage: "Copying", reason },
+            });
+        }
         ClaimPhase::Lost => return Ok(Status::Failed("has lost its volume")),
         ClaimPhase::Pending if !wants_reason => return Ok(Status::Unchanged),
         ClaimPhase::Pending => claim.restores(),

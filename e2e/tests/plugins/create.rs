@@ -27,6 +27,7 @@ async fn a_user_takes_a_snapshot_that_records_its_source(t: Test) {
         "snapshot-controller/source-access-modes": "ReadWriteOnce",
         "snapshot-controller/source-volume-mode": "Filesystem",
         "snapshot-controller/source-size": "1Gi",
+        "snapshot-controller/source-uid": volume.get().await.uid(),
     });
     assert_eq!(made["metadata"]["annotations"], recorded);
 

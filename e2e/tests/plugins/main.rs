@@ -8,6 +8,7 @@ mod explain;
 mod free_volumes;
 mod help;
 mod import;
+mod late_copies;
 mod list;
 mod manual;
 mod remedies;
@@ -31,6 +32,7 @@ fn main() -> std::process::ExitCode {
         explain::tests,
         free_volumes::tests,
         import::tests,
+        late_copies::tests,
         list::tests,
         manual::tests,
         remedies::tests,

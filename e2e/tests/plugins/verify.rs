@@ -137,8 +137,11 @@ async fn only_the_drivers_own_failure_is_held_against_a_snapshot(t: Test) {
         rule.end();
     }
     assert_eq!(result(&snapshot).await, None);
+    let longhorn = t.using(&t.stage.longhorn).await;
+    let snapshot = longhorn.snapshot("inside", &longhorn.volume("disk").await.pvc).await;
+    snapshot.ready().await;
     let faulted = "Aborted desc = volume pvc-1 is not ready for workloads: volume is faulted";
-    verify_with_attach_error(&t, &t.user().await, "nightly", faulted).await.fails(&["nightly failed", "faulted"]);
+    verify_with_attach_error(&t, &t.user().await, "inside", faulted).await.fails(&["inside failed", "faulted"]);
     assert_eq!(result(&snapshot).await.as_deref(), Some("failed"));
 }
 

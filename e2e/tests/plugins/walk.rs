@@ -149,7 +149,7 @@ impl<'a> Walk<'a> {
 
     async fn snapshot(&mut self, name: &'static str) {
         self.note(format!("snapshot {name} is taken, perhaps again"));
-        self.t.object(kind::SNAPSHOT, name).remove().await;
+        self.t.remove_at_once(name).await;
         self.t.settled(&self.t.snapshot(name, &self.claim()).await).await;
         self.snapshots.insert(name, self.bytes(&self.current));
     }

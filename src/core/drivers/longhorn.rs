@@ -3,10 +3,12 @@
 //! A handle is `snap://VOLUME/NAME` for a snapshot inside its volume, `bak://VOLUME/NAME` for a backup, or
 //! `bi://backing?QUERY` for a backing image.
 
+use std::collections::BTreeMap;
+
 use anyhow::Result;
 use serde::Deserialize;
 
-use super::{BackendVolume, CopyState, Profile, VolumeApi, VolumeCopy};
+use super::{BackendVolume, CopyState, Profile, RestoreSize, VolumeApi, VolumeCopy};
 use crate::api::{Content, Family, Text};
 
 pub const DRIVER: &str = "driver.longhorn.io";
@@ -77,6 +79,30 @@ impl Profile for Longhorn {
     /// The code does not tell: a missing `snap` is `Internal`, and any failed look-up of a backup is `NotFound`.
     fn lacks_source(&self, error: &str) -> bool {
         error.contains("not found") && error.contains("statusCode [404]") || error.contains("there is no backup volume")
+    }
+
+    /// It has the code of a volume that is still being copied.
+    fn is_faulted(&self, error: &str) -> bool {
+        error.contains("volume is faulted")
+    }
+
+    /// A backup is restored at its own size, and reported at the size that was asked for.
+    fn restore_size(&self, handle: Option<&str>, parameters: &BTreeMap<String, String>) -> RestoreSize {
+        let of_class = || parameters.get("type").map_or("bak", String::as_str);
+        match handle.map_or_else(of_class, |handle| handle.split("://").next().unwrap_or_default()) {
+            "snap" => RestoreSize::OfHostVolume,
+            "bak" | "bs" => RestoreSize::OfSnapshot,
+            _ => RestoreSize::Any,
+        }
+    }
+
+    fn restore_caveat(&self, parameters: &BTreeMap<String, String>) -> Option<&'static str> {
+        let is_linked = parameters.get("cloneMode").is_some_and(|mode| mode == "linked-clone");
+        is_linked.then_some("is restored as a linked clone: neither it nor the kept volume can go before the new one")
+    }
+
+    fn kept_volume_caveat(&self) -> Option<&'static str> {
+        Some("recurring jobs that were set on the Longhorn volume, and not by its class or PVC, stay with it")
     }
 }
 

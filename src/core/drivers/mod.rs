@@ -2,6 +2,9 @@
 
 mod copies;
 pub mod longhorn;
+mod others;
+
+use std::collections::BTreeMap;
 
 use anyhow::Result;
 
@@ -60,6 +63,36 @@ pub trait Profile: Sync {
     fn lacks_source(&self, error: &str) -> bool {
         error.contains("code = NotFound")
     }
+
+    /// Whether this error of an attach or a mount says that the volume is broken for good.
+    fn is_faulted(&self, _error: &str) -> bool {
+        false
+    }
+
+    /// By the snapshot's handle or, where that may not be read, by the parameters of its class.
+    fn restore_size(&self, _handle: Option<&str>, _parameters: &BTreeMap<String, String>) -> RestoreSize {
+        RestoreSize::Any
+    }
+
+    /// What to know of a volume that is restored in a storage class with these parameters, as said of its snapshot.
+    fn restore_caveat(&self, _parameters: &BTreeMap<String, String>) -> Option<&'static str> {
+        None
+    }
+
+    /// What to know of the volume that a rollback has replaced.
+    fn kept_volume_caveat(&self) -> Option<&'static str> {
+        None
+    }
+}
+
+/// The size at which a driver restores a snapshot.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum RestoreSize {
+    /// At least the snapshot's, or else it says that it will not.
+    Any,
+    OfSnapshot,
+    /// The present size of the [host volume](Profile::host_volume).
+    OfHostVolume,
 }
 
 struct Plain;
@@ -69,6 +102,8 @@ impl Profile for Plain {}
 pub fn profile(driver: &str) -> &'static dyn Profile {
     match driver {
         longhorn::DRIVER => &longhorn::Longhorn,
+        others::ZFS => &others::Zfs,
+        others::VSPHERE => &others::Vsphere,
         _ => &Plain,
     }
 }

@@ -106,7 +106,10 @@ impl ApplyFlags {
             let show = move |stage, reason: &str| progress.show(stage, reason);
             let what = match wait::until_usable(cluster, *kind, object, deadline, show).await? {
                 Outcome::Ready => "ready",
-                Outcome::Bound => "bound",
+                Outcome::Bound(unseen) => {
+                    unseen.iter().for_each(terminal::warn);
+                    "bound"
+                }
                 Outcome::AwaitsConsumer => {
                     "will be restored once a pod uses it (WaitForFirstConsumer); keep the snapshot until then"
                 }

@@ -76,6 +76,14 @@ pub struct VolumeSpec {
     pub capacity: Size,
     pub claim_ref: Option<ClaimRef>,
     pub persistent_volume_reclaim_policy: String,
+    pub csi: Option<Csi>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Csi {
+    pub driver: String,
+    pub volume_handle: String,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]

@@ -1,19 +1,22 @@
 //! What came of a rollback, and what the user can do next.
 
+use anyhow::Result;
 use serde::Serialize;
 use serde_json::Value;
 
 use super::kept;
 use super::record::{ClaimName, Move};
 use super::swap::Swap;
+use crate::cluster::storage::{Claim, Csi, Volume};
 use crate::cluster::{CONTENTS, Cluster, VOLUMES};
 use crate::diagnosis::Remedy;
-use crate::json::Fields;
+use crate::filling::{self, Readers};
 use crate::longhorn;
 use crate::role::Role;
 use crate::shell::quoted;
 use crate::survey::record;
 use snapshot_core::api::{Content, Family, Kind};
+use snapshot_core::drivers;
 
 #[derive(Serialize)]
 pub struct Report {
@@ -53,34 +56,54 @@ impl Report {
             let advice = format!("To bring back {}", kept::description(other));
             Remedy::new(advice, undo(&format!("{} --undo --kept {}", claim.name, other.metadata.name)))
         });
-        let next = last.into_iter().chain(others).chain([discard(cluster, kept).await]);
+        let was_mounted = !order.no_verify || done.is_none_or(|done| done.snapshot.is_none());
+        let discard = report.discard(cluster, kept, was_mounted).await.unwrap_or_else(|error| {
+            report.warnings.push(format!("whether PVC {} can be discarded is not known: {error:#}", kept.to.name.name));
+            None
+        });
+        let next = last.into_iter().chain(others).chain(discard);
         report.next = next.map(|remedy| remedy.aimed(cluster)).collect();
         report.kept = Some(kept.to.name.clone());
         report
     }
+
+    /// None, and a warning, while a copy may still read the volume.
+    async fn discard(&mut self, cluster: &Cluster, kept: &Move, was_mounted: bool) -> Result<Option<Remedy>> {
+        let ClaimName { namespace, name } = &kept.to.name;
+        let volume: Volume = cluster.of(VOLUMES, "").read(&kept.volume).await?.unwrap_or_default();
+        let csi = volume.spec.csi.clone().unwrap_or_default();
+        let caveat = drivers::profile(&csi.driver).kept_volume_caveat();
+        self.warnings.extend(caveat.map(|caveat| format!("of the volume that PVC {name} keeps: {caveat}")));
+        let when = match filling::readers(cluster, &Claim::of(&kept.to.manifest(&kept.volume))?).await? {
+            Readers::None => String::new(),
+            Readers::Unseen(condition) if was_mounted => format!(" once {condition}"),
+            Readers::Unseen(condition) => {
+                self.warnings.push(format!("keep PVC {name} until {condition}"));
+                return Ok(None);
+            }
+            Readers::Some(why) => {
+                self.warnings.push(format!("keep PVC {name} for now: {why}"));
+                return Ok(None);
+            }
+        };
+        let stays = if volume.is_retained() { " (its PersistentVolume stays, by its reclaim policy)" } else { "" };
+        let loss = match snapshots_within(cluster, &csi).await {
+            Ok(names) if names.is_empty() => String::new(),
+            Ok(names) => format!(", and with it the snapshots that Longhorn keeps inside it, {}", names.join(", ")),
+            Err(_) => ", and with it the snapshots that Longhorn keeps inside it".into(),
+        };
+        let command = format!("kubectl delete pvc/{name} -n {namespace}");
+        Ok(Some(Remedy::new(format!("To discard the kept volume{stays}{when}{loss}"), command)))
+    }
 }
 
-async fn discard(cluster: &Cluster, kept: &Move) -> Remedy {
-    let stays =
-        if kept.reclaim_policy == "Retain" { " (its PersistentVolume stays, by its reclaim policy)" } else { "" };
-    let loss = match snapshots_within(cluster, &kept.volume).await {
-        Ok(names) if names.is_empty() => String::new(),
-        Ok(names) => format!(", and with it the snapshots that Longhorn keeps inside it, {}", names.join(", ")),
-        Err(_) => ", and with it the snapshots that Longhorn keeps inside it".into(),
-    };
-    let ClaimName { namespace, name } = &kept.to.name;
-    Remedy::new(format!("To discard the kept volume{stays}{loss}"), format!("kubectl delete pvc/{name} -n {namespace}"))
-}
-
-async fn snapshots_within(cluster: &Cluster, volume: &str) -> anyhow::Result<Vec<String>> {
-    let volume = cluster.of(VOLUMES, "").get(volume).await?.unwrap_or_default();
-    if volume["spec"]["csi"]["driver"] != longhorn::DRIVER {
+async fn snapshots_within(cluster: &Cluster, volume: &Csi) -> Result<Vec<String>> {
+    if volume.driver != longhorn::DRIVER {
         return Ok(Vec::new());
     }
     let within = |json: &Value| {
         let content: Content = record(Kind::Content(Family::Single), json).ok()?;
-        (longhorn::host_volume(&content)? == volume.text("/spec/csi/volumeHandle"))
-            .then(|| content.snapshot.id.name.to_string())
+        (longhorn::host_volume(&content)? == volume.volume_handle).then(|| content.snapshot.id.name.to_string())
     };
     let mut names = Vec::from_iter(cluster.of(CONTENTS, "").list("").await?.iter().filter_map(within));
     names.sort();

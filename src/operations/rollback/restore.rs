@@ -19,6 +19,7 @@ use crate::secrets::{self, Fate};
 use crate::source::{Overrides, Source};
 use crate::verify::{Verified, was_found_empty};
 use crate::{lineage, quantity, workload};
+use snapshot_core::drivers;
 
 const FOLDER: &str = "/data";
 
@@ -34,6 +35,14 @@ pub(super) struct Restore {
     place: Place,
     /// The end of its sentence in the plan.
     about: String,
+}
+
+/// What the user has to know of a volume that was restored.
+pub(super) enum Finding {
+    Nothing,
+    Empty,
+    /// With the words for a warning.
+    CopyUnseen(String),
 }
 
 impl Restore {
@@ -83,8 +92,7 @@ impl Restore {
                 Some(_) if is_known_empty => (!may_be_empty).then_some("restored empty when it was last verified"),
                 failed => failed.map(|_| "failed its last verification"),
             },
-            (class.parameters.get("cloneMode").is_some_and(|mode| mode == "linked-clone"))
-                .then_some("is restored as a linked clone: neither it nor the kept volume can go before the new one"),
+            drivers::profile(&class.provisioner).restore_caveat(&class.parameters),
         ];
         notices.extend(
             risks.into_iter().flatten().map(|risk| Notice::Warning(format!("snapshot {} {risk}", snapshot.name()))),
@@ -182,21 +190,21 @@ impl Restore {
         format!("Restore snapshot {snapshot} into the scratch PVC {claim} ({size}){mount}. The snapshot {}", self.about)
     }
 
-    /// Returns whether the volume is empty where it should not be.
-    pub async fn complete(&self, cluster: &Cluster, poll: Poll<'_>) -> Result<bool> {
+    pub async fn complete(&self, cluster: &Cluster, poll: Poll<'_>) -> Result<Finding> {
         let Restore { run, pod, .. } = self;
         if self.is_made {
             // It may have had another image, or have been evicted.
             run.remove_pods(cluster, poll).await?;
         }
-        match (run.provision(cluster, std::slice::from_ref(&self.claim), pod.as_ref(), poll).await, &self.least) {
-            (Err(error), Some(least)) if error.is::<WrongSize>() && least != self.size() => {
-                poll.observer.progress("Provisioning", &format!("{error}. Trying the snapshot's size, {least}"));
-                run.remove(cluster, poll).await?;
-                run.provision(cluster, &[run.again_at(&self.claim, least)?], pod.as_ref(), poll).await?;
-            }
-            (outcome, _) => outcome?,
-        }
+        let unseen =
+            match (run.provision(cluster, std::slice::from_ref(&self.claim), pod.as_ref(), poll).await, &self.least) {
+                (Err(error), Some(least)) if error.is::<WrongSize>() && least != self.size() => {
+                    poll.observer.progress("Provisioning", &format!("{error}. Trying the snapshot's size, {least}"));
+                    run.remove(cluster, poll).await?;
+                    run.provision(cluster, &[run.again_at(&self.claim, least)?], pod.as_ref(), poll).await?
+                }
+                (outcome, _) => outcome?,
+            };
         let made = Bound::read(cluster, &ClaimName::of(&self.claim)).await?;
         ensure!(
             self.place.overlaps(&Place::of(&made.volume)),
@@ -204,11 +212,12 @@ impl Restore {
              may list nodes; or pass --force to let the PVC move",
             made.volume.name()
         );
-        let Some(pod) = pod else { return Ok(false) };
+        let Some(pod) = pod else { return Ok(unseen.map_or(Finding::Nothing, Finding::CopyUnseen)) };
         let code = pod.run(cluster, poll).await?;
         run.remove_pods(cluster, poll).await?;
         match code {
-            0 | EMPTY => Ok(code == EMPTY),
+            0 => Ok(Finding::Nothing),
+            EMPTY => Ok(Finding::Empty),
             code => bail!("the pod that mounts the new volume ended with exit code {code}"),
         }
     }

@@ -7,7 +7,7 @@ use super::checks;
 use super::member::{self, Member, Work};
 use super::record::{Move, Record};
 use super::report::Report;
-use super::restore::Restore;
+use super::restore::{Finding, Restore};
 use super::swap::{Milestone, Swap};
 use super::unfinished::{Stage, Unfinished};
 use crate::binding::{ForeignVolume, refuse_free_volumes};
@@ -111,8 +111,9 @@ impl Rollback {
         poll: Poll<'_>,
         accepts: impl AsyncFn(&str) -> bool,
     ) -> Result<Vec<Report>> {
+        let mut unseen = None;
         let begun = async {
-            self.restore(cluster, poll, accepts).await?;
+            unseen = self.restore(cluster, poll, accepts).await?;
             self.begin(cluster).await
         };
         let mut swaps = match begun.await {
@@ -127,20 +128,30 @@ impl Rollback {
             let swap = swaps.iter().find(|swap| swap.record.claim == *claim);
             reports.push(Report::new(cluster, claim, swap).await);
         }
+        reports.iter_mut().take(1).for_each(|report| report.warnings.extend(unseen.take()));
         Ok(reports)
     }
 
-    async fn restore(&self, cluster: &Cluster, poll: Poll<'_>, accepts: impl AsyncFn(&str) -> bool) -> Result<()> {
+    /// Returns a warning if the end of a copy was not seen.
+    async fn restore(
+        &self,
+        cluster: &Cluster,
+        poll: Poll<'_>,
+        accepts: impl AsyncFn(&str) -> bool,
+    ) -> Result<Option<String>> {
         for Restore { run, claim, .. } in self.restores() {
             run.request(cluster, std::slice::from_ref(claim)).await?;
         }
+        let mut unseen = None;
         for restore in self.restores() {
             let empty = Empty(restore.snapshot().into());
-            if restore.complete(cluster, poll).await? && !accepts(&empty.to_string()).await {
-                bail!(empty);
+            match restore.complete(cluster, poll).await? {
+                Finding::Empty if !accepts(&empty.to_string()).await => bail!(empty),
+                Finding::CopyUnseen(warning) => unseen = Some(warning),
+                Finding::Empty | Finding::Nothing => {}
             }
         }
-        Ok(())
+        Ok(unseen)
     }
 
     async fn begin(&self, cluster: &Cluster) -> Result<Vec<Swap>> {

@@ -15,6 +15,7 @@ use crate::binding::BOUND_BY_CONTROLLER;
 use crate::cluster::{CLAIMS, Cluster, Error, PODS, VOLUMES, if_allowed, storage};
 use crate::diagnosis::Remedy;
 use crate::failure::Failure;
+use crate::filling::{self, Readers};
 use crate::json::Fields;
 use crate::owners::Owner;
 use crate::poll::{Poll, Polled, TimedOut};
@@ -372,9 +373,13 @@ impl Seen {
                     "That volume was not made for it, so first keep it from going with the PVC",
                     format!("kubectl patch {} --type=merge -p {}", quoted(&format!("pv/{volume}")), quoted(&patch)),
                 );
-                let keep = storage::Claim::of(self.claim(&name)?)?.prove_volume().err().map(|_| keep);
+                let claim = storage::Claim::of(self.claim(&name)?)?;
+                let keep = claim.prove_volume().err().map(|_| keep);
                 let message = format!("somebody has made a new {name}, with volume {volume}");
-                Failure::new(cluster, message, keep.into_iter().chain([delete]))
+                match filling::readers(cluster, &claim).await? {
+                    Readers::Some(why) => Failure::new(cluster, format!("{message}, and {why}"), []),
+                    _ => Failure::new(cluster, message, keep.into_iter().chain([delete])),
+                }
             }
             Obstacle::VolumeGone(volume) => Failure::new(cluster, format!("volume {volume} has been deleted"), []),
             Obstacle::VolumeTaken(volume, name) => {

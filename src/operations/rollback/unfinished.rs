@@ -87,11 +87,13 @@ impl Unfinished {
         let now = if_there(cluster.of(SNAPSHOTS, self.source_namespace()).read::<Object>(name).await)?;
         let made = made.and_then(|made| made.text("/metadata/creationTimestamp").parse().ok());
         self.flaw = match now {
+            Some(now) if self.is_restoring() && now.as_ref().is_none_or(Object::is_terminating) => {
+                Some("the snapshot has been deleted")
+            }
             Some(Some(now)) => {
                 let is_other = uid.map_or(made.is_some_and(|made| now.created() > made), |uid| uid != now.metadata.uid);
                 is_other.then_some("it is from an earlier snapshot of that name")
             }
-            Some(None) if self.is_restoring() => Some("the snapshot has been deleted"),
             _ => None,
         };
         Ok(())

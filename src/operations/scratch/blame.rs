@@ -1,5 +1,7 @@
 //! What a warning of the provisioner or the kubelet says about a snapshot. Only the driver's own word counts.
 
+use snapshot_core::drivers;
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Blame {
     /// The data is gone, and asking again will not help.
@@ -15,18 +17,25 @@ pub enum Blame {
 }
 
 impl Blame {
-    pub fn of(message: &str) -> Blame {
+    pub fn for_provisioning(driver: &str, message: &str) -> Blame {
+        Blame::of(message, drivers::profile(driver).lacks_source(message))
+    }
+
+    pub fn for_mounting(driver: &str, message: &str) -> Blame {
+        Blame::of(message, drivers::profile(driver).is_faulted(message))
+    }
+
+    fn of(message: &str, is_lost: bool) -> Blame {
         let code = message.split_once("rpc error: code = ").and_then(|(_, rest)| rest.split(' ').next());
         let says = |word: &str| message.to_lowercase().contains(word);
         match code {
             None if says("error resolving value") => Blame::Template,
             None => Blame::Nothing,
-            Some(_) if says("volume is faulted") => Blame::Lost,
             Some(_) if ["secret", "passphrase", "credential"].into_iter().any(says) => Blame::Nothing,
-            Some("NotFound") => Blame::Lost,
+            Some(_) if is_lost => Blame::Lost,
             Some("OutOfRange") => Blame::Size,
             Some("InvalidArgument" | "Internal" | "Unknown") if says(" size") => Blame::Size,
-            Some("Internal" | "Unknown" | "DataLoss") => Blame::Backend,
+            Some("Internal" | "Unknown" | "DataLoss" | "NotFound") => Blame::Backend,
             Some(_) => Blame::Nothing,
         }
     }

@@ -41,7 +41,7 @@ pub struct Scratch {
 /// The storage failed, as opposed to the scheduler, an image or the API server.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
-pub struct StorageFailure(String);
+pub struct StorageFailure(pub(crate) String);
 
 /// The driver does not restore the snapshot at the size that was asked for.
 #[derive(Debug, thiserror::Error)]

@@ -7,7 +7,8 @@ use serde_json::{Value, json};
 
 use super::blame::Blame;
 use super::{PodOptions, Scratch, StorageFailure, User};
-use crate::cluster::{Cluster, Error, PODS};
+use crate::cluster::storage::Claim;
+use crate::cluster::{CLAIMS, Cluster, Error, PODS};
 use crate::json::Fields;
 use crate::manifest::without_nulls;
 use crate::poll::{Poll, Polled, TimedOut};
@@ -207,6 +208,13 @@ impl Pod {
         }
     }
 
+    /// Of its claims, which a group has all on one.
+    async fn driver(&self, cluster: &Cluster) -> Result<String> {
+        let name = self.manifest.text("/spec/volumes/0/persistentVolumeClaim/claimName");
+        let claim: Option<Claim> = cluster.of(CLAIMS, self.manifest.namespace()).read(name).await?;
+        Ok(claim.as_ref().and_then(Claim::provisioner).unwrap_or_default().into())
+    }
+
     /// Sets `is_storage` to whether it is the storage's failure that the pod waits for.
     async fn start(&self, cluster: &Cluster, is_storage: &mut bool) -> Polled<()> {
         *is_storage = false;
@@ -229,11 +237,11 @@ impl Pod {
         let news = events.iter().rfind(|event| !event.message.contains("timed out waiting for the condition"));
         match news.filter(|event| event.warning && event.reason != "FailedScheduling") {
             Some(event) => {
-                let blame = Blame::of(&event.message);
-                if blame == Blame::Lost && !event.message.contains("code = NotFound") {
+                let blame = Blame::for_mounting(&self.driver(cluster).await?, &event.message);
+                if blame == Blame::Lost {
                     bail!(StorageFailure(event.message.clone()));
                 }
-                *is_storage = matches!(blame, Blame::Lost | Blame::Backend | Blame::Size);
+                *is_storage = matches!(blame, Blame::Backend | Blame::Size);
                 Ok(Continue(event.message.clone()))
             }
             None if pod["spec"]["nodeName"].is_null() => Ok(Continue(why_unscheduled(&pod))),

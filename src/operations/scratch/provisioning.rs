@@ -9,6 +9,7 @@ use super::blame::Blame;
 use super::{Pod, SNAPSHOT_UID, Scratch, StorageFailure, WrongSize};
 use crate::cluster::storage::Claim;
 use crate::cluster::{CLAIMS, Cluster, PODS, SNAPSHOTS};
+use crate::filling::{self, Filling};
 use crate::json::Fields;
 use crate::object::Object;
 use crate::poll::{Poll, Polled, TimedOut};
@@ -26,16 +27,17 @@ impl Scratch {
     }
 
     /// Makes the claims unless they exist, and waits until each has a volume that was made for it from its snapshot.
-    /// A class that waits for a pod gets a stand-in for `consumer`.
+    /// A class that waits for a pod gets a stand-in for `consumer`. Returns a warning if the user may not see whether
+    /// the backend has finished its copy, which then only a mount proves.
     pub async fn provision(
         &self,
         cluster: &Cluster,
         manifests: &[Value],
         consumer: Option<&Pod>,
         poll: Poll<'_>,
-    ) -> Result<()> {
+    ) -> Result<Option<String>> {
         self.request(cluster, manifests).await?;
-        let mut provisioning = Provisioning { cluster, consumer, has_stand_in: false, is_failing: false };
+        let mut provisioning = Provisioning { cluster, consumer, has_stand_in: false, is_failing: false, unseen: None };
         let attempt = async || -> Polled<()> {
             let mut reasons = Vec::new();
             provisioning.is_failing = false;
@@ -48,8 +50,8 @@ impl Scratch {
             Err(error) if provisioning.is_failing && error.is::<TimedOut>() => {
                 Err(error.context(StorageFailure("the storage keeps failing".into())))
             }
-            Ok(()) if provisioning.has_stand_in => self.remove_pods(cluster, poll).await,
-            outcome => outcome,
+            Ok(()) if provisioning.has_stand_in => self.remove_pods(cluster, poll).await.map(|()| provisioning.unseen),
+            outcome => outcome.map(|()| provisioning.unseen),
         }
     }
 }
@@ -60,6 +62,7 @@ struct Provisioning<'a> {
     has_stand_in: bool,
     /// Whether it is the driver's failure that a claim waits for.
     is_failing: bool,
+    unseen: Option<String>,
 }
 
 impl Provisioning<'_> {
@@ -73,6 +76,11 @@ impl Provisioning<'_> {
         claim.prove_volume()?;
         prove_source(cluster, &claim, &Claim::of(manifest)?).await?;
         if claim.is_bound() {
+            match filling::of(cluster, &claim).await? {
+                Filling::Running(reason) => return Ok(Some(reason)),
+                Filling::Unseen(warning) => self.unseen = Some(warning),
+                Filling::Complete => {}
+            }
             return Ok(None);
         }
         if let Some(consumer) = self.consumer
@@ -90,7 +98,7 @@ impl Provisioning<'_> {
             return Ok(Some(format!("Waiting for the provisioner to make the volume of PVC {name}")));
         };
         // The provisioner would go on asking for ever.
-        match Blame::of(&message) {
+        match Blame::for_provisioning(claim.provisioner().unwrap_or_default(), &message) {
             Blame::Lost if claim.spec.data_source.is_some() => bail!(StorageFailure(message)),
             Blame::Size => bail!(WrongSize(message)),
             Blame::Template => bail!("{message}; pass the annotation that the class asks for to --annotations"),

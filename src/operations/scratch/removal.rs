@@ -11,6 +11,7 @@ use super::disposal::{self, Sight, Step};
 use crate::binding::{BOUND_BY_CONTROLLER, is_made_for};
 use crate::cluster::storage::{Claim, Volume};
 use crate::cluster::{CLAIMS, CONTENTS, Cluster, PODS, SNAPSHOTS, VOLUMES, if_allowed, if_there};
+use crate::filling::{self, Readers};
 use crate::json::Fields;
 use crate::object::Object;
 use crate::poll::{Poll, Polled};
@@ -158,6 +159,10 @@ impl Removal<'_> {
             let name = &claim.metadata.name;
             let refusal = match others.iter().find(|pod| workload::uses(pod, name)) {
                 Some(pod) => Some(format!("PVC {name} stays, as pod {} uses it", pod.name())),
+                None if let Readers::Some(why) = self.readers(claim).await? => {
+                    awaited = Some(format!("PVC {name} cannot go yet: {why}"));
+                    continue;
+                }
                 None => self.step(claim, !ours.is_empty()).await?,
             };
             awaited = awaited.or(refusal.is_none().then(|| format!("Deleting PVC {name}")));
@@ -168,6 +173,10 @@ impl Removal<'_> {
         }
         let pod = ours.first().map(|pod| format!("Deleting pod {}", pod.name()));
         Ok(pod.or(awaited).map_or(Break(refusals), Continue))
+    }
+
+    async fn readers(&self, claim: &Claim) -> Result<Readers> {
+        if claim.prove_volume().is_ok() { filling::readers(self.cluster, claim).await } else { Ok(Readers::None) }
     }
 
     /// Returns the reason if the claim has to stay.

@@ -176,7 +176,7 @@ async fn a_longhorn_snap_is_restored_at_its_volumes_size_and_named_before_it_die
 
     let restore = "volumesnapshot restore nightly --to copy --dry-run=server -o json";
     assert_eq!(t.admin.run(restore).await.json().text("/spec/resources/requests/storage"), "3Gi");
-    t.admin.run(&format!("{restore} --size 4Gi")).await.fails(&["present size, 3Gi"]);
+    t.admin.run(&format!("{restore} --size 4Gi")).await.fails(&["only at 3Gi"]);
     let output = t.admin.run(&rollback("data --to nightly")).await.prints(&["(3Gi)", "keeps inside it, nightly:"]);
     paste(&t.admin, &output.stdout, "discard", "").await;
     pv.gone().await;

@@ -18,7 +18,7 @@ async fn kill_after_the_restore(t: &Test, line: &str) {
 }
 
 async fn take_again(t: &Test, name: &str, volume: &Volume) {
-    t.object(kind::SNAPSHOT, name).remove().await;
+    t.remove_at_once(name).await;
     volume.write("C");
     t.settled(&t.snapshot(name, volume).await).await;
 }
@@ -65,7 +65,7 @@ async fn a_newer_latest_snapshot_is_not_passed_over(t: Test) {
     assert!(kill_before(&t, &line, 3).await);
     t.settled(&t.snapshot("newer", &volume).await).await;
     let output = t.admin.run(&line).await.fails(&["to data-a is half done"]);
-    t.object(kind::SNAPSHOT, "data-a").remove().await;
+    t.remove_at_once("data-a").await;
     paste(&t.admin, &output.stderr, "Finish it", "--yes").await;
     assert_eq!(holdings(&t, "data").await, ["A", "B"]);
 }

@@ -210,6 +210,15 @@ impl Test {
             .name
     }
 
+    /// As upstream's controller lets a snapshot go that a bound scratch claim names. Ours would wait.
+    pub async fn remove_at_once(&self, snapshot: &str) {
+        let snapshot = self.object(kind::SNAPSHOT, snapshot);
+        snapshot.delete().await;
+        // Fails if it is gone already.
+        let _ = snapshot.try_update(|snapshot| snapshot["metadata"]["finalizers"] = Value::Null).await;
+        snapshot.gone().await;
+    }
+
     /// Without it, no pod starts.
     pub fn kubelet(&self) -> Kubelet {
         Kubelet::start(self)
