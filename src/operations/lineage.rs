@@ -6,23 +6,42 @@ use serde_json::Value;
 use crate::cluster::{CONTENTS, Cluster, VOLUMES, if_allowed};
 use crate::json::Fields;
 use crate::origin::Origin;
-use crate::provenance::{PREVIOUS_UIDS, Provenance};
+use crate::provenance::{PREVIOUS_UIDS, Provenance, SUCCESSOR_UID};
 use snapshot_core::api::Timestamp;
 
 /// On a claim that a rollback made: when the first of its line was created. This is a stored format.
 pub const FIRST_CREATED: &str = "snapshot-controller/first-created";
 
+/// The UIDs of the claims that it has replaced. None if it only has them from a copy of another's manifest.
+pub fn predecessors(claim: &Value) -> Option<&str> {
+    claim.annotation(PREVIOUS_UIDS).filter(|_| claim.annotation(SUCCESSOR_UID).is_none_or(|uid| uid == claim.uid()))
+}
+
 /// The UID of the first claim that this one has taken the place of, or else its own.
 pub fn first_uid(claim: &Value) -> &str {
-    claim.annotation(PREVIOUS_UIDS).and_then(|uids| uids.split(',').next()).unwrap_or(claim.uid())
+    predecessors(claim).and_then(|uids| uids.split(',').next()).unwrap_or(claim.uid())
 }
 
 /// None if an earlier release has made it again.
 pub fn first_created(claim: &Value) -> Option<&str> {
-    match claim.annotation(PREVIOUS_UIDS) {
+    match predecessors(claim) {
         Some(_) => claim.annotation(FIRST_CREATED),
         None => Some(claim.text("/metadata/creationTimestamp")),
     }
+}
+
+/// Splits the snapshots of one PVC's name, oldest first, into those of its last bearer and those of earlier ones.
+pub async fn split(cluster: &Cluster, all: Vec<Value>, claim: Option<&Value>) -> Result<(Vec<Value>, Vec<Value>)> {
+    let uid = |snapshot: &Value| Origin::recorded_on(snapshot).claim_uid;
+    let (newest, mut own, mut earlier) = (all.last().and_then(uid), Vec::new(), Vec::new());
+    for snapshot in all {
+        let is_earlier = match claim {
+            Some(claim) => is_of_namesake(cluster, &snapshot, claim).await?,
+            None => newest.is_some() && uid(&snapshot).is_some_and(|uid| Some(uid) != newest),
+        };
+        if is_earlier { &mut earlier } else { &mut own }.push(snapshot);
+    }
+    Ok((own, earlier))
 }
 
 /// When its data is from. None while it has not been cut.
@@ -41,7 +60,7 @@ pub async fn is_of_namesake(cluster: &Cluster, snapshot: &Value, claim: &Value) 
     let cut = cut_at(snapshot).and_then(|cut| if is_import { Some(cut) } else { asked.max(Some(cut)) });
     let since = first_created(claim).and_then(|time| time.parse::<Timestamp>().ok());
     let Some((cut, since)) = cut.zip(since) else { return Ok(false) };
-    if cut.as_second() != since.as_second() || claim.annotation(PREVIOUS_UIDS).is_some() {
+    if cut.as_second() != since.as_second() || predecessors(claim).is_some() {
         return Ok(cut < since);
     }
     // Times are whole seconds.

@@ -10,6 +10,8 @@ use serde_json::value::RawValue;
 use crate::cluster::{Cluster, Selector, if_allowed};
 use crate::diagnosis::State;
 use crate::hold;
+use crate::json::Fields;
+use crate::lineage;
 use crate::object;
 use crate::orphans::{self, Orphan};
 use crate::provenance::Provenance;
@@ -37,6 +39,7 @@ pub struct Entry {
     pub members: Vec<Id>,
 }
 
+#[derive(Default)]
 pub struct Listing {
     /// In order of namespace and name.
     pub entries: Vec<Entry>,
@@ -44,6 +47,8 @@ pub struct Listing {
     pub survey: Survey,
     /// The matches as the server sent them.
     pub matches: BTreeMap<Id, Box<RawValue>>,
+    /// Those that are not of the last PVC to have had their source's name.
+    pub of_earlier_claims: BTreeSet<Id>,
 }
 
 impl Listing {
@@ -88,7 +93,7 @@ impl Retention {
 impl Request {
     /// Without `details` it reads no more than the filters need, which may leave contents and members out.
     pub async fn listing(&self, cluster: &Cluster, details: bool) -> Result<Listing> {
-        let mut listing = Listing { entries: Vec::new(), survey: Survey::default(), matches: BTreeMap::new() };
+        let mut listing = Listing::default();
         let Listing { survey, matches, .. } = &mut listing;
         for (family, items) in self.fetch(cluster).await? {
             for item in items {
@@ -112,7 +117,33 @@ impl Request {
             matches.retain(|id, _| survey.cache.object(id).is_some_and(|object| self.has_state(object, survey)));
         }
         listing.entries = arrange(matches.keys().cloned().collect(), survey);
+        if details {
+            listing.of_earlier_claims = self.of_earlier_claims(cluster, &listing).await?;
+        }
         Ok(listing)
+    }
+
+    async fn of_earlier_claims(&self, cluster: &Cluster, listing: &Listing) -> Result<BTreeSet<Id>> {
+        let mut by_claim = BTreeMap::<Id, Vec<&Snapshot>>::new();
+        for snapshot in listing.matches.keys().filter_map(|id| listing.survey.cache.readable::<Snapshot>(id)) {
+            Survey::source_of(snapshot).into_iter().for_each(|claim| by_claim.entry(claim).or_default().push(snapshot));
+        }
+        let (mut claims, mut found) = (BTreeMap::new(), BTreeSet::new());
+        if !by_claim.is_empty() {
+            let scope = Scope { kind: Kind::Claim, ..self.scope(cluster, Family::Single) };
+            for raw in if_allowed(cluster.objects(&scope, Selector::ALL).await)?.into_iter().flatten() {
+                let object::Object { metadata, .. } = serde_json::from_str(raw.get())?;
+                claims.insert(Kind::Claim.within(&metadata.namespace.into(), metadata.name), raw);
+            }
+        }
+        for (id, mut snapshots) in by_claim {
+            snapshots.sort_by_key(|snapshot| (snapshot.meta.created, snapshot.meta.version));
+            let claim = claims.get(&id).map(|raw| serde_json::from_str(raw.get())).transpose()?;
+            let all = snapshots.iter().map(|snapshot| listing.json(&snapshot.meta.id)).collect();
+            let (_, earlier) = lineage::split(cluster, all, claim.as_ref()).await?;
+            found.extend(earlier.iter().map(|json| Kind::Snapshot(Family::Single).within(&id.namespace, json.name())));
+        }
+        Ok(found)
     }
 
     /// Those whose snapshot was in the request's namespace, and the survey that holds them.

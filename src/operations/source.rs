@@ -138,15 +138,7 @@ impl Selected {
     /// Of a PVC's ready snapshots, oldest first.
     async fn latest(cluster: &Cluster, name: &str, all: Vec<Value>) -> Result<Selected> {
         let claim = if_allowed(cluster.of(CLAIMS, &cluster.namespace).get(name).await)?.flatten();
-        let uid = |snapshot: &Value| Origin::recorded_on(snapshot).claim_uid;
-        let (newest, mut own, mut earlier) = (all.last().and_then(uid), Vec::new(), Vec::new());
-        for snapshot in all {
-            let is_earlier = match &claim {
-                Some(claim) => lineage::is_of_namesake(cluster, &snapshot, claim).await?,
-                None => newest.is_some() && uid(&snapshot).is_some_and(|uid| Some(uid) != newest),
-            };
-            if is_earlier { &mut earlier } else { &mut own }.push(snapshot);
-        }
+        let (mut own, mut earlier) = lineage::split(cluster, all, claim.as_ref()).await?;
         // A PVC that was restored from one of them has taken their place.
         let source = claim.as_ref().map(|claim| claim.text("/spec/dataSource/name"));
         let is_heir = earlier.iter().any(|snapshot| Some(snapshot.name()) == source);

@@ -10,6 +10,7 @@ pub fn tests() -> Vec<Case> {
         shared(a_user_leaves_it_bound_and_an_administrator_gives_it_back),
         shared(a_killed_clean_up_destroys_nothing_and_is_finished),
         shared(a_volume_that_the_scheduler_hands_out_is_not_mounted),
+        shared(a_volume_whose_scratch_claim_was_deleted_by_hand_is_only_shown),
         shared(a_copy_of_a_scratch_claims_labels_is_not_removed),
         shared(a_retained_volume_that_is_made_after_ctrl_c_is_named_and_found),
     ]
@@ -110,6 +111,19 @@ async fn a_volume_that_the_scheduler_hands_out_is_not_mounted(t: Test) {
     let output = user.run(&line).await.fails(&["the stage \"write\" failed", "stays bound"]);
     free.has_its_data();
     paste(&t.admin, &output.stderr, "To remove them", "").await;
+}
+
+async fn a_volume_whose_scratch_claim_was_deleted_by_hand_is_only_shown(t: Test) {
+    let (class, user) = (class_with_data(&t).await, t.user().await);
+    let free = t.unwatched_volume(&class, "Retain").await;
+    let output = user.run("volumesnapshot verify data-a").await.fails(&["stays bound"]);
+    t.api.handle(&t.list(kind::PVC).await.pop().unwrap()).remove().await;
+    free.handle.until("to be released", |pv| pv["status"]["phase"] == "Released").await;
+    t.watch(Bystander::of(free.handle.clone()).await);
+    paste(&t.admin, &output.stderr, "To remove them", "").await;
+    let doctor = t.admin.run(&format!("volumesnapshot doctor -n {}", t.namespace)).await.stdout;
+    paste(&t.admin, &doctor, "See whose it is", "").await;
+    free.has_its_data();
 }
 
 async fn a_copy_of_a_scratch_claims_labels_is_not_removed(t: Test) {

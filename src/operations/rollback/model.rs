@@ -279,6 +279,7 @@ impl Model {
     /// What the command would do now, and under which record.
     fn step(&self, world: &World) -> Option<(Step, Arc<Record>)> {
         let mut record = world.api.record().or((!world.has_begun).then_some(&self.first))?.clone();
+        record = plan::with_findings(&record, &world.api).into();
         if world.wants_abort && !record.aborted {
             let discards = self.sabotage == Some(Sabotage::AbortDiscards);
             record = if discards { record.reversed(None) } else { plan::abort(&record, &world.api) }.into();

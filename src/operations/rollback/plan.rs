@@ -143,13 +143,20 @@ impl State {
     }
 }
 
-/// `record`, with the policy `Retain` for a volume that somebody gave it while it had no record.
-pub fn with_policies(record: &Record, state: &State) -> Record {
+/// `record`, with what our next write to a volume would wipe out: that somebody has set it to `Retain`, or that it has
+/// been under the PVC's name.
+pub fn with_findings(record: &Record, state: &State) -> Record {
     let mut record = record.clone();
     let is_retained = |volume: &Volume| volume.record.is_none() && volume.reclaim_policy == RETAIN;
     // The incoming volume is the first to get the record, and the first to lose it to its final policy.
     for step in record.moves.iter_mut().skip(1).filter(|step| state.volume(&step.volume).is_some_and(is_retained)) {
         step.reclaim_policy = RETAIN.into();
+    }
+    let incoming = record.moves.first().and_then(|step| state.volume(&step.volume)).filter(|_| !record.aborted);
+    if let Some(volume) = incoming.filter(|volume| volume.claim.as_ref() == Some(&record.claim))
+        && state.holder(volume).is_none_or(|claim| claim.is_terminating)
+    {
+        record.used_by = record.used_by.or(volume.claim_uid.clone());
     }
     record
 }
@@ -158,7 +165,7 @@ pub fn with_policies(record: &Record, state: &State) -> Record {
 pub fn abort(record: &Record, state: &State) -> Record {
     let incoming = record.moves.first().and_then(|step| state.volume(&step.volume));
     let under_name = incoming.filter(|volume| volume.claim.as_ref() == Some(&record.claim));
-    record.reversed(under_name.and_then(|volume| volume.claim_uid.as_deref()))
+    record.reversed(under_name.and_then(|volume| volume.claim_uid.as_deref()).or(record.used_by.as_deref()))
 }
 
 pub fn next<'a>(record: &'a Record, state: &State) -> Step {

@@ -55,6 +55,9 @@ pub struct Record {
     /// If several PVCs are swapped together, all of them.
     #[serde(default)]
     pub peers: Vec<Peer>,
+    /// The UID of a claim that had the incoming volume under the PVC's name, and has been deleted.
+    #[serde(default)]
+    pub used_by: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -120,7 +123,7 @@ impl fmt::Display for ClaimName {
 impl Record {
     pub fn new(claim: ClaimName, snapshot: Option<&str>, moves: Vec<Move>, order: &Order) -> Record {
         let (snapshot, order) = (snapshot.map(String::from), Some(order.clone()));
-        Record { claim, snapshot, aborted: false, moves, order, peers: Vec::new() }
+        Record { claim, snapshot, aborted: false, moves, order, peers: Vec::new(), used_by: None }
     }
 
     pub fn as_peer(&self) -> Option<Peer> {
@@ -191,6 +194,7 @@ impl Template {
         let (mut labels, mut annotations) = (map("labels"), map("annotations"));
         labels.remove(ROLE);
         annotations.retain(|key, _| outlives_binding(key));
+        annotations.retain(|key, _| key != PREVIOUS_UIDS || lineage::predecessors(claim).is_some());
         annotations.extend(claim.annotation(SELECTED_NODE).map(|node| (NODE.into(), node.into())));
         annotations.extend(lineage::first_created(claim).map(|time| (FIRST_CREATED.into(), time.into())));
         // The rest of the spec stays, or a GitOps tool would replace the claim. But CDI would fill the volume again.

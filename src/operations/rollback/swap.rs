@@ -127,7 +127,7 @@ impl Swap {
         if to == Milestone::Recorded && self.is_stored && !turns_back {
             return Ok(Break(None));
         }
-        let mut record = plan::with_policies(&self.record, &state);
+        let mut record = plan::with_findings(&self.record, &state);
         if let (Ok(claim), Some(incoming)) = (seen.claim(&record.claim), record.moves.first())
             && let Ok(incoming) = seen.volume(&incoming.volume)
         {

@@ -2,6 +2,9 @@
 
 use snapshot_core::drivers;
 
+/// Drivers report these with any code.
+const NOT_THE_DATA: [&str; 6] = ["secret", "passphrase", "credential", "no space", "insufficient", "quota"];
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Blame {
     /// The data is gone, and asking again will not help.
@@ -26,12 +29,14 @@ impl Blame {
     }
 
     fn of(message: &str, is_lost: bool) -> Blame {
-        let code = message.split_once("rpc error: code = ").and_then(|(_, rest)| rest.split(' ').next());
-        let says = |word: &str| message.to_lowercase().contains(word);
+        // What comes before the driver's answer has the user's own names in it.
+        let answer = message.split_once("rpc error: code = ").map(|(_, answer)| answer);
+        let code = answer.and_then(|answer| answer.split(' ').next());
+        let says = |word: &str| answer.unwrap_or(message).to_lowercase().contains(word);
         match code {
             None if says("error resolving value") => Blame::Template,
             None => Blame::Nothing,
-            Some(_) if ["secret", "passphrase", "credential"].into_iter().any(says) => Blame::Nothing,
+            Some(_) if NOT_THE_DATA.into_iter().any(says) => Blame::Nothing,
             Some(_) if is_lost => Blame::Lost,
             Some("OutOfRange") => Blame::Size,
             Some("InvalidArgument" | "Internal" | "Unknown") if says(" size") => Blame::Size,

@@ -15,6 +15,8 @@ pub fn tests() -> Vec<Case> {
         shared(a_group_that_is_killed_goes_back_once).long(),
         shared(a_claim_that_is_made_again_gets_the_snapshots_data_or_is_left_to_the_user),
         shared(an_abort_keeps_what_was_written_to_the_new_volume),
+        shared(an_abort_keeps_it_also_if_its_claim_has_gone_since),
+        shared(a_claim_that_is_made_again_with_a_free_volume_is_deleted_safely),
         shared(a_delete_that_arrives_after_the_abort_does_nothing),
         shared(a_stored_record_is_shown_and_finished),
     ]
@@ -161,6 +163,34 @@ async fn an_abort_keeps_what_was_written_to_the_new_volume(t: Test) {
     t.admin.run(&rollback("data --to data-a")).await.fails(&["half taken back"]);
     t.admin.run(&rollback("data --abort")).await.prints(&["keeps the other volume"]);
     assert_eq!(holdings(&t, "data").await, ["B", "C"]);
+}
+
+async fn an_abort_keeps_it_also_if_its_claim_has_gone_since(t: Test) {
+    changed(&t, "data", json!({})).await;
+    let line = rollback("data --to data-a");
+    hold_in_the_gap(&t, &line).await.kill().await;
+    let claim = t.bound(&t.claim_with("data", json!({})).await).await;
+    claim.write("C");
+    claim.remove().await;
+    hold(&t, &line, |request| request.is(Verb::Create, kind::PVC)).await.unwrap().kill().await;
+    t.admin.run(&rollback("data --abort")).await.prints(&["keeps the other volume"]);
+    assert_eq!(holdings(&t, "data").await, ["B", "C"]);
+}
+
+async fn a_claim_that_is_made_again_with_a_free_volume_is_deleted_safely(t: Test) {
+    changed(&t, "data", json!({})).await;
+    let class = t.storage_class("own", json!({})).await;
+    let free = t.unwatched_volume(&class, "Delete").await;
+    let held = hold_in_the_gap(&t, &rollback("data --to data-a")).await;
+    let large = json!({"spec": {"storageClassName": class, "resources": {"requests": {"storage": "5Gi"}}}});
+    t.claim_with("data", large).await.bound().await;
+    let output = held.release().await.fails(&["somebody has made a new PVC"]);
+    for (advice, more) in [("keep it from going", ""), ("nothing that you need", ""), ("Finish it", "--yes")] {
+        paste(&t.admin, &output.stderr, advice, more).await;
+    }
+    assert_eq!(holdings(&t, "data").await, ["A", "B"]);
+    free.handle.until("to be released", |pv| pv["status"]["phase"] == "Released").await;
+    free.has_its_data();
 }
 
 async fn a_delete_that_arrives_after_the_abort_does_nothing(t: Test) {

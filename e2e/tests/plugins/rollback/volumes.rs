@@ -11,7 +11,7 @@ pub fn tests() -> Vec<Case> {
         shared(an_expanded_pvc_goes_back_on_a_driver_that_restores_only_at_the_snapshots_size),
         shared(a_namesakes_snapshots_are_told_apart),
         shared(any_kept_volume_comes_back_in_one_command),
-        shared(failing_snapshots_of_a_broken_volume_are_named_with_the_way_out),
+        alone(failing_snapshots_of_a_broken_volume_are_named_with_the_way_out),
         shared(an_empty_snapshot_is_not_swapped_in_unasked),
     ]
 }
@@ -92,12 +92,15 @@ async fn a_namesakes_snapshots_are_told_apart(t: Test) {
     let volume = t.volume("data").await;
     volume.write("nothing yet");
     t.settled(&t.snapshot("fresh", &volume).await).await;
+    let list = t.admin.run("volumesnapshot list").await;
+    assert_eq!(Vec::from_iter(list.rows()[1..].iter().map(|row| row[1])), ["pvc/data(earlier)", "pvc/data"]);
 
     t.admin
         .run("volumesnapshot restore pvc/data --to copy")
         .await
         .fails(&["Which is meant?", "restore data-a --to copy"]);
     let output = t.admin.run(&rollback("data --latest")).await.fails(&["Which is meant?", "--to fresh"]);
+    paste(&t.admin, &output.stderr, "the later PVC", "--dry-run").await;
     let output = paste(&t.admin, &output.stderr, "the earlier PVC", "--yes").await;
     output.prints(&["from an earlier PVC of this name"]);
     assert_eq!(holdings(&t, "data").await, ["A", "nothing yet"]);
@@ -132,12 +135,25 @@ async fn any_kept_volume_comes_back_in_one_command(t: Test) {
 }
 
 async fn failing_snapshots_of_a_broken_volume_are_named_with_the_way_out(t: Test) {
-    let volume = changed(&t, "data", json!({})).await;
+    let _controller = t.stage.deploy().await.unwrap();
+    e2e::deployment::scheduler::install(&t.stage.cluster).await.unwrap();
+    let volume = changed(&t, "data", json!({"metadata": {"labels": {"app": "db"}}})).await;
+    t.admin
+        .run(&format!(
+            "volumesnapshot schedule create hourly --cron @hourly -l app=db --keep-last 2 --class {}",
+            t.class.name
+        ))
+        .await
+        .prints(&[]);
+    let marks =
+        json!({"snapshot-controller/schedule": "hourly", "snapshot-controller/schedule-kind": "SnapshotSchedule"});
     let _broken = t.driver.on(Rpc::Create, &volume.handle, Act::fail(Code::Internal, "I/O error"));
     for name in ["broken-1", "broken-2"] {
-        t.snapshot(name, &volume).await.failed("I/O error").await;
+        t.snapshot_with(name, &volume, json!({"metadata": {"labels": marks}})).await.failed("I/O error").await;
     }
     let output = t.admin.run(&rollback("data --latest")).await.fails(&["keeps failing", "I/O error"]);
+    paste(&t.admin, &output.stderr, "Suspend its schedule", "").await;
+    assert_eq!(t.object(kind::SCHEDULE, "hourly").get().await["spec"]["suspend"], true);
     for name in ["broken-1", "broken-2"] {
         paste(&t.admin, &output.stderr, &format!("Delete {name}"), "").await;
     }

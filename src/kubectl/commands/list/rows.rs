@@ -86,7 +86,7 @@ impl Layout<'_> {
         let row = |(margin, id): (&str, &Id)| {
             let object = survey.cache.object(id)?;
             let json = matches.get(id).map(|raw| raw.get().into());
-            let mut cells = self.snapshot_cells(margin, object, survey);
+            let mut cells = self.snapshot_cells(margin, object, survey, listing.of_earlier_claims.contains(id));
             cells.push(listing.cut(id).map_or(NONE.into(), |cut| cut.to_string()).into());
             cells.extend((!retention.is_empty()).then(|| retention_cells(retention.get(id))).into_iter().flatten());
             cells.extend((!verified.is_empty()).then(|| self.verified_cell(verified.get(id))));
@@ -161,7 +161,7 @@ impl Layout<'_> {
         tone.of(verified.word()).and(format!(" {} ago", age(verified.at, self.now)))
     }
 
-    fn snapshot_cells(&self, margin: &str, object: &Object, survey: &Survey) -> Vec<Line> {
+    fn snapshot_cells(&self, margin: &str, object: &Object, survey: &Survey, is_earlier: bool) -> Vec<Line> {
         let (meta, snapshot) = (object.meta(), Snapshot::of(object));
         let content = snapshot.and_then(|snapshot| survey.content_of(snapshot));
         let status = snapshot.map(|snapshot| &snapshot.status);
@@ -170,6 +170,7 @@ impl Layout<'_> {
             if survey.sees(Kind::Content(meta.family())) { cell(text) } else { "<hidden>".into() }
         };
         let source = snapshot.map(|snapshot| match &snapshot.source {
+            SnapshotSource::Claim(claim) if is_earlier => format!("pvc/{claim}(earlier)").into(),
             SnapshotSource::Claim(claim) => format!("pvc/{claim}").into(),
             SnapshotSource::Claims(_) => "group".into(),
             SnapshotSource::Content(_) => snapshot.meta.family().pick("import", "group-import").into(),
