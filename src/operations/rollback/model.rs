@@ -1,4 +1,5 @@
-//! Runs the plan in every order against a binder, a provisioner, pods, and something that makes the claim again.
+//! Runs the plan in every order against a binder, a provisioner, pods, a garbage collector, and something that makes
+//! the claim again.
 //!
 //! The plan remembers nothing, so a crash after a write changes nothing, and one before it is a write that is lost,
 //! or that lands at any later time. The checks look only at what became of the two volumes.
@@ -11,10 +12,12 @@ use serde_json::json;
 
 use super::plan::{self, Claim, Obstacle, Phase, State, Step, Volume, Write};
 use super::record::{ClaimName, Move, Record, Template};
+use crate::owners::Owner;
 use crate::role::Role;
 
 const OLD: &str = "old";
 const NEW: &str = "new";
+const OWNER: &str = "set";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 struct World {
@@ -36,6 +39,7 @@ struct Budget {
     recreations: u8,
     deletions: u8,
     pods: u8,
+    owner_deaths: u8,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -52,6 +56,7 @@ enum Sabotage {
     ClearsClaimRef,
     ReleasesEarly,
     AbortDiscards,
+    TrustsOwners,
 }
 
 struct Model {
@@ -69,8 +74,8 @@ impl Hash for World {
         for Volume { claim_uid, phase, record, .. } in &self.api.volumes {
             (claim_uid, phase, record.as_ref().map(|record| record.aborted)).hash(state);
         }
-        for Claim { uid, is_bound, is_terminating, is_in_use, role, .. } in &self.api.claims {
-            (uid, is_bound, is_terminating, is_in_use, role).hash(state);
+        for Claim { uid, is_bound, is_terminating, is_in_use, role, owners, .. } in &self.api.claims {
+            (uid, is_bound, is_terminating, is_in_use, role, owners).hash(state);
         }
         let writes = self.requests.each_ref().map(|request| request.as_ref().map(|request| &request.write));
         (writes, self.wants_abort, self.left).hash(state);
@@ -166,8 +171,9 @@ impl World {
                 let to = &step(volume).to;
                 self.create(&to.name, Some(volume), to.role.or(Some(Role::RollingBack)), true);
             }
-            Write::Describe { volume, .. } => {
+            Write::Describe { volume, owners } => {
                 let to = &step(volume).to;
+                self.claim(&to.name).into_iter().for_each(|claim| claim.owners = owners.clone());
                 self.claim(&to.name).into_iter().for_each(|claim| (claim.role, claim.is_described) = (to.role, true));
             }
             Write::Release { volume } => {
@@ -220,6 +226,10 @@ impl World {
         let (Some(old), Some(new)) = (claim_of(OLD), claim_of(NEW)) else {
             return Some("a volume ends without a claim, or with another reclaim policy".into());
         };
+        let named = if old.name == name("data") { old } else { new };
+        if named.name == name("data") && !self.api.live_owners.iter().all(|owner| named.owners.contains(owner)) {
+            return Some("the claim has lost an owner that lives".into());
+        }
         let is_scratch = |claim: &Claim| claim.name == name("scratch");
         match (old.name == name("data"), new.name == name("data")) {
             (false, false) => Some("neither volume ends under the name".into()),
@@ -234,7 +244,7 @@ impl Model {
     /// A rollback from a scratch claim, or an undo from a kept one.
     fn new(source: Role, left: Budget, sabotage: Option<Sabotage>) -> (Model, World) {
         let mut world = World {
-            api: State::default(),
+            api: State { live_owners: vec![OWNER.into()], ..State::default() },
             bound_by_controller: vec![NEW.into(), OLD.into()],
             requests: [None, None],
             has_begun: false,
@@ -246,7 +256,10 @@ impl Model {
         let [new, old] = [(NEW, other, Some(source)), (OLD, name("data"), None)].map(|(volume, name, role)| {
             world.create(&name, Some(volume), role, true);
             let claim = world.claim(&name).unwrap();
-            claim.is_bound = true;
+            // The record names these UIDs, so no later claim may get one.
+            (claim.uid, claim.is_bound) = (format!("first-{volume}"), true);
+            claim.owners.extend(role.is_none().then(|| OWNER.into()));
+            let owners = claim.owners.iter().map(|uid| Owner { uid: uid.clone(), ..Owner::default() }).collect();
             let uid = claim.uid.clone();
             world.api.volumes.push(Volume {
                 name: volume.into(),
@@ -257,7 +270,7 @@ impl Model {
                 is_terminating: false,
                 record: None,
             });
-            Template { name, uid: Some(uid), role, spec: json!({}), ..Template::default() }
+            Template { name, uid: Some(uid), role, owners, spec: json!({}), ..Template::default() }
         });
         let step = |volume: &str, from, to| Move { volume: volume.into(), reclaim_policy: "Delete".into(), from, to };
         let moves = vec![step(NEW, new, old.clone()), step(OLD, old.clone(), old.kept("0", &Default::default()))];
@@ -267,6 +280,7 @@ impl Model {
     /// What the command would do now, and under which record.
     fn step(&self, world: &World) -> Option<(Step, Arc<Record>)> {
         let mut record = world.api.record().or((!world.has_begun).then_some(&self.first))?.clone();
+        record = plan::with_findings(&record, &world.api).into();
         if world.wants_abort && !record.aborted {
             let discards = self.sabotage == Some(Sabotage::AbortDiscards);
             record = if discards { record.reversed(None) } else { plan::abort(&record, &world.api) }.into();
@@ -278,7 +292,9 @@ impl Model {
             Step::Wait(_) if self.sabotage == Some(Sabotage::ReleasesEarly) => Step::Arrived,
             step => step,
         };
-        Some((if step == Step::Arrived { Step::Write(plan::finish(&record, &world.api)?) } else { step }, record))
+        let mut api = world.api.clone();
+        api.live_owners.extend((self.sabotage == Some(Sabotage::TrustsOwners)).then(|| OWNER.into()));
+        Some((if step == Step::Arrived { Step::Write(plan::finish(&record, &api)?) } else { step }, record))
     }
 
     fn moves(&self, world: &World) -> Vec<(&'static str, World)> {
@@ -377,6 +393,16 @@ fn neighbours(world: &World, add: &mut impl FnMut(&'static str, &dyn Fn(&mut Wor
     for claim in world.api.claims.iter().filter(|claim| claim.is_terminating && !claim.is_in_use) {
         add("a deleted claim goes", &|next| next.api.claims.retain(|other| other != claim));
     }
+    if world.left.owner_deaths > 0 {
+        add("the owner is deleted, and orphans what it has", &|next| {
+            next.left.owner_deaths -= 1;
+            next.api.live_owners.clear();
+            next.api.claims.iter_mut().for_each(|claim| claim.owners.clear());
+        });
+    }
+    for claim in world.api.claims.iter().filter(|claim| !claim.owners.is_empty() && world.api.live_owners.is_empty()) {
+        add("the garbage collector deletes a claim", &|next| next.claim(&claim.name).unwrap().is_terminating = true);
+    }
     let data = name("data");
     let Some(claim) = world.api.claim(&data) else {
         for volume in [None, Some(OLD)].into_iter().filter(|_| world.left.recreations > 0) {
@@ -412,7 +438,7 @@ fn neighbours(world: &World, add: &mut impl FnMut(&'static str, &dyn Fn(&mut Wor
     }
 }
 
-const CALM: Budget = Budget { late_writes: 0, recreations: 0, deletions: 0, pods: 0 };
+const CALM: Budget = Budget { late_writes: 0, recreations: 0, deletions: 0, pods: 0, owner_deaths: 0 };
 
 fn check(source: Role, budget: Budget, sabotage: Option<Sabotage>) -> Result<usize, String> {
     let (model, start) = Model::new(source, budget, sabotage);
@@ -441,9 +467,16 @@ fn no_volume_is_lost_to_a_write_that_lands_late() {
 }
 
 #[test]
+fn no_volume_is_lost_to_an_owner_that_dies() {
+    holds(Role::Scratch, Budget { owner_deaths: 1, ..CALM });
+}
+
+#[test]
 #[ignore = "takes minutes; `make model` runs it"]
 fn no_volume_is_lost_to_several_at_once() {
     holds(Role::Scratch, Budget { recreations: 1, deletions: 1, pods: 1, ..CALM });
+    holds(Role::Scratch, Budget { late_writes: 1, owner_deaths: 1, ..CALM });
+    holds(Role::Scratch, Budget { recreations: 1, owner_deaths: 1, ..CALM });
     holds(Role::Scratch, Budget { late_writes: 1, recreations: 1, pods: 1, ..CALM });
 }
 
@@ -455,6 +488,7 @@ fn the_checks_notice_mistakes() {
         (Sabotage::ClearsClaimRef, CALM, "is taken by another claim"),
         (Sabotage::NoPreconditions, Budget { late_writes: 1, ..CALM }, ""),
         (Sabotage::AbortDiscards, Budget { pods: 1, ..CALM }, "data is left to be deleted"),
+        (Sabotage::TrustsOwners, Budget { owner_deaths: 1, ..CALM }, "a volume ends without a claim"),
     ] {
         let found = check(Role::Scratch, budget, Some(sabotage)).expect_err("a sabotaged plan passed");
         assert!(found.lines().next().unwrap().contains(fault), "{sabotage:?}: {found}");
