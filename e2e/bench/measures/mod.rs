@@ -30,7 +30,7 @@ pub enum Measure {
     Groups,
     /// Memory over 1,000 PVCs with 200 KiB of annotations each.
     LargeClaims,
-    /// The scheduler, with 5,000 PVCs due in one minute. One round, shown under direct mode.
+    /// The scheduler, with 500 and then 5,000 PVCs due in one minute. One round, shown under direct mode.
     Schedule,
 }
 

@@ -39,6 +39,10 @@ pub enum Figure {
     ScheduleStart,
     ScheduleRate,
     ScheduleMemory,
+    Schedule500Cpu,
+    Schedule5000Cpu,
+    Schedule500Lists,
+    Schedule5000Lists,
 }
 
 impl Figure {
@@ -79,6 +83,10 @@ impl Figure {
             Self::ScheduleStart => ("Scheduler: 5,000 due, until all are started", " s"),
             Self::ScheduleRate => ("Scheduler: writes in its busiest second", ""),
             Self::ScheduleMemory => ("Scheduler: peak memory, with 40,000 of history", " MiB"),
+            Self::Schedule500Cpu => ("Scheduler: own CPU for a slot of 500", " s"),
+            Self::Schedule5000Cpu => ("Scheduler: own CPU for a slot of 5,000", " s"),
+            Self::Schedule500Lists => ("Scheduler: lists of PVCs for a slot of 500", ""),
+            Self::Schedule5000Lists => ("Scheduler: lists of PVCs for a slot of 5,000", ""),
         }
     }
 

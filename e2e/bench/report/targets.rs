@@ -16,7 +16,7 @@ enum Limit {
     Own(f64, Figure),
 }
 
-const TARGETS: [(Figure, Contender, Limit); 27] = [
+const TARGETS: [(Figure, Contender, Limit); 28] = [
     (CreateRequests, Direct, Limit::Fixed(10.0)),
     (CreateReads, Direct, Limit::Fixed(0.0)),
     (CreateRequests, Pair, Limit::Fixed(12.0)),
@@ -44,6 +44,7 @@ const TARGETS: [(Figure, Contender, Limit); 27] = [
     (Group300Cpu, Direct, Limit::Own(12.0, Group30Cpu)),
     (LargeClaimsMemory, Direct, Limit::Fixed(40.0)),
     (ScheduleMemory, Direct, Limit::Fixed(50.0)),
+    (Schedule5000Cpu, Direct, Limit::Own(12.0, Schedule500Cpu)),
 ];
 
 /// Each target of this figure, and whether it was met.

@@ -66,7 +66,7 @@ pub async fn seed(cluster: &Cluster, sandbox: &Sandbox, claims: usize, snapshots
 }
 
 /// After [`seed`], gives each PVC of the sandbox a ready snapshot by `schedule` for each of so many past days. They have
-/// no contents, which the scheduler does not read, and no finalizers, which no controller would remove.
+/// no contents, and no finalizers, which no controller would remove.
 pub async fn seed_history(cluster: &Cluster, sandbox: &Sandbox, schedule: &str, days: usize) -> Result<()> {
     let (claims, etcd) = (sandbox.list(kind::PVC).await, Etcd::new(cluster.etcd_port)?);
     let folder = format!("/registry/snapshot.storage.k8s.io/volumesnapshots/{}", sandbox.namespace);
@@ -75,11 +75,11 @@ pub async fn seed_history(cluster: &Cluster, sandbox: &Sandbox, schedule: &str, 
     for day in 1..=days as i64 {
         let slot = Timestamp::now().round(Unit::Hour)? - SignedDuration::from_hours(24 * day);
         let copy = |claim: &Value| {
-            let own = json!({"uid": format!("{day}-{}", claim.uid()), "finalizers": null});
+            let own = json!({"uid": format!("{day}-{}", claim.uid()), "creationTimestamp": slot, "finalizers": null});
             let metadata = merged(merged(original["metadata"].clone(), own), scheduler::marks(schedule, claim, slot));
             let mut copy =
                 merged(original.clone(), json!({"spec": {"source": {"persistentVolumeClaimName": claim.name()}}}));
-            copy["metadata"] = metadata;
+            (copy["metadata"], copy["status"]["creationTime"]) = (metadata, json!(slot));
             Entry { key: format!("{folder}/{}", copy.name()).into(), value: copy.to_string().into() }
         };
         for batch in claims.chunks(TRANSACTION_LIMIT) {
