@@ -7,6 +7,7 @@ use crate::object::{Object, ObjectMeta};
 use crate::provenance::{PREVIOUS_UIDS, SUCCESSOR_UID};
 use crate::role::{ROLE, Role};
 use crate::schedule::marks::Source;
+use crate::verify;
 use retention::attempt::State;
 use retention::clock::Times;
 use retention::history::Claim;
@@ -23,6 +24,8 @@ pub struct Snapshot {
     pub marks: Option<(Source, Timestamp)>,
     pub state: State,
     pub times: Times,
+    /// It failed its last verification.
+    pub is_suspect: bool,
 }
 
 #[derive(Default, Deserialize)]
@@ -115,6 +118,7 @@ impl Snapshot {
         Snapshot {
             state: State::of(object.is_terminating(), status.ready_to_use == Some(true), status.error()),
             times: Times { slot: marks.as_ref().map(|(_, slot)| *slot), created: object.created(), cut },
+            is_suspect: annotations.get(verify::RESULT).is_some_and(|result| result == "failed"),
             spec,
             status,
             marks,

@@ -84,6 +84,7 @@ impl Request {
                 times: facts.times,
                 state: facts.state,
                 manager: manager.as_deref(),
+                is_suspect: facts.is_suspect,
                 is_held: hold::is_held(metadata),
                 is_being_restored: is_provisioning(&metadata.finalizers) || restored.contains(&candidate.id),
             }

@@ -21,7 +21,7 @@ use snapshot_core::api::Timestamp;
 
 // Annotations on a snapshot or a group. They are a stored format: see docs/stored-format.md.
 pub(crate) const VERIFIED_AT: &str = "snapshot-controller/verified-at";
-const RESULT: &str = "snapshot-controller/verify-result";
+pub(crate) const RESULT: &str = "snapshot-controller/verify-result";
 const FOUND_EMPTY: &str = "snapshot-controller/verified-empty";
 
 const FOLDER: &str = "/data";

@@ -17,6 +17,8 @@ enum Move {
     /// After so many hours.
     Take(i64),
     Fail,
+    /// A drill then finds it empty.
+    TakeEmpty,
     TakeForAnotherTool,
     /// The PVC is lost, and an empty one gets its name: from a plain manifest, or from a copy of the old one.
     Namesake {
@@ -49,6 +51,7 @@ struct Taken {
     times: Times,
     state: State,
     is_foreign: bool,
+    is_empty: bool,
 }
 
 struct World {
@@ -76,7 +79,7 @@ impl World {
         self.now += SignedDuration::from_hours(if let Move::Take(hours) = step { hours } else { 1 });
         let uid = self.now.as_second().to_string().into();
         match step {
-            Move::Take(_) | Move::Fail | Move::TakeForAnotherTool => {
+            Move::Take(_) | Move::Fail | Move::TakeEmpty | Move::TakeForAnotherTool => {
                 let slot = (reader == Reader::Scheduler).then(|| self.clock(0).max(self.clock(1)));
                 self.snapshots.push(Taken {
                     at: self.now,
@@ -87,6 +90,7 @@ impl World {
                     times: Times { slot, created: self.clock(1), cut: Some(self.clock(2)) },
                     state: if matches!(step, Move::Fail) { State::Failed } else { State::Ready },
                     is_foreign: matches!(step, Move::TakeForAnotherTool),
+                    is_empty: matches!(step, Move::TakeEmpty),
                 });
             }
             Move::Namesake { is_copy } => {
@@ -121,6 +125,7 @@ impl World {
             times: it.times,
             state: it.state,
             manager: it.is_foreign.then_some("another tool"),
+            is_suspect: it.is_empty,
             is_held: false,
             is_being_restored: false,
         }));
@@ -133,7 +138,7 @@ impl World {
     /// The real times of the good snapshots of each data in each place, oldest first.
     fn backups(&self) -> BTreeMap<(usize, &'static str), Vec<Timestamp>> {
         let mut backups = BTreeMap::<_, Vec<_>>::new();
-        for it in self.snapshots.iter().filter(|it| it.state == State::Ready && !it.is_foreign) {
+        for it in self.snapshots.iter().filter(|it| it.state == State::Ready && !it.is_foreign && !it.is_empty) {
             backups.entry((it.data, it.place)).or_default().push(it.at);
         }
         backups
@@ -149,6 +154,7 @@ fn moves() -> impl Strategy<Value = Vec<Move>> {
     let one = prop_oneof![
         12 => pick(vec![1, 1, 7, 24, 24, 24, 200, 1000]).prop_map(Move::Take),
         1 => Just(Move::Fail),
+        1 => Just(Move::TakeEmpty),
         1 => Just(Move::TakeForAnotherTool),
         1 => any::<bool>().prop_map(|is_copy| Move::Namesake { is_copy }),
         1 => Just(Move::Rollback),

@@ -90,12 +90,13 @@ fn why_uncounted<'a>(snapshot: &Snapshot<'a>) -> Option<Reason<'a>> {
 }
 
 /// A snapshot stays if the policy keeps it by any clock, so what the right clock keeps always stays. It also stays if
-/// the policy would keep it but for those that a wrong clock had taken early.
+/// the policy would keep it but for those in doubt: that a wrong clock had taken early, or that failed to verify.
 fn thin(snapshots: &[Snapshot], members: &[usize], terms: &Terms, verdicts: &mut [Verdict]) {
     let Terms { policy, zone, now } = *terms;
+    let is_in_doubt = |snapshot: &Snapshot| snapshot.is_suspect || snapshot.times.is_early(now);
     let mut seen = Vec::new();
-    for (clock, counts_early) in (0..3).flat_map(|clock| [(clock, true), (clock, false)]) {
-        let counted = members.iter().filter(|index| counts_early || !snapshots[**index].times.is_early(now));
+    for (clock, counts_all) in (0..3).flat_map(|clock| [(clock, true), (clock, false)]) {
+        let counted = members.iter().filter(|index| counts_all || !is_in_doubt(&snapshots[**index]));
         let mut order = Vec::from_iter(counted.map(|index| (snapshots[*index].times.readings(now)[clock], *index)));
         order.sort_by_key(|(time, index)| {
             let times = snapshots[*index].times;

@@ -188,7 +188,7 @@ impl Facts {
         let family = snapshot.source.family;
         for (name, cached) in replaced_by {
             match self.replacements.get(&(family, name.clone())) {
-                Some(Ok(Some(live))) if (&live.uid, live.state) == (&cached.uid, cached.state) && !live.is_managed => {}
+                Some(Ok(Some(live))) if live == cached => {}
                 Some(Err(error)) => return Err(anyhow!("{error:#}")),
                 _ => return Ok(false),
             }

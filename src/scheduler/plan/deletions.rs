@@ -82,6 +82,7 @@ impl Series<'_> {
             times: snapshot.times(),
             state: snapshot.state,
             manager: snapshot.is_managed.then_some("another tool"),
+            is_suspect: snapshot.is_suspect,
             is_held: snapshot.is_held,
             is_being_restored: snapshot.is_being_restored || cache.is_restored(&self.key.namespace, name),
         }
@@ -95,6 +96,7 @@ impl Series<'_> {
         let (run, zone) = (self.run, &self.run.rules.timetable().zone);
         let since = run.schedule.deleted_since.get(uid).zip(run.rules.after_claim_deleted);
         let end = since.and_then(|(since, span)| since.to_zoned(zone.clone()).checked_add(span).ok());
-        end.is_some_and(|end| end.timestamp() <= run.view.now.earliest)
+        run.view.unwatched(&run.schedule.status).is_none()
+            && end.is_some_and(|end| end.timestamp() <= run.view.now.earliest)
     }
 }

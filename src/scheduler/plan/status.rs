@@ -20,6 +20,8 @@ const FAILURES_SHOWN: usize = 10;
 const DELETED_CLAIMS_TRACKED: usize = 2000;
 /// A status is written at least so often, to show that a scheduler is at work.
 const HEARTBEAT: SignedDuration = SignedDuration::from_mins(1);
+/// A status that is so much older than its heartbeat allows shows an outage, or that every clock has jumped.
+const LONGEST_SILENCE: SignedDuration = SignedDuration::from_hours(1);
 
 /// What a schedule's series add up to.
 #[derive(Default)]
@@ -177,10 +179,27 @@ impl View<'_> {
         }
     }
 
+    /// One write a second at most, however many schedules there are.
+    fn heartbeat(&self) -> SignedDuration {
+        HEARTBEAT.max(SignedDuration::from_secs(self.cache.schedules.len() as i64))
+    }
+
+    /// The time since this status, if no scheduler saw it pass. On one machine all clocks jump together, so such time
+    /// does not count towards `afterClaimDeleted`.
+    pub(super) fn unwatched(&self, status: &Status) -> Option<SignedDuration> {
+        Some(self.server_time.duration_since(status.last_check_time?))
+            .filter(|gap| *gap > LONGEST_SILENCE + self.heartbeat())
+    }
+
     /// With new times of checking, if there is news or the old ones have run out.
-    fn stamped(&self, status: Status, old: &Status) -> Status {
-        // One write a second at most, however many schedules there are.
-        let period = HEARTBEAT.max(SignedDuration::from_secs(self.cache.schedules.len() as i64));
+    fn stamped(&self, mut status: Status, old: &Status) -> Status {
+        if let Some(gap) = self.unwatched(old) {
+            for claim in status.deleted_claims.iter_mut().flatten() {
+                let later = claim.since.checked_add(gap).unwrap_or(claim.since);
+                claim.since = later.min(self.server_time).max(claim.since);
+            }
+        }
+        let period = self.heartbeat();
         let lasts = |next: Timestamp| next > self.server_time && next.duration_since(self.server_time) <= period * 2;
         if status == *old && old.next_check_time.is_some_and(lasts) {
             return status;

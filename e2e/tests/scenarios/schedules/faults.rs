@@ -1,5 +1,6 @@
 //! Kills, lost answers, refusals, a clock that steps, and watches that are behind.
 
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use e2e::deployment::scheduler;
@@ -104,32 +105,35 @@ async fn a_backlog_drains_on_a_slow_server_and_a_throttled_deletion_looks_again(
     let t = Site::start_with(t, &["--leader-election=false", "--rate=100"]).await?;
     // With no controller, they are quick to make and to delete.
     t.controller.kill();
-    let (data, mut all) = (t.volume("data").await, Vec::new());
+    let data = t.volume("data").await;
     let claim = data.get().await;
     for day in -BACKLOG - 1..0 {
         let marks = scheduler::marks("nightly", &claim, t.calendar.slot(day));
         let snapshot = t.snapshot_with("", &data, json!({"metadata": marks})).await;
         snapshot.patch_status(json!({"readyToUse": true})).await;
-        all.push(snapshot);
     }
     t.scheduler.restart().await?;
     let schedule = t.schedule(1, json!({})).await;
     let stale = [t.proxy.hold_watches(kind::SNAPSHOT), t.proxy.hold_watches(kind::PVC)];
-    let needed = all[0].name.clone();
-    let throttle = t.proxy.rule(move |it| (it.verb == Verb::Delete && it.name == needed).then_some(Fault::Throttle(1)));
+    let first = Arc::new(OnceLock::<String>::new());
+    let chosen = first.clone();
+    let throttle = t.proxy.rule(move |it| {
+        (it.verb == Verb::Delete && *chosen.get_or_init(|| it.name.clone()) == it.name).then_some(Fault::Throttle(1))
+    });
     t.proxy.rule(|it| (it.verb != Verb::Event).then_some(Fault::Delay(Duration::from_millis(300))));
     let before = t.proxy.requests().len();
 
     schedule.patch(json!({"spec": {"keep": {"last": 1}}})).await;
     throttle.hit(1).await;
-    t.restore_with("back", &all[0], json!({"spec": {"storageClassName": ""}})).await;
+    let needed = t.object(kind::SNAPSHOT, first.wait());
+    t.restore_with("back", &needed, json!({"spec": {"storageClassName": ""}})).await;
     // A try that is under way was licensed before the restore began, so the throttle stays for that one.
     let count = |verb, name: &str| t.proxy.requests().iter().filter(|it| it.verb == verb && it.name == name).count();
-    let (looks, tries) = (count(Verb::Get, &all[0].name), count(Verb::Delete, &all[0].name));
-    until("another look", || count(Verb::Get, &all[0].name) > looks).await;
+    let (looks, tries) = (count(Verb::Get, &needed.name), count(Verb::Delete, &needed.name));
+    until("another look", || count(Verb::Get, &needed.name) > looks).await;
     throttle.end();
-    t.keeps("data", &[-BACKLOG - 1, -1]).await;
-    assert!(count(Verb::Delete, &all[0].name) <= tries + 1, "a deletion was sent again on an old licence");
+    t.keeps("data", &[t.calendar.day(needed.get().await.annotation(SLOT).unwrap()), -1]).await;
+    assert!(count(Verb::Delete, &needed.name) <= tries + 1, "a deletion was sent again on an old licence");
 
     let requests = t.proxy.requests().split_off(before);
     let of = |verb, kind| requests.iter().filter(|it| it.is(verb, kind)).count() as i64;

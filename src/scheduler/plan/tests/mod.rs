@@ -194,6 +194,33 @@ fn no_one_wrong_clock_deletes_anything_or_stops_the_schedule() {
 }
 
 #[test]
+fn a_jump_of_every_clock_at_once_does_not_end_the_wait_for_a_deleted_pvc() {
+    let mut world = daily(json!({"afterClaimDeleted": "30d"}));
+    world.run_until("01-02");
+    world.delete_claim("data");
+    world.run_until("01-12");
+    (world.skew, world.server_skew) = (SignedDuration::from_hours(960), SignedDuration::from_hours(960));
+    world.run_until("01-31");
+    assert_eq!(world.days(), "01-01 01-02");
+    world.run_until("02-02");
+    assert_eq!(world.days(), "");
+}
+
+#[test]
+fn a_snapshot_that_failed_its_verification_pushes_out_no_other() {
+    let mut world = daily(json!({"last": 2}));
+    world.run_until("01-02");
+    for day in ["01-03", "01-04", "01-05"] {
+        let newest = world.snapshots.len() - 1;
+        world.edit_snapshot(newest, |it| {
+            it["metadata"]["annotations"]["snapshot-controller/verify-result"] = "failed".into()
+        });
+        world.run_until(day);
+    }
+    assert_eq!(world.days(), "01-01 01-04 01-05");
+}
+
+#[test]
 fn a_cut_that_outlasts_its_call_is_waited_for_but_not_for_ever() {
     let mut world = World::new(json!({"schedule": "@hourly", "keep": {"last": 1}, "readyTimeout": "1d"}));
     world.outcome =
