@@ -1,4 +1,4 @@
-# Three images, each one static binary on scratch. Choose with --target; `make image` builds all.
+# Four images, each one static binary on scratch. Choose with --target; `make image` builds all.
 
 # Runs on the builder's own architecture and cross-compiles, which is far quicker than emulation.
 FROM --platform=$BUILDPLATFORM docker.io/library/rust:1.95-bookworm AS build
@@ -19,12 +19,13 @@ RUN set -eu; \
     rustup target add "$target"; \
     RUSTFLAGS="-C target-feature=+crt-static -C linker=$cpu-linux-gnu-gcc" \
       cargo build --release --locked --target "$target" \
-        --bin snapshot-controller --bin csi-snapshotter --bin snapshot-scheduler; \
+        --bin snapshot-controller --bin csi-snapshotter --bin snapshot-scheduler --bin kubectl-volumesnapshot; \
     mv "target/$target/release" /release
 
 # `--build-context binaries=DIR` puts a folder in place of this stage. Then nothing is pulled or compiled.
 FROM scratch AS binaries
-COPY --from=build /release/snapshot-controller /release/csi-snapshotter /release/snapshot-scheduler /
+COPY --from=build /release/snapshot-controller /release/csi-snapshotter /release/snapshot-scheduler \
+     /release/kubectl-volumesnapshot /
 
 FROM scratch AS base
 ARG VERSION
@@ -48,6 +49,13 @@ LABEL org.opencontainers.image.title=snapshot-scheduler \
 COPY --from=binaries /snapshot-scheduler /
 USER 65532:65532
 ENTRYPOINT ["/snapshot-scheduler"]
+
+FROM base AS kubectl-volumesnapshot
+LABEL org.opencontainers.image.title=kubectl-volumesnapshot \
+      org.opencontainers.image.description="The kubectl plugin, for drills that prove that snapshots restore"
+COPY --from=binaries /kubectl-volumesnapshot /
+USER 65532:65532
+ENTRYPOINT ["/kubectl-volumesnapshot"]
 
 FROM base AS snapshot-controller
 LABEL org.opencontainers.image.title=snapshot-controller \

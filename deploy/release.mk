@@ -5,6 +5,7 @@ DEFAULT_IMAGE := localhost/snapshot-controller
 IMAGE ?= $(DEFAULT_IMAGE)
 SIDECAR_IMAGE ?= $(patsubst ./%,%,$(dir $(IMAGE))csi-snapshotter)
 SCHEDULER_IMAGE ?= $(patsubst ./%,%,$(dir $(IMAGE))snapshot-scheduler)
+PLUGIN_IMAGE ?= $(patsubst ./%,%,$(dir $(IMAGE))kubectl-volumesnapshot)
 ARCH ?= $(if $(filter aarch64 arm64,$(shell uname -m)),arm64,amd64)
 ENGINE ?= $(shell for engine in docker podman buildah; do $$engine info >/dev/null 2>&1 && echo $$engine && break; done)
 DIST ?= dist
@@ -42,6 +43,7 @@ define build-images
 	$(build-image) $(1) --target snapshot-controller --tag $(IMAGE):$(VERSION) .
 	$(build-image) $(1) --target csi-snapshotter --tag $(SIDECAR_IMAGE):$(VERSION) .
 	$(build-image) $(1) --target snapshot-scheduler --tag $(SCHEDULER_IMAGE):$(VERSION) .
+	$(build-image) $(1) --target kubectl-volumesnapshot --tag $(PLUGIN_IMAGE):$(VERSION) .
 endef
 
 image: static ## Build the images from binaries compiled here, with no base image

@@ -78,6 +78,22 @@ scheduler:
     limits:
       memory: 256Mi
 
+# A CronJob in each of these namespaces, which proves that the newest snapshot of each PVC restores.
+drills:
+  namespaces: []
+  #   - name: shop                  # it must exist
+  #     schedule: "0 5 * * *"
+  #     timeZone: Europe/Berlin
+  #     selector: app=db            # of the PVCs; without it, all
+  #     extraArgs: [--image=postgres:17, --run-as=999, --, pg_controldata, /data]
+  #     imagePullSecrets: []        # in that namespace, if not named as the controller's
+  image:
+    # Empty means kubectl-volumesnapshot beside image.repository.
+    repository: ""
+    # Empty means the chart's version.
+    tag: ""
+    digest: ""
+
 # A ServiceMonitor, alert rules and a Grafana dashboard. Needs the Prometheus Operator's CRDs.
 monitoring:
   enabled: false

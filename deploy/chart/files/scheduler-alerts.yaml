@@ -37,6 +37,23 @@ spec:
           annotations:
             summary: The {{ $labels.schedule_kind }} {{ $labels.schedule }} matches no PVC.
             description: Compare its selectors with the labels of the PVCs and namespaces.
+        - alert: PVCVerificationFailed
+          expr: max by (claim_namespace, claim) (snapshot_scheduler_claim_verification_timestamp_seconds{result="failed"})
+          labels:
+            severity: critical
+          annotations:
+            summary: The newest snapshot of PVC {{ $labels.claim_namespace }}/{{ $labels.claim }} failed its verification.
+            description: Run `kubectl volumesnapshot status -n {{ $labels.claim_namespace }}`.
+        - alert: PVCVerificationStale
+          expr: |
+            max by (claim_namespace, claim) (snapshot_scheduler_claim_verification_stale_timestamp_seconds) < time()
+            or max by (claim_namespace, claim) (snapshot_scheduler_claim_verification_timestamp_seconds{result="untried"})
+          for: 15m
+          labels:
+            severity: warning
+          annotations:
+            summary: No recent drill has shown that PVC {{ $labels.claim_namespace }}/{{ $labels.claim }} can be restored.
+            description: Run `kubectl volumesnapshot status -n {{ $labels.claim_namespace }}`, and read the log of the drill's Job.
         - alert: SnapshotSchedulerDown
           expr: absent(snapshot_scheduler_active == 1)
           for: 15m

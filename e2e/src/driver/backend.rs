@@ -210,6 +210,10 @@ impl Snapshot {
         !key.is_empty() && [ANY, &self.id, &self.name, &self.volume, &self.group].contains(&key)
     }
 
+    pub(super) fn empty(&self) {
+        remove(&self.file);
+    }
+
     pub(super) fn message(&self) -> csi::Snapshot {
         csi::Snapshot {
             size_bytes: self.size,

@@ -265,6 +265,11 @@ impl Driver {
         self.core.state().backend.delete(handle).expect("it is in no group");
     }
 
+    /// Leaves a snapshot with no data, though it still restores.
+    pub fn empty_snapshot(&self, handle: &str) {
+        self.snapshots(handle).iter().for_each(Snapshot::empty);
+    }
+
     /// Gives a snapshot another handle, as ceph-csi has done between two answers, and returns that.
     pub fn rename_snapshot(&self, handle: &str) -> String {
         self.core.state().backend.rename(handle)

@@ -186,7 +186,7 @@ fn build_images(site: &Site, binaries: &Path) -> Result<[Image; 2]> {
     // Buildah copies the whole folder, and cargo keeps much else in it.
     let context = site.cluster.file("binaries");
     fs::create_dir(&context)?;
-    for program in ["snapshot-controller", "csi-snapshotter", "snapshot-scheduler"] {
+    for program in ["snapshot-controller", "csi-snapshotter", "snapshot-scheduler", "kubectl-volumesnapshot"] {
         fs::copy(binaries.join(program), context.join(program))?;
     }
     let engine = format!("ENGINE=buildah {}", options.join(" "));
@@ -206,6 +206,6 @@ fn build_images(site: &Site, binaries: &Path) -> Result<[Image; 2]> {
         let user = config.text("/User").split(':').next().unwrap_or_default().into();
         Ok(Image { files: files.collect(), entrypoint: config.text("/Entrypoint/0").into(), user })
     };
-    assert_eq!(unpack("snapshot-scheduler")?.user, "65532");
+    assert_eq!([unpack("snapshot-scheduler")?.user, unpack("kubectl-volumesnapshot")?.user], ["65532"; 2]);
     Ok([unpack("snapshot-controller")?, unpack("csi-snapshotter")?])
 }

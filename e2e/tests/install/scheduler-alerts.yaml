@@ -57,3 +57,29 @@ tests:
             exp_annotations:
               summary: No snapshot scheduler is at work, so no schedule runs.
               description: Read the logs of the snapshot-scheduler pods. If they are well, check the scrape.
+  - name: one PVC's drill fails, and another's stops
+    interval: 1m
+    input_series:
+      - series: 'snapshot_scheduler_claim_verification_timestamp_seconds{claim_namespace="shop",claim="a",result="passed"}'
+        values: 1x19 stale
+      - series: 'snapshot_scheduler_claim_verification_timestamp_seconds{claim_namespace="shop",claim="a",result="failed"}'
+        values: _x20 1200x40
+      - series: 'snapshot_scheduler_claim_verification_stale_timestamp_seconds{claim_namespace="shop",claim="b"}'
+        values: 1800x60
+    alert_rule_test:
+      - { eval_time: 15m, alertname: PVCVerificationFailed }
+      - eval_time: 25m
+        alertname: PVCVerificationFailed
+        exp_alerts:
+          - exp_labels: { severity: critical, claim_namespace: shop, claim: a }
+            exp_annotations:
+              summary: The newest snapshot of PVC shop/a failed its verification.
+              description: Run `kubectl volumesnapshot status -n shop`.
+      - { eval_time: 40m, alertname: PVCVerificationStale }
+      - eval_time: 50m
+        alertname: PVCVerificationStale
+        exp_alerts:
+          - exp_labels: { severity: warning, claim_namespace: shop, claim: b }
+            exp_annotations:
+              summary: No recent drill has shown that PVC shop/b can be restored.
+              description: Run `kubectl volumesnapshot status -n shop`, and read the log of the drill's Job.

@@ -12,6 +12,7 @@ pub fn cases() -> Vec<Case> {
     vec![
         case(the_chart_equals_kustomize),
         case(its_values_take_effect),
+        case(a_drill_stays_within_its_namespace),
         case(its_alerts_fire_when_they_should).needs(Need::Program("promtool")),
     ]
 }
@@ -49,6 +50,36 @@ async fn its_values_take_effect() -> Result<()> {
         assert_eq!(deployment.pointer(pointer), Some(&value), "{pointer}");
     }
     assert!(rules.text("/groups/0/rules/0/expr").trim().ends_with(") > 600"), "{rules}");
+    Ok(())
+}
+
+async fn a_drill_stays_within_its_namespace() -> Result<()> {
+    let drill = |values: &str| -> Result<Vec<Value>> {
+        let mut objects = template("deploy/chart", &["drills.namespaces[0].name=shop", values])?.objects()?;
+        objects.retain(|object| object.name() == "snapshot-drill");
+        Ok(objects)
+    };
+    let folder = tempfile::tempdir()?;
+    Command::new("cp")
+        .arg("-R")
+        .arg(paths::repository().join("deploy/components/drill"))
+        .arg(folder.path())
+        .succeeds()?;
+    fs::write(folder.path().join("kustomization.yaml"), "namespace: shop\ncomponents: [drill]\n")?;
+    let built = kustomize(&folder.path().display().to_string())?.objects()?;
+    assert_same(&drill("replicas=2")?, &built);
+    assert!(built.len() == 4 && built.iter().all(|object| object.text("/metadata/namespace") == "shop"));
+
+    let own = "drills.namespaces[0].selector=app=db,drills.namespaces[0].schedule=@weekly,\
+               drills.namespaces[0].extraArgs={--,ls}";
+    let objects = drill(own)?;
+    let spec = &of_kind(&objects, "CronJob").next().unwrap()["spec"];
+    let container = &spec["jobTemplate"]["spec"]["template"]["spec"]["containers"][0];
+    assert_eq!(
+        [&spec["schedule"], &container["args"]],
+        [&json!("@weekly"), &json!(["verify", "--selector=app=db", "--", "ls"])]
+    );
+    assert_eq!(container.text("/image"), format!("localhost/kubectl-volumesnapshot:{VERSION}"));
     Ok(())
 }
 

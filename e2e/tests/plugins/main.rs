@@ -4,6 +4,7 @@ mod access;
 mod admission;
 mod create;
 mod doctor;
+mod drill;
 mod explain;
 mod free_volumes;
 mod help;
@@ -29,6 +30,7 @@ fn main() -> std::process::ExitCode {
         access::tests,
         admission::tests,
         create::tests,
+        drill::tests,
         explain::tests,
         free_volumes::tests,
         import::tests,

@@ -30,6 +30,7 @@ async fn prune_shows_its_reasons_and_deletes_only_when_told(t: Test) {
     t.restore_with("back", &t.object(kind::SNAPSHOT, "b-restored"), json!({"spec": {"storageClassName": ""}})).await;
 
     user.run("volumesnapshot hold a-held").await.prints(&["/a-held held"]);
+    assert_eq!(user.run("volumesnapshot hold a-held -o json").await.json().text("/items/0/metadata/name"), "a-held");
     user.run("volumesnapshot hold a-hold").await.fails(&["Did you mean a-held"]);
     let table = user.run("volumesnapshot list").await.prints(&["SCHEDULE", "HELD"]);
     let column = |title| table.rows()[0].iter().position(|it| *it == title).unwrap();

@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use super::scratch::cleaning_up;
-use crate::terminal;
+use crate::terminal::{self, Format};
 use operations::cluster::Access;
 use operations::scratch::Scratch;
 
@@ -15,6 +15,9 @@ pub struct Cleanup {
     /// The eight characters that end the names of the run's objects; doctor lists them
     #[arg(value_name = "RUN", value_parser = run)]
     run: String,
+    /// Print the result as a document
+    #[arg(short, long, value_name = "FORMAT")]
+    output: Option<Format>,
 }
 
 fn run(text: &str) -> Result<String, String> {
@@ -28,6 +31,10 @@ impl Cleanup {
         let run = Scratch::once_for(&self.run, &cluster.namespace, "");
         let warnings = cleaning_up(async |poll| run.remove_all(&cluster, poll).await).await?;
         warnings.iter().for_each(terminal::warn);
+        if let Some(format) = self.output {
+            return format
+                .print(&serde_json::json!({"run": self.run, "namespace": cluster.namespace, "warnings": warnings}));
+        }
         terminal::print([format!("No PVC or pod of run {} is left in namespace {}.", self.run, cluster.namespace)])
     }
 }

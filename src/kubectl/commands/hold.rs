@@ -2,9 +2,10 @@
 
 use anyhow::Result;
 
-use crate::{arguments, terminal};
+use crate::arguments;
+use crate::terminal::{self, Format};
 use operations::cluster::Access;
-use operations::manifest::full_name;
+use operations::manifest::{as_list, full_name};
 use operations::name::Target;
 
 #[derive(clap::Args)]
@@ -17,15 +18,20 @@ pub struct Hold {
     /// Snapshots, or groups as vgs/NAME
     #[arg(id = "snapshot_or_group", value_name = "SNAPSHOT", required = true, value_parser = arguments::target)]
     targets: Vec<Target>,
+    /// Print them as a document
+    #[arg(short, long, value_name = "FORMAT")]
+    output: Option<Format>,
 }
 
 impl Hold {
     pub async fn run(self, access: &Access, hold: bool) -> Result<()> {
         let cluster = access.connect().await?;
+        let (mut objects, what) = (Vec::new(), if hold { "held" } else { "released" });
         for target in &self.targets {
             let object = operations::hold::set(&cluster, target, hold).await?;
-            terminal::print([format!("{} {}", full_name(&object), if hold { "held" } else { "released" })])?;
+            terminal::print(self.output.is_none().then(|| format!("{} {what}", full_name(&object))))?;
+            objects.push(object);
         }
-        Ok(())
+        self.output.map_or(Ok(()), |format| format.print(&as_list(objects)))
     }
 }

@@ -6,6 +6,7 @@ mod cleanup;
 mod create;
 mod create_group;
 mod doctor;
+mod drill;
 mod explain;
 mod hold;
 mod import;

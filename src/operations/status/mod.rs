@@ -8,6 +8,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 pub use judgement::State;
+pub(crate) use snapshots::Snapshots;
 pub use snapshots::{Answer, Outlasts};
 
 use crate::cluster::{Cluster, Selector};
@@ -17,7 +18,6 @@ use crate::role::Role;
 use crate::rollback::Unfinished;
 use crate::schedule::stored::Visible;
 use snapshot_core::api::{Kind, Scope};
-use snapshots::Snapshots;
 
 pub struct Request {
     pub all_namespaces: bool,

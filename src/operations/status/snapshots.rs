@@ -8,6 +8,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use crate::cluster::{Cluster, Selector, if_allowed};
+use crate::lineage::FIRST_CREATED;
 use crate::object::Object;
 use crate::schedule::marks::Source;
 use crate::survey::Survey;
@@ -22,6 +23,9 @@ pub struct Snapshots(HashMap<(String, String), Vec<Snapshot>>);
 /// A snapshot of one PVC, a member of a group, or a schedule's group that has no members yet.
 pub struct Snapshot {
     pub name: String,
+    /// It orders those of one second.
+    pub version: u64,
+    pub group: Option<String>,
     /// Its own, or its group's.
     pub marks: Option<Rc<Source>>,
     pub times: Times,
@@ -73,7 +77,7 @@ impl Snapshots {
             let object: Object = serde_json::from_str(raw.get())?;
             let (mut facts, metadata) = (evidence::Snapshot::read(Family::Single, &object), object.metadata);
             let Some(claim) = facts.spec.source.claim.take() else { continue };
-            let of_group = facts.status.group.take().and_then(|name| groups.get(&(metadata.namespace.clone(), name)));
+            let of_group = facts.status.group.clone().and_then(|name| groups.get(&(metadata.namespace.clone(), name)));
             let marks = facts.marks.take().map(|(source, slot)| (Rc::new(source), slot)).or(of_group.cloned());
             let goes_with_claim = metadata.owner_references.iter().any(|owner| owner.kind == Kind::Claim.name());
             let id = survey.add(Kind::Snapshot(Family::Single), raw.get())?;
@@ -90,6 +94,7 @@ impl Snapshots {
                     (longhorn::host_volume(content).is_none(), content.policy == Policy::Retain);
                 (answer(is_apart && (is_retained || !goes_with_claim)), answer(is_apart && is_retained))
             });
+            snapshot.version = survey.cache.object(&id).map_or(0, |object| object.meta().version);
             snapshot.outlasts = Outlasts { bad_write: Answer::Yes, claim_deletion, namespace_deletion };
             snapshot.is_lost = snapshot.state == State::Ready
                 && content.map_or(survey.sees(Kind::Content(Family::Single)), |it| survey.lost_volume(it).is_some());
@@ -101,9 +106,11 @@ impl Snapshots {
     /// Not those of an earlier PVC of its name, unless it took that one's place in a rollback.
     pub fn of(&self, claim: &Object) -> Vec<&Snapshot> {
         let (identity, metadata) = (evidence::claim(claim), &claim.metadata);
+        let first_created = || metadata.annotations.get(FIRST_CREATED)?.parse().ok();
+        let since = if identity.is_successor { first_created() } else { Some(identity.created) };
         let is_its_own = |snapshot: &&Snapshot| match &snapshot.marks {
             Some(marks) => marks.claims.iter().any(|of| *of.name == *metadata.name && identity.continues(&of.uid)),
-            None => snapshot.times.created >= identity.created || identity.is_successor,
+            None => Some(snapshot.times.created) >= since,
         };
         self.0
             .get(&(metadata.namespace.clone(), metadata.name.clone()))
@@ -119,7 +126,17 @@ impl Snapshot {
         let (marks, slot) = marks.unzip();
         let error = facts.status.error().filter(|_| !matches!(facts.state, State::Ready | State::Terminating));
         let (times, error) = (Times { slot, ..facts.times }, error.map(String::from));
-        Snapshot { name, marks, times, state: facts.state, error, is_lost: false, outlasts: Outlasts::default() }
+        Snapshot {
+            name,
+            version: 0,
+            group: facts.status.group.clone(),
+            marks,
+            times,
+            state: facts.state,
+            error,
+            is_lost: false,
+            outlasts: Outlasts::default(),
+        }
     }
 
     pub fn is_usable(&self) -> bool {

@@ -1,0 +1,49 @@
+//! `verify --all` and `verify -l`, and what `status` then says.
+
+use crate::support::*;
+
+pub fn tests() -> Vec<Case> {
+    vec![shared(a_drill_tries_each_pvcs_newest_and_its_result_outlasts_the_snapshot)]
+}
+
+async fn a_drill_tries_each_pvcs_newest_and_its_result_outlasts_the_snapshot(t: Test) {
+    let (_kubelet, user) = (t.kubelet(), t.user().await);
+    let labelled = || json!({"metadata": {"labels": {"app": "db"}}});
+    let (good, bad) = (t.volume_with("good", labelled()).await, t.volume_with("bad", labelled()).await);
+    t.volume("bare").await;
+    for (volume, names) in [(&good, ["good-old", "good-new"]), (&bad, ["bad-old", "bad-new"])] {
+        volume.write("rows");
+        for name in names {
+            t.ready_snapshot(name, volume).await;
+        }
+    }
+    let passed = user.run("volumesnapshot verify -l app=db -o json").await.prints(&[]).json();
+    assert_eq!(Vec::from_iter(passed.items("/items").iter().map(|it| it.text("/snapshot"))), ["bad-new", "good-new"]);
+    user.run("volumesnapshot verify -l app=none").await.fails(&["matches no bound PVC"]);
+
+    let newest = t.object(kind::SNAPSHOT, "bad-new");
+    t.driver.empty_snapshot(newest.content().await.get().await.text("/status/snapshotHandle"));
+    let report = user.run("volumesnapshot verify --all --parallel 2 -o json").await.fails(&["2 of 3"]).json();
+    let results = Vec::from_iter(report.items("/items").iter().map(|it| [it.text("/pvc"), it.text("/result")]));
+    assert_eq!(results, [["bad", "failed"], ["bare", "untried"], ["good", "passed"]]);
+    assert_eq!(t.list(kind::PVC).await.len(), 3);
+
+    // That an older snapshot is good changes nothing.
+    assert_eq!(user.run("volumesnapshot verify bad-old -o json").await.json()["result"], "passed");
+    newest.remove().await;
+    let status = user.run("volumesnapshot status --check -o json").await.fails(&[]).json();
+    let (item, record) = (&status["items"][0], &status["items"][0]["verification"]);
+    assert_eq!(
+        [item.text("/state"), record.text("/result"), record.text("/snapshot")],
+        ["Failed", "failed", "bad-new"]
+    );
+
+    // Now it is the newest.
+    user.run("volumesnapshot verify pvc/bad").await.prints(&[]);
+    user.run("volumesnapshot verify -l app=db --stale-after 1s").await.prints(&["Passed: 2."]);
+    eventually("the drill to go stale", async || {
+        let table = user.run("volumesnapshot status -l app=db").await.stdout;
+        if table.matches("stale").count() == 2 && table.contains("its last drill was") { Ok(()) } else { Err(table) }
+    })
+    .await;
+}
