@@ -25,6 +25,7 @@ use snapshot_core::api::Text;
 use snapshot_core::api::text::fit;
 
 const SHORTEST_REST: Duration = Duration::from_millis(200);
+const LONGEST_REST: Duration = Duration::from_secs(2);
 /// With no change, there is a pass whenever the wall clock reaches a multiple of so many seconds, as each slot is.
 /// A timer set for the next slot would be wrong after the clock stepped.
 const CLOCK_PERIOD: i64 = 10;
@@ -50,6 +51,7 @@ pub struct Progress {
     change: Option<(Status, Status)>,
     writing: Job,
     swept: Instant,
+    wants_sweep: bool,
     next_start: Option<Timestamp>,
     is_stale: bool,
 }
@@ -77,15 +79,15 @@ impl Reconciler {
             if let Some(clocks) = self.clock.read().filter(|_| self.cache.borrow().is_filled()) {
                 let (changes, now) = (mem::take(&mut self.cache.borrow_mut().changes), clocks.own.max(clocks.server));
                 let is_tick = mem::replace(&mut last_period, now.as_second() / CLOCK_PERIOD) != last_period;
-                let has_start = || self.progress.borrow().values().any(|it| it.next_start.is_some_and(|at| at <= now));
+                let has_work = |it: &Progress| it.is_stale || it.next_start.is_some_and(|at| at <= now);
                 if let Some(view) = View::new(&self.cache.borrow(), Some(clocks))
-                    && (is_tick || changes.any || has_start())
+                    && (is_tick || changes.any || self.progress.borrow().values().any(has_work))
                 {
                     self.pass(&view, &changes, is_tick);
                 }
             }
-            // However large the cluster, passes take a tenth of the time at most.
-            sleep(SHORTEST_REST.max(began.elapsed() * 9)).await;
+            // Passes take a tenth of the time at most, but one that was held up does not put off the next for long.
+            sleep((began.elapsed() * 9).clamp(SHORTEST_REST, LONGEST_REST)).await;
         }
     }
 
@@ -119,14 +121,21 @@ impl Reconciler {
             let status = match view.run(schedule, progress.ledger.first_seen) {
                 Ok(run) => {
                     let pause = SWEEP_PAUSE * progress.ledger.entries.len() as u32;
-                    let sweeps = changes.everything || (is_tick && progress.swept.elapsed() >= pause);
+                    let is_due = is_tick && progress.swept.elapsed() >= pause && progress.ledger.is_swept();
+                    progress.wants_sweep |= changes.everything || is_due;
+                    // One that is under way ends first, or a restless cluster would keep its last series waiting.
+                    let sweeps = progress.ledger.is_swept() && mem::take(&mut progress.wants_sweep);
                     if sweeps {
                         progress.swept = Instant::now();
                     }
-                    progress.ledger.review(&run, (!sweeps).then_some(changed));
+                    progress.ledger.review(&run, changed, sweeps);
                     let asked = schedule.run_at.filter(|time| *time > view.now.latest);
                     progress.next_start = progress.ledger.next_start().into_iter().chain(asked).min();
                     self.start_jobs(id, progress);
+                    progress.is_stale = progress.wants_sweep || !progress.ledger.is_swept();
+                    if !progress.ledger.is_swept() {
+                        continue;
+                    }
                     run.status(&progress.ledger)
                 }
                 Err(not_ready) => {
@@ -235,7 +244,6 @@ impl Reconciler {
     }
 
     pub fn update<T>(&self, id: &ScheduleId, edit: impl FnOnce(&mut Progress) -> Option<T>) -> Option<T> {
-        self.cache.borrow_mut().changes.any = true;
         let mut all = self.progress.borrow_mut();
         let progress = all.get_mut(id)?;
         progress.is_stale = true;
@@ -252,6 +260,7 @@ impl Progress {
             change: None,
             writing: Job::default(),
             swept: Instant::now(),
+            wants_sweep: false,
             next_start: None,
             is_stale: true,
         }

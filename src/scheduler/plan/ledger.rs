@@ -1,6 +1,6 @@
 //! What this process knows of one generation of a schedule. Losing it loses no snapshot.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -14,11 +14,15 @@ use snapshot_core::api::{Text, Uid};
 /// After a job, so that the watches can show what it did. It doubles with each try that gets nowhere.
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
+/// How many series one review takes of a sweep over all. The watches and the lease wait meanwhile.
+const SLICE: usize = 250;
 
 pub struct Ledger {
     pub first_seen: Timestamp,
     /// The run's slot and whether it was open, when every series was last planned.
     stage: Option<(Option<Timestamp>, bool)>,
+    /// What is left of that sweep.
+    unswept: BTreeSet<SeriesKey>,
     pub entries: BTreeMap<SeriesKey, Entry>,
 }
 
@@ -50,24 +54,19 @@ impl Ledger {
             let memory = Memory { taken: None, failure: Some((it.slot?, it.message.as_str().into())) };
             Some((key, Entry { memory, ..Entry::default() }))
         });
-        Ledger { first_seen, stage: None, entries: failures.collect() }
+        Ledger { first_seen, stage: None, unswept: BTreeSet::new(), entries: failures.collect() }
     }
 
-    /// Plans the `changed` series again or, with None, all.
-    pub fn review(&mut self, run: &Run, changed: Option<Vec<SeriesKey>>) {
-        let is_same_stage = self.stage.replace((run.slot, run.is_open)) == Some((run.slot, run.is_open));
-        let keys = match changed.filter(|_| is_same_stage) {
-            Some(mut keys) => {
-                let has_come = |entry: &Entry| matches!(entry.take, Take::At(start) if start <= run.view.now.latest);
-                keys.extend(self.entries.iter().filter(|(_, entry)| has_come(entry)).map(|(key, _)| key.clone()));
-                keys
-            }
-            None => {
-                let mut keys = run.all_keys();
-                keys.extend(self.entries.keys().cloned());
-                Vec::from_iter(keys)
-            }
-        };
+    /// Plans the `changed` series again, and a slice of the sweep over all. It begins one if asked, or at a new slot.
+    pub fn review(&mut self, run: &Run, changed: Vec<SeriesKey>, sweeps: bool) {
+        if self.stage.replace((run.slot, run.is_open)) != Some((run.slot, run.is_open)) || sweeps {
+            self.unswept = run.all_keys();
+            self.unswept.extend(self.entries.keys().cloned());
+        }
+        let has_come = |entry: &Entry| matches!(entry.take, Take::At(start) if start <= run.view.now.latest);
+        let mut keys = changed;
+        keys.extend(self.entries.iter().filter(|(_, entry)| has_come(entry)).map(|(key, _)| key.clone()));
+        keys.extend(std::iter::from_fn(|| self.unswept.pop_first()).take(SLICE));
         for key in keys {
             let Some(series) = run.series(&key) else {
                 self.entries.remove(&key);
@@ -83,6 +82,11 @@ impl Ledger {
             entry.expired = uids.map(|uid| (uid.clone(), entry.expired.remove(&uid).unwrap_or_default())).collect();
             (entry.covers, entry.deleted_claims) = (series.covers(), series.deleted_claims());
         }
+    }
+
+    /// Until it is, its entries do not add up to a status.
+    pub fn is_swept(&self) -> bool {
+        self.unswept.is_empty()
     }
 
     /// When the next series starts that waits for its place in the spread.

@@ -221,6 +221,14 @@ fn a_snapshot_that_failed_its_verification_pushes_out_no_other() {
 }
 
 #[test]
+fn a_slot_of_more_pvcs_than_one_review_takes_reaches_them_all() {
+    let mut world = daily(json!({}));
+    (0..599).for_each(|number| world.claim(&format!("data-{number}"), json!({"uid": number.to_string()})));
+    world.now = at("01-01");
+    assert_eq!((world.pass().waiting_claims, world.snapshots.len()), (Some(600), 600));
+}
+
+#[test]
 fn a_cut_that_outlasts_its_call_is_waited_for_but_not_for_ever() {
     let mut world = World::new(json!({"schedule": "@hourly", "keep": {"last": 1}, "readyTimeout": "1d"}));
     world.outcome =

@@ -122,7 +122,10 @@ impl World {
         let kept = self.ledger.take().filter(|(spec, _)| *spec == self.schedule["spec"]);
         let mut ledger = kept.map_or_else(|| Ledger::new(&schedule, view.now.latest), |(_, ledger)| ledger);
         let run = view.run(&schedule, ledger.first_seen).unwrap();
-        ledger.review(&run, None);
+        ledger.review(&run, Vec::new(), true);
+        while !ledger.is_swept() {
+            ledger.review(&run, Vec::new(), false);
+        }
         let (status, mut made, mut deleted) = (run.status(&ledger), Vec::new(), Vec::new());
         for (key, entry) in &mut ledger.entries {
             deleted.extend(run.series(key).unwrap().deletions().into_iter().map(|deletion| deletion.name));
