@@ -36,6 +36,7 @@ async fn a_scheduled_snapshot_brings_back_a_lost_pvc(t: Test) -> Result<()> {
 async fn a_drill_finds_an_emptied_snapshot_and_no_view_is_green_without_evidence(t: Test) -> Result<()> {
     t.node.kubectl(&["create", "namespace", "backups"]).succeeds()?;
     let drill = format!("drills.namespaces[0].name={},drills.namespaces[0].schedule=@yearly", t.namespace);
+    let drill = format!("{drill},drills.namespaces[0].extraArgs[0]=--image={}", e2e::node::BUSYBOX);
     let mut helm = t.node.cluster.helm()?;
     helm.args(["install", "drills", "deploy/chart", "--namespace=backups", "--set=scheduler.enabled=true,replicas=1"]);
     // Earlier scenarios leave their CRDs and roles.
