@@ -136,8 +136,10 @@ fn a_pvc_that_only_says_it_was_rolled_back_neither_takes_over_a_history_nor_ends
 
 #[test]
 fn snapshots_that_are_kept_in_another_way_push_out_no_backup() {
-    let changes: [fn(&mut World); 2] =
-        [|world| world.schedule["spec"]["volumeSnapshotClassName"] = "other".into(), |world| world.handle = "snap://"];
+    let changes: [fn(&mut World); 2] = [
+        |world| world.schedule["spec"]["volumeSnapshotClassName"] = "other".into(),
+        |world| world.handle = "snap://v/n",
+    ];
     for change in changes {
         let mut world = daily(json!({"last": 2}));
         world.run_until("01-03");

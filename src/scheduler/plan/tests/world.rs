@@ -75,7 +75,7 @@ impl World {
             skew: SignedDuration::ZERO,
             server_skew: SignedDuration::ZERO,
             outcome: ready(),
-            handle: "bak://",
+            handle: "bak://volume/name",
             schedule,
             snapshots: BTreeMap::new(),
             taken: Vec::new(),
@@ -153,7 +153,7 @@ impl World {
                 continue;
             }
             let (of, status) = (&snapshot["metadata"], json!({"snapshotHandle": self.handle}));
-            let spec = json!({"driver": "d", "volumeSnapshotRef": of});
+            let spec = json!({"driver": "driver.longhorn.io", "volumeSnapshotRef": of});
             let content = json!({"metadata": {"name": of["uid"]}, "spec": spec, "status": status});
             self.cache.put(Watched::Contents(family), &object(content));
             self.cache.put(watched(&snapshot), &object(snapshot.clone()));
