@@ -106,7 +106,8 @@ impl Backlog {
         let (quarter, all) = (ends[count / 4] - began, ends[count - 1] - began);
         println!("{count} snapshots: a quarter after {quarter:.0?}, all after {all:.0?}, {traffic:?}");
         assert!(traffic.requests <= most_requests_each * count, "{traffic:?}");
-        assert!(traffic.listed_objects <= 10 * count, "{traffic:?}");
+        // A namespace is listed for what an earlier leader left there. All other lists are shared.
+        assert!(traffic.lists <= 4 * self.namespaces + self.size / 2, "{traffic:?}");
         assert!(quarter <= all * 3 / 5, "a quarter took {quarter:?} of {all:?}");
         if let Some(RateLimit { qps, burst }) = world.conditions.rate_limit {
             let allowed = (qps * (world.tick - began).as_secs_f64()) as usize + burst as usize + 1;

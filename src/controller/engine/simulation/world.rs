@@ -37,7 +37,7 @@ pub struct Conditions {
 #[derive(Debug, Default)]
 pub struct Traffic {
     pub requests: usize,
-    pub listed_objects: usize,
+    pub lists: usize,
     /// The longest that a write which gives a content up left after the last live sight of its snapshot.
     pub stalest_consent: Duration,
 }
@@ -189,16 +189,13 @@ impl World {
     }
 
     fn serve(&mut self, step: &Step) -> Outcome {
-        let outcome = match step {
+        self.traffic.lists += usize::from(step.listing().is_some());
+        match step {
             Step::Call(call) => Outcome::Answer(self.backend.serve(call, false)),
             Step::Write(write) => self.cluster.write(write, self.now().wall),
             Step::ListCopies(_) => Outcome::Copies(Copies::Seen(List::default())),
             _ => self.cluster.read(step),
-        };
-        if let Outcome::Listed(_, objects) = &outcome {
-            self.traffic.listed_objects += objects.len();
         }
-        outcome
     }
 
     fn publish(&mut self) {
