@@ -1,25 +1,32 @@
-//! The part of the Container Storage Interface that this project speaks.
+//! The part of the Container Storage Interface that this project speaks, generated from `proto/csi.proto`.
 //!
-//! Methods and field numbers are the specification's, so the wire format is too. Fields that we neither send nor read
-//! are left out, and a response with none is `()`. A request that carries secrets has no `Debug`, so printing one does
-//! not compile.
+//! A request that carries secrets has no `Debug`, so printing one does not compile.
 
-mod capabilities;
-mod groups;
-mod identity;
-mod request;
-mod snapshots;
+include!(concat!(env!("OUT_DIR"), "/csi.v1.rs"));
 
-pub use capabilities::*;
-pub use groups::*;
-pub use identity::*;
-pub use request::Request;
-pub use snapshots::*;
+pub trait Request: prost::Message + 'static {
+    /// The path of the gRPC method.
+    const METHOD: &str;
+    type Response: prost::Message + Default + 'static;
+}
+
+impl ControllerGetCapabilitiesResponse {
+    pub fn has(&self, wanted: controller_service_capability::rpc::Type) -> bool {
+        let mut types = self.capabilities.iter().flat_map(|capability| &capability.r#type);
+        types.any(|controller_service_capability::Type::Rpc(rpc)| rpc.r#type() == wanted)
+    }
+}
+
+impl GroupControllerGetCapabilitiesResponse {
+    pub fn has(&self, wanted: group_controller_service_capability::rpc::Type) -> bool {
+        let mut types = self.capabilities.iter().flat_map(|capability| &capability.r#type);
+        types.any(|group_controller_service_capability::Type::Rpc(rpc)| rpc.r#type() == wanted)
+    }
+}
 
 #[test]
 fn no_request_with_secrets_can_be_printed() {
-    let files = std::fs::read_dir(env!("CARGO_MANIFEST_DIR")).unwrap().map(|entry| entry.unwrap().path());
-    let source: String = files.filter(|file| !file.ends_with("lib.rs")).flat_map(std::fs::read_to_string).collect();
+    let source = include_str!(concat!(env!("OUT_DIR"), "/csi.v1.rs"));
     let with_secrets = Vec::from_iter(source.split("#[derive(").filter(|item| item.contains(" secrets: ")));
     assert!(!with_secrets.is_empty());
     for item in with_secrets {

@@ -7,6 +7,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
+use csi::controller_service_capability::rpc::Type as Capability;
+use csi::group_controller_service_capability::rpc::Type as GroupCapability;
 use tonic::Code;
 
 pub use self::connection::Closed;
@@ -43,15 +45,15 @@ impl Driver {
 
         let capabilities = connection.call(csi::ControllerGetCapabilitiesRequest {}).await;
         let capabilities = capabilities.context("ControllerGetCapabilities failed")?;
-        if !capabilities.has(csi::CREATE_DELETE_SNAPSHOT) {
+        if !capabilities.has(Capability::CreateDeleteSnapshot) {
             bail!("driver {name} lacks the capability CREATE_DELETE_SNAPSHOT; is this its controller's socket?");
         }
-        Ok((Driver { name, lists: capabilities.has(csi::LIST_SNAPSHOTS), connection }, closed))
+        Ok((Driver { name, lists: capabilities.has(Capability::ListSnapshots), connection }, closed))
     }
 
     pub async fn takes_groups(&self) -> bool {
         let reply = self.connection.call(csi::GroupControllerGetCapabilitiesRequest {}).await;
-        reply.is_ok_and(|capabilities| capabilities.has(csi::CREATE_DELETE_GET_VOLUME_GROUP_SNAPSHOT))
+        reply.is_ok_and(|capabilities| capabilities.has(GroupCapability::CreateDeleteGetVolumeGroupSnapshot))
     }
 
     pub async fn call(&self, family: Family, rpc: &Rpc, secrets: &Secrets) -> Answer {

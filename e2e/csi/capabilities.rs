@@ -2,30 +2,12 @@
 
 use prost::Message;
 
-use crate::request::Request;
-
 /// Of the service `Controller`.
 pub const CREATE_DELETE_SNAPSHOT: i32 = 5;
 /// Of the service `Controller`.
 pub const LIST_SNAPSHOTS: i32 = 6;
 /// Of the service `GroupController`.
 pub const CREATE_DELETE_GET_VOLUME_GROUP_SNAPSHOT: i32 = 1;
-
-#[derive(Clone, Message)]
-pub struct ControllerGetCapabilitiesRequest {}
-
-impl Request for ControllerGetCapabilitiesRequest {
-    const METHOD: &str = "/csi.v1.Controller/ControllerGetCapabilities";
-    type Response = Capabilities;
-}
-
-#[derive(Clone, Message)]
-pub struct GroupControllerGetCapabilitiesRequest {}
-
-impl Request for GroupControllerGetCapabilitiesRequest {
-    const METHOD: &str = "/csi.v1.GroupController/GroupControllerGetCapabilities";
-    type Response = Capabilities;
-}
 
 #[derive(Clone, Message)]
 pub struct Capabilities {
@@ -48,9 +30,5 @@ struct Rpc {
 impl Capabilities {
     pub fn of(types: impl IntoIterator<Item = i32>) -> Self {
         Self { capabilities: types.into_iter().map(|r#type| Capability { rpc: Some(Rpc { r#type }) }).collect() }
-    }
-
-    pub fn has(&self, wanted: i32) -> bool {
-        self.capabilities.iter().flat_map(|capability| &capability.rpc).any(|rpc| rpc.r#type == wanted)
     }
 }

@@ -5,7 +5,6 @@ use std::collections::HashMap;
 use prost::Message;
 use prost_types::Timestamp;
 
-use crate::request::Request;
 use crate::snapshots::Snapshot;
 
 #[derive(Clone, Message)]
@@ -21,7 +20,6 @@ pub struct VolumeGroupSnapshot {
 }
 
 #[derive(Clone, Message)]
-#[prost(skip_debug)]
 pub struct CreateVolumeGroupSnapshotRequest {
     #[prost(string, tag = 1)]
     pub name: String,
@@ -33,11 +31,6 @@ pub struct CreateVolumeGroupSnapshotRequest {
     pub parameters: HashMap<String, String>,
 }
 
-impl Request for CreateVolumeGroupSnapshotRequest {
-    const METHOD: &str = "/csi.v1.GroupController/CreateVolumeGroupSnapshot";
-    type Response = CreateVolumeGroupSnapshotResponse;
-}
-
 #[derive(Clone, Message)]
 pub struct CreateVolumeGroupSnapshotResponse {
     #[prost(message, optional, tag = 1)]
@@ -45,7 +38,6 @@ pub struct CreateVolumeGroupSnapshotResponse {
 }
 
 #[derive(Clone, Message)]
-#[prost(skip_debug)]
 pub struct DeleteVolumeGroupSnapshotRequest {
     #[prost(string, tag = 1)]
     pub group_snapshot_id: String,
@@ -55,13 +47,7 @@ pub struct DeleteVolumeGroupSnapshotRequest {
     pub secrets: HashMap<String, String>,
 }
 
-impl Request for DeleteVolumeGroupSnapshotRequest {
-    const METHOD: &str = "/csi.v1.GroupController/DeleteVolumeGroupSnapshot";
-    type Response = ();
-}
-
 #[derive(Clone, Message)]
-#[prost(skip_debug)]
 pub struct GetVolumeGroupSnapshotRequest {
     #[prost(string, tag = 1)]
     pub group_snapshot_id: String,
@@ -69,11 +55,6 @@ pub struct GetVolumeGroupSnapshotRequest {
     pub snapshot_ids: Vec<String>,
     #[prost(map = "string, string", tag = 3)]
     pub secrets: HashMap<String, String>,
-}
-
-impl Request for GetVolumeGroupSnapshotRequest {
-    const METHOD: &str = "/csi.v1.GroupController/GetVolumeGroupSnapshot";
-    type Response = GetVolumeGroupSnapshotResponse;
 }
 
 #[derive(Clone, Message)]

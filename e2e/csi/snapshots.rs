@@ -5,8 +5,6 @@ use std::collections::HashMap;
 use prost::Message;
 use prost_types::Timestamp;
 
-use crate::request::Request;
-
 #[derive(Clone, Message)]
 pub struct Snapshot {
     /// Zero means unknown.
@@ -25,7 +23,6 @@ pub struct Snapshot {
 }
 
 #[derive(Clone, Message)]
-#[prost(skip_debug)]
 pub struct CreateSnapshotRequest {
     #[prost(string, tag = 1)]
     pub source_volume_id: String,
@@ -38,11 +35,6 @@ pub struct CreateSnapshotRequest {
     pub parameters: HashMap<String, String>,
 }
 
-impl Request for CreateSnapshotRequest {
-    const METHOD: &str = "/csi.v1.Controller/CreateSnapshot";
-    type Response = CreateSnapshotResponse;
-}
-
 #[derive(Clone, Message)]
 pub struct CreateSnapshotResponse {
     #[prost(message, optional, tag = 1)]
@@ -50,7 +42,6 @@ pub struct CreateSnapshotResponse {
 }
 
 #[derive(Clone, Message)]
-#[prost(skip_debug)]
 pub struct DeleteSnapshotRequest {
     #[prost(string, tag = 1)]
     pub snapshot_id: String,
@@ -58,23 +49,12 @@ pub struct DeleteSnapshotRequest {
     pub secrets: HashMap<String, String>,
 }
 
-impl Request for DeleteSnapshotRequest {
-    const METHOD: &str = "/csi.v1.Controller/DeleteSnapshot";
-    type Response = ();
-}
-
 #[derive(Clone, Message)]
-#[prost(skip_debug)]
 pub struct ListSnapshotsRequest {
     #[prost(string, tag = 4)]
     pub snapshot_id: String,
     #[prost(map = "string, string", tag = 5)]
     pub secrets: HashMap<String, String>,
-}
-
-impl Request for ListSnapshotsRequest {
-    const METHOD: &str = "/csi.v1.Controller/ListSnapshots";
-    type Response = ListSnapshotsResponse;
 }
 
 #[derive(Clone, Message)]
