@@ -16,16 +16,15 @@ pub fn duration(text: &str) -> Result<Duration, String> {
     // A term ends where the next number begins.
     let terms = unsigned.as_bytes().chunk_by(|this, next| is_numeral(this) || !is_numeral(next));
     let seconds = terms.map(seconds_in).sum::<Option<f64>>().filter(|_| !unsigned.is_empty());
+    let seconds = seconds.or((unsigned == "0").then_some(0.0));
     let length = seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
     let length = length.ok_or("use a duration with a unit, such as 500ms, 30s or 1m30s")?;
     Ok(if text.starts_with('-') { Duration::ZERO } else { length.min(LONGEST) })
 }
 
 fn seconds_in(term: &[u8]) -> Option<f64> {
-    match str::from_utf8(term).ok()? {
-        "0" => Some(0.0),
-        term => UNITS.iter().find_map(|(unit, size)| Some(term.strip_suffix(unit)?.parse::<f64>().ok()? * size)),
-    }
+    let term = str::from_utf8(term).ok()?;
+    UNITS.iter().find_map(|(unit, size)| Some(term.strip_suffix(unit)?.parse::<f64>().ok()? * size))
 }
 
 #[test]
@@ -35,8 +34,6 @@ fn durations_are_read_as_in_go() {
         ("-5s", 0),
         ("+1h1m1s", 3_661_000_000),
         ("1s1m", 61_000_000),
-        // Go wants a unit here, but a released flag stays valid.
-        ("1m0", 60_000_000),
         ("1.5m.5s", 90_500_000),
         ("1ms2us3\u{b5}s4\u{3bc}s1000ns", 1010),
     ];
@@ -46,7 +43,7 @@ fn durations_are_read_as_in_go() {
     assert_eq!(duration("999999999h"), Ok(LONGEST));
     let bad_signs = ["-", "--5s", "+-5s", "1m-1s"];
     let bad_numbers = ["", "s", ".s", "1.2.3s", "1e3s", "infs", "nans", "9999999999999999999999h"];
-    for text in bad_signs.into_iter().chain(bad_numbers).chain(["5", "1m30", "1d", "1S", "1 s", "1s "]) {
+    for text in bad_signs.into_iter().chain(bad_numbers).chain(["5", "1m0", "1m30", "1d", "1S", "1 s", "1s "]) {
         assert!(duration(text).is_err(), "{text}");
     }
 }

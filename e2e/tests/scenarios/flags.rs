@@ -117,7 +117,7 @@ async fn takes_every_flag_and_gate_of_the_peer(_: Test) -> Result<()> {
                 Command::new(paths::product()?.join(program)).args([&word, "--version"]).env_clear().output()?.stderr;
             let said = String::from_utf8(said)?;
             assert!(
-                !said.contains("unexpected argument") && !said.contains("unknown gate"),
+                !said.contains("unexpected argument") && !said.contains("is not supported"),
                 "{program} {word}: {said}"
             );
         }

@@ -60,7 +60,7 @@ pub(super) fn command(program: Program) -> Command {
     groups
         .into_iter()
         .fold(Command::new(name), |command, group| group(command))
-        .args(ignored::args(program))
+        .args(ignored::args())
         .mut_args(go_boolean)
         .args_override_self(true)
         .about(about)

@@ -7,22 +7,8 @@ use super::values;
 const GROUPS: &str = "CSIVolumeGroupSnapshot";
 const RELEASE_ON_EXIT: &str = "ReleaseLeaderElectionOnExit";
 
-/// Gates that upstream, from v8.2.0 on, accepts only because it links the Kubernetes API server's libraries.
-const INHERITED: &str = "APIResponseCompression APIServerIdentity APIServerTracing APIServingWithRoutine \
-    AggregatedDiscoveryRemoveBetaType AllAlpha AllBeta AllowParsingUserUIDFromCertAuth \
-    AllowUnsafeMalformedObjectDeletion AnonymousAuthConfigurableEndpoints AuthorizeWithSelectors BtreeWatchCache \
-    CBORServingAndStorage ComponentFlagz ComponentSLIs ComponentStatusz ConcurrentWatchObjectDecode \
-    ConsistentListFromCache ConstrainedImpersonation ContextualLogging CoordinatedLeaderElection \
-    DeclarativeValidation DeclarativeValidationBeta DeclarativeValidationTakeover DetectCacheInconsistency KMSv1 \
-    ListFromCacheSnapshot LoggingAlphaOptions LoggingBetaOptions ManifestBasedAdmissionControlConfig \
-    MutatingAdmissionPolicy NativeHistograms OpenAPIEnums RemoteRequestHeaderUID ResilientWatchCacheInitialization \
-    RetryGenerateName SeparateCacheWatchRPC ShardedListAndWatch SizeBasedListCostEstimate StorageVersionAPI \
-    StorageVersionHash StreamingCollectionEncodingToJSON StreamingCollectionEncodingToProtobuf \
-    StrictCostEnforcementForVAP StrictCostEnforcementForWebhooks StructuredAuthenticationConfiguration \
-    StructuredAuthenticationConfigurationEgressSelector StructuredAuthenticationConfigurationJWKSMetrics \
-    StructuredAuthorizationConfiguration TokenRequestServiceAccountUIDValidation UnauthenticatedHTTP2DOSMitigation \
-    UnknownVersionInteroperabilityProxy WatchCacheInitializationPostStartHook WatchFromStorageWithoutResourceVersion \
-    WatchList";
+/// It asks whoever calls a driver to pass on the topology of a snapshot.
+const TOPOLOGY: &str = "VolumeSnapshotTopology";
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Gates(BTreeMap<String, bool>);
@@ -33,9 +19,6 @@ impl Gates {
         let gate = |item: &str| {
             let (name, value) = item.split_once('=').unwrap_or((item, ""));
             let name = name.trim();
-            if ![GROUPS, RELEASE_ON_EXIT].contains(&name) && !is_inherited(name) {
-                return Err(format!("unknown gate {name:?}; the gates are {GROUPS} and {RELEASE_ON_EXIT}"));
-            }
             let on = values::boolean(value.trim()).map_err(|_| format!("write {name}=true or {name}=false"))?;
             Ok((name.to_owned(), on))
         };
@@ -52,15 +35,20 @@ impl Gates {
         self.0.get(GROUPS).copied()
     }
 
+    /// Fails for a gate that asks the driver's half for something that it does not do.
+    pub fn check_for_drivers(&self) -> Result<(), String> {
+        match self.0.get(TOPOLOGY) {
+            Some(true) => Err(format!("gate {TOPOLOGY} is not supported: drop it, or use upstream's sidecar")),
+            _ => Ok(()),
+        }
+    }
+
+    /// Upstream also takes the many gates of the Go libraries that it links, so an unknown one is no error.
     pub fn warnings(&self) -> impl Iterator<Item = String> {
         self.0.iter().filter_map(|(name, &on)| match name.as_str() {
-            RELEASE_ON_EXIT if !on => Some(format!("gate {name}=false has no effect: leases are always released")),
-            _ if is_inherited(name) => Some(format!("gate {name} has no effect: it belongs to a Go library")),
-            _ => None,
+            GROUPS => None,
+            RELEASE_ON_EXIT => (!on).then(|| format!("gate {name}=false has no effect: leases are always released")),
+            _ => Some(format!("gate {name} has no effect: the gates are {GROUPS} and {RELEASE_ON_EXIT}")),
         })
     }
-}
-
-fn is_inherited(name: &str) -> bool {
-    INHERITED.split(' ').any(|gate| gate == name)
 }

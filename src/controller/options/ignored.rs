@@ -2,7 +2,7 @@
 
 use clap::{Arg, ArgAction, ArgMatches, Command, parser::ValueSource};
 
-use super::{DRIVER, ELECTION, Options, Program, values};
+use super::{DRIVER, ELECTION, Options, values};
 
 #[derive(Clone, Copy)]
 enum Takes {
@@ -14,9 +14,8 @@ enum Takes {
 struct Ignored(&'static str, Takes, &'static str);
 
 const LOGS: &str = "logs go to stderr; see --v and --logging-format";
-const REMOVED: &str = "upstream removed it in v2.0.0";
 
-const IN_BOTH: &[Ignored] = &[
+const IGNORED: &[Ignored] = &[
     Ignored("resync-period", Takes::Duration, "every wait ends by a watch or a timer, so nothing needs a resync"),
     Ignored("automaxprocs", Takes::Boolean, "it tunes Go's runtime"),
     Ignored("vmodule", Takes::Text, "it names Go source files; see --v"),
@@ -38,16 +37,8 @@ const IN_BOTH: &[Ignored] = &[
     Ignored("log_backtrace_at", Takes::Text, LOGS),
 ];
 
-const IN_SIDECAR: &[Ignored] = &[
-    Ignored("connection-timeout", Takes::Duration, REMOVED),
-    Ignored("snapshotter", Takes::Text, REMOVED),
-    Ignored("create-snapshotcontent-interval", Takes::Duration, REMOVED),
-    Ignored("create-snapshotcontent-retrycount", Takes::Text, REMOVED),
-];
-
-pub(super) fn args(program: Program) -> impl Iterator<Item = Arg> {
-    let own = if program == Program::Sidecar { IN_SIDECAR } else { &[] };
-    IN_BOTH.iter().chain(own).map(|Ignored(name, takes, _)| {
+pub(super) fn args() -> impl Iterator<Item = Arg> {
+    IGNORED.iter().map(|Ignored(name, takes, _)| {
         let arg = Arg::new(name).long(name).hide(true);
         match takes {
             Takes::Boolean => arg.action(ArgAction::SetTrue),
@@ -70,7 +61,7 @@ pub(super) fn warnings(options: &Options, command: &Command, matches: &ArgMatche
 }
 
 fn why_ignored(name: &str, heading: Option<&str>, options: &Options) -> Option<&'static str> {
-    if let Some(Ignored(.., why)) = IN_BOTH.iter().chain(IN_SIDECAR).find(|ignored| ignored.0 == name) {
+    if let Some(Ignored(.., why)) = IGNORED.iter().find(|ignored| ignored.0 == name) {
         return Some(why);
     }
     match (name, heading) {

@@ -49,6 +49,9 @@ pub(super) fn options(flags: Flags, env: Env) -> Result<Options, String> {
             (None, vec![socket], own.node_deployment.then(|| node(election.is_some(), env)).transpose()?)
         }
     };
+    if !sockets.is_empty() {
+        gates.check_for_drivers()?;
+    }
 
     Ok(Options {
         rate_limit: rate_limit(&api)?,

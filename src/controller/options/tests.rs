@@ -265,11 +265,9 @@ fn a_flag_without_meaning_gets_one_warning_and_changes_nothing() {
         --log_file_max_size=1 --stderrthreshold=INFO --log_backtrace_at=a.go:1 --metrics-path=/m
         --leader-election-namespace=x --leader-election-lease-duration=1s --leader-election-labels=a:b
         --feature-gates=ReleaseLeaderElectionOnExit=false --feature-gates=AllAlpha=true --feature-gates=WatchList=true
-        --feature-gates=AllBeta=false --feature-gates=ComponentFlagz=true --feature-gates=ComponentStatusz=false";
-    let in_sidecar = "--connection-timeout=1m --snapshotter=x --create-snapshotcontent-interval=1s
-        --create-snapshotcontent-retrycount=5";
+        --feature-gates=AllBeta=false --feature-gates=ComponentFlagz=true --feature-gates=Misspelt=false";
     let in_controller = "--worker-threads=5 --timeout=1s --extra-create-metadata --csi-lease-namespace=x";
-    for (program, own) in [(Controller, in_controller), (Sidecar, in_sidecar)] {
+    for (program, own) in [(Controller, in_controller), (Sidecar, "--feature-gates=VolumeSnapshotTopology=false")] {
         for flag in in_both.split_whitespace().chain(own.split_whitespace()) {
             let mut options = parsed(program, &format!("{flag} {flag}"));
             let name = flag.trim_start_matches("--feature-gates=").split('=').next().unwrap();
@@ -309,7 +307,13 @@ fn a_mistake_exits_2_with_its_name_and_the_remedy() {
         (Sidecar, "--kube-api-qps=1e-300", "requests per second"),
         (Sidecar, "--kube-api-burst=-1", "from 1 to"),
         (Sidecar, "--logging-format=xml", "text, json"),
-        (Sidecar, "--feature-gates=Groups=true", "unknown gate \"Groups\"; the gates are CSIVolumeGroupSnapshot"),
+        (Sidecar, "--feature-gates=VolumeSnapshotTopology=true", "gate VolumeSnapshotTopology is not supported"),
+        (
+            Controller,
+            "--csi-address=/a --feature-gates=VolumeSnapshotTopology=1",
+            "VolumeSnapshotTopology is not supported",
+        ),
+        (Sidecar, "--connection-timeout=1m", "unexpected argument"),
         (Sidecar, "--feature-gates=CSIVolumeGroupSnapshot", "write CSIVolumeGroupSnapshot=true"),
         (Sidecar, "--snapshot-name-prefix=", "give a prefix"),
         (Sidecar, "--snapshot-name-uuid-length=0", "from 1 to 32"),
