@@ -18,11 +18,11 @@ pub fn tests() -> Vec<Case> {
     ]
 }
 
-struct Report(Value);
+pub struct Report(Value);
 
 impl Report {
     /// Also checks what holds for every report.
-    async fn of(by: &Kubectl, flags: &str) -> Report {
+    pub async fn of(by: &Kubectl, flags: &str) -> Report {
         let output = by.run(&format!("volumesnapshot doctor -o json {flags}")).await;
         let report = Report(output.json());
         assert_eq!(output.code, Some((report.0["faults"] != 0).into()), "{output:?}");
@@ -37,7 +37,7 @@ impl Report {
 
     /// The remedy of such a finding.
     #[track_caller]
-    fn has(&self, level: &str, check: &str, text: &str) -> &Value {
+    pub fn has(&self, level: &str, check: &str, text: &str) -> &Value {
         let fits = |finding: &&Value| {
             finding["level"] == level && finding["check"] == check && finding.text("/message").contains(text)
         };

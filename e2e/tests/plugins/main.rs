@@ -2,6 +2,7 @@
 
 mod access;
 mod admission;
+mod copies;
 mod create;
 mod doctor;
 mod drill;
@@ -29,6 +30,7 @@ fn main() -> std::process::ExitCode {
         working_day::tests,
         access::tests,
         admission::tests,
+        copies::tests,
         create::tests,
         drill::tests,
         explain::tests,

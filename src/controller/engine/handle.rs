@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::sync::{mpsc, oneshot};
 
 use crate::executor::Executor;
-use snapshot_core::api::Kind;
+use snapshot_core::api::{Kind, Text};
 use snapshot_core::cache::WatchEvent;
 use snapshot_core::plan::{Groups, WRITE_TIMEOUT};
 use snapshot_core::state::Role;
@@ -18,6 +18,7 @@ pub(super) enum Input {
     BeginListing(oneshot::Sender<()>),
     EndListing,
     Groups(Groups),
+    Connected(Text, bool),
     Lead(Executor, Duration),
     Resign(Role, oneshot::Sender<Duration>),
     /// The sender is dropped when the gauges are set.
@@ -42,6 +43,10 @@ impl Handle {
 
     pub async fn set_groups(&self, groups: Groups) {
         self.send(Input::Groups(groups)).await;
+    }
+
+    pub async fn set_connected(&self, driver: Text, is_connected: bool) {
+        self.send(Input::Connected(driver, is_connected)).await;
     }
 
     /// Starts the executor's role. The last leader's writes can land for `pending` more.

@@ -128,6 +128,7 @@ impl Engine {
             }
             Input::EndListing => state.end_listing(now),
             Input::Groups(groups) => state.set_groups(groups, now),
+            Input::Connected(driver, is_connected) => state.set_connected(driver, is_connected),
             Input::Lead(executor, pending) => {
                 let wakes = match &executor.driver {
                     None => state.lead(pending, now),

@@ -58,6 +58,7 @@ impl Roles {
             };
             self.metrics.set_reachable(&address, true);
             let name = driver.name.clone();
+            self.engine.set_connected(name.clone(), true).await;
             let lost_or_stopped = async {
                 tokio::select! {
                     _ = closed => {
@@ -68,6 +69,7 @@ impl Roles {
                 }
             };
             doubt = self.act(Some(driver), socket.lease_namespace.clone(), doubt, lost_or_stopped).await?;
+            self.engine.set_connected(name.clone(), false).await;
             self.served.lock().unwrap_or_else(PoisonError::into_inner).remove(&name);
         }
     }

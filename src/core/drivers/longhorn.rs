@@ -64,8 +64,7 @@ impl Profile for Longhorn {
     /// stays queued, so its snapshot is cut later.
     fn leftover(&self, content: &Content, name: &str) -> Option<Text> {
         let volume = content.volumes().first().filter(|_| content.meta.family() == Family::Single)?;
-        let was_called = content.being_created || content.status.error.is_some();
-        let may_exist = content.handle().map_or(was_called, |handle| is_backup(handle));
+        let may_exist = content.handle().is_none_or(|handle| is_backup(handle));
         may_exist.then(|| format!("snap://{volume}/{name}").into())
     }
 

@@ -11,7 +11,7 @@ use super::pending_write::{PendingWrite, Takeover};
 use super::settings::{Driver, Groups, Now, Settings};
 use super::step::Step;
 use super::wait::Reason;
-use crate::api::{Content, Family, Id, Record, Scope, Text};
+use crate::api::{Content, Family, Id, Meta, Record, Scope, Text};
 use crate::cache::Cache;
 use crate::drivers::Copies;
 
@@ -40,6 +40,8 @@ pub struct Leader<'a> {
     pub takeover: &'a Takeover,
     /// The snapshots from which a restore has begun, or may have without our seeing it.
     pub restored: &'a BTreeSet<Id>,
+    /// The drivers that the process is connected to. It calls each, or else another holds that lease and does.
+    pub connected: &'a BTreeSet<Text>,
 }
 
 impl<'a> View<'a> {
@@ -96,6 +98,17 @@ impl<'a> View<'a> {
     /// Lists the scope, unless the key has since it last waited.
     pub(super) fn confirm_all(&self, scope: Scope) -> Flow {
         if self.is_dry_run() || self.key_state().listed.contains(&scope) { DONE } else { run(Step::List(scope)) }
+    }
+
+    /// Lists the object's kind if the watch has not reached it. The replies to our own writes run ahead of the watch,
+    /// so the cache may lack an object that is older than this one.
+    pub(super) fn catch_up_with_others(&self, object: &Meta) -> Flow {
+        let kind = object.id.kind;
+        if self.cache.position(kind) >= Some(object.version) {
+            DONE
+        } else {
+            self.confirm_all(object.id.neighbours(kind))
+        }
     }
 
     /// Lists the driver's copies, unless the key has since it last waited. None only in a dry run.

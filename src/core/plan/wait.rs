@@ -44,7 +44,7 @@ pub enum Reason {
         content: Id,
         driver: Text,
     },
-    /// This process calls the driver, and has other calls to make first.
+    /// In direct mode: the driver is up, and whoever calls it has other calls to make first.
     Queued {
         driver: Text,
     },
@@ -329,7 +329,7 @@ impl fmt::Display for Reason {
             ),
             Reason::Copying { driver, copy, .. } => write!(
                 f,
-                "Driver {driver} {} this snapshot into its volume {1}; deletion goes on once that copy has ended. To give it up, \
+                "Driver {driver} {} this snapshot into its volume {1}; it is kept until that copy has ended. To give it up, \
                  delete that volume's PVC, which this names: kubectl get pv/{1}",
                 if copy.state == CopyState::Running {
                     "is still copying"

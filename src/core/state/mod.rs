@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::api::{Content, Family, Id, Kind, Meta, Object, Text, Version, names};
+use crate::api::{Content, Family, Id, Kind, Meta, Object, Record, Snapshot, Text, Version, names};
 use crate::cache::{Cache, Change, Known, WatchEvent};
 use crate::plan::wake::{self, Wakes};
 use crate::plan::{
@@ -57,6 +57,8 @@ pub struct State {
     pub takeovers: BTreeMap<Role, Takeover>,
     /// The drivers among them.
     pub drivers: BTreeMap<Text, Driver>,
+    /// See [`Leader::connected`].
+    pub connected: BTreeSet<Text>,
     pub key_states: BTreeMap<Key, KeyState>,
     /// Keys, each after an object whose change ends its wait.
     pub blocked: BTreeSet<(Id, Key)>,
@@ -104,12 +106,12 @@ impl State {
     }
 
     pub fn plan(&self, key: &Key, now: Now) -> Plan {
-        let State { cache, key_states, settings, drivers, restored, groups, .. } = self;
+        let State { cache, key_states, settings, drivers, restored, connected, groups, .. } = self;
         let Some(takeover) = self.role_of(key).and_then(|role| self.takeovers.get(&role)) else { return Plan::Settled };
         if self.trust != Trust::Trusted || (key.id.kind.family() == Family::Group && *groups == Groups::Unknown) {
             return Plan::Wait(Box::new(Wait { reason: Reason::Relisting, until: None }));
         }
-        let leader = Some(Leader { key_states, takeover, restored });
+        let leader = Some(Leader { key_states, takeover, restored, connected });
         let copies = key_states.get(key).and_then(|state| state.copies.as_ref());
         plan::plan(&View { key, now, cache, settings, drivers, groups: *groups, copies, leader })
     }
@@ -387,6 +389,16 @@ impl State {
     pub fn serve(&mut self, name: Text, driver: Driver, pending: Duration, now: Now) -> Wakes {
         self.drivers.insert(name.clone(), driver);
         self.take_over(Role::Driver(name), pending, now)
+    }
+
+    /// It changes the reason that unready snapshots wait for.
+    pub fn set_connected(&mut self, driver: Text, is_connected: bool) -> Wakes {
+        match is_connected {
+            true => self.connected.insert(driver),
+            false => self.connected.remove(&driver),
+        };
+        let unready = self.cache.objects().filter_map(Snapshot::of).filter(|snapshot| !snapshot.is_ready());
+        unready.flat_map(|snapshot| Key::all_of(&snapshot.meta.id)).collect()
     }
 
     /// Stops acting in a role. Returns for how long writes that got no answer can still land.

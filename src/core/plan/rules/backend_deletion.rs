@@ -44,8 +44,11 @@ pub fn release(view: &View, content: &Content) -> Flow {
         end_creation(content)?;
         let rpc = Rpc::Delete { handle: handle.clone(), members: member_handles(view, content) };
         // With the slot in hand, so that the look is not older than the wait for a busy driver.
-        let no_copy = || copies::hold(view, content)?.map_or(DONE, |hold| copies::wait(view, hold));
-        return call(view, content, rpc, content.secret.as_deref().cloned(), no_copy).amend(|action| {
+        let is_unused = || {
+            copies::hold(view, content)?.map_or(DONE, |hold| copies::wait(view, hold))?;
+            if leftover.as_ref() == Some(handle) { view.catch_up_with_others(&content.meta) } else { DONE }
+        };
+        return call(view, content, rpc, content.secret.as_deref().cloned(), is_unused).amend(|action| {
             action.events.extend(copies::unchecked(view, content).filter(|_| matches!(action.step, Step::Call(_))))
         });
     }

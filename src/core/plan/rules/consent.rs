@@ -78,16 +78,17 @@ pub fn give_up(view: &View, content: &Content, consent: Consent) -> Flow {
     let mark =
         || update(content, |content| content.being_deleted = true).announcing(|| copies::unchecked(view, content));
     // With no snapshot left, a marked content that is not yet deleted would pass for a retained one after a crash.
+    let mut left_behind = None;
     if let Consent::Deleted(_) = consent {
         if must_delete {
             confirmed(view, consent, mark()).new_work()?;
         }
-        confirmed(view, consent, leftovers::hand_over(view, content))?;
+        left_behind = confirmed(view, consent, leftovers::hand_over(view, content))?;
     }
     if must_delete {
-        confirmed(view, consent, run(Write::Delete(content.meta.clone())))
+        confirmed(view, consent, run(Write::Delete(content.meta.clone())).announcing(|| left_behind))
     } else {
-        confirmed(view, consent, mark()).new_work()
+        confirmed(view, consent, mark().announcing(|| left_behind)).new_work()
     }
 }
 
@@ -128,7 +129,7 @@ pub fn keep_usable(view: &View, content: &Content, consent: Consent) -> Flow {
 
 /// If `next` is a write, first reads the snapshot, unless it was deleted just now. The deletion in our cache may be one
 /// that a restore of etcd has undone, and no precondition on the content would notice.
-fn confirmed(view: &View, consent: Consent, next: Flow) -> Flow {
+fn confirmed<T>(view: &View, consent: Consent, next: Flow<T>) -> Flow<T> {
     let is_recent = |at: Time| view.now.wall.duration_since(at.into()).unsigned_abs() < RECENTLY;
     let is_write = matches!(&next, Break(Plan::Do(action)) if matches!(action.step, Step::Write(_)));
     // History is read live, and forgotten when the cache loses our trust.

@@ -3,9 +3,8 @@
 use std::time::Duration;
 
 use super::backend_deletion::left_behind;
-use super::{consent, copies, holds, members};
+use super::{consent, copies, holds, leftovers, members};
 use crate::api::{Content, Family, Kind, Policy};
-use crate::cache::Index;
 use crate::plan::flow::{Amend, DONE, Flow, update, wait, wait_until};
 use crate::plan::{Orphan, Reason, View};
 
@@ -14,7 +13,11 @@ const SIDECAR_PATIENCE: Duration = Duration::from_secs(5);
 pub fn plan(view: &View, content: &Content) -> Flow {
     // An unbound content gets no finalizer, so that withdrawing a mistaken import keeps the backend snapshot.
     if content.is_unbound() {
-        return copies::guard_expiry(view, content);
+        match leftovers::principal(content) {
+            Some(principal) => leftovers::follow(view, content, &principal)?,
+            None => copies::guard_expiry(view, content)?,
+        }
+        return if content.is_protected() { nudge_sidecar(view, content) } else { DONE };
     }
     update(content, Content::protect)?;
     members::restore_list(view, content)?;
@@ -51,15 +54,17 @@ fn orphan(view: &View, content: &Content) -> Flow {
         return consent::give_up(view, content, consent);
     }
     if !content.meta.is_terminating() {
-        return wait(Reason::Orphaned(Orphan::of(content)));
+        return advise(view, content, Reason::Orphaned(Orphan::of(content))).in_background();
     }
     let why_it_can_go = match content.policy {
         Policy::Retain => "its policy is Retain",
         Policy::Delete if content.is_import() => "it is an import whose snapshot is gone",
-        Policy::Delete if shares_handle(view, content) => "its snapshot is gone, and another content has its handle",
+        Policy::Delete if holds::same_handle(view.cache, content).next().is_some() => {
+            "its snapshot is gone, and another content has its handle"
+        }
         Policy::Delete => {
-            // Whoever reads the wait may set the mark, and a sidecar would not see what holds the content.
-            return wait(holds::on(view, content)?.unwrap_or_else(|| Reason::NoConsent(Orphan::of(content))));
+            return holds::on(view, content)?
+                .map_or_else(|| advise(view, content, Reason::NoConsent(Orphan::of(content))), wait);
         }
     };
     if let Some(hold) = holds::by_unknown_group(view, content) {
@@ -73,8 +78,8 @@ fn orphan(view: &View, content: &Content) -> Flow {
 }
 
 /// Upstream's sidecar can sleep through a deletion that began during its create call: its own removal of the
-/// being-created mark does not wake it. A change to any other annotation does. An error on the content may be that
-/// call's, and is no sign that the sidecar has seen the deletion.
+/// being-created mark does not wake it, nor does its write of an import's status. A change to any other annotation
+/// does. An error on the content may be that call's, and is no sign that the sidecar has seen the deletion.
 fn nudge_sidecar(view: &View, content: &Content) -> Flow {
     let is_ours = view.is_dry_run() || view.drivers.contains_key(&content.driver);
     let Some(deleted) = content.meta.deleted.filter(|_| !is_ours && !content.being_created && !content.nudged) else {
@@ -86,10 +91,10 @@ fn nudge_sidecar(view: &View, content: &Content) -> Flow {
     }
 }
 
-fn shares_handle(view: &View, content: &Content) -> bool {
-    content.handle().is_some_and(|handle| {
-        let same_handle =
-            Index::Handle { family: content.meta.family(), driver: content.driver.clone(), handle: handle.clone() };
-        view.cache.indexed_ids(same_handle).any(|other| *other != content.meta.id)
-    })
+/// Whoever follows the advice sets the mark, and a sidecar may not see what holds the content.
+fn advise(view: &View, content: &Content, advice: Reason) -> Flow {
+    match content.policy {
+        Policy::Retain => wait(advice),
+        Policy::Delete => copies::hold(view, content)?.map_or(wait(advice), |hold| copies::wait(view, hold)),
+    }
 }

@@ -6,10 +6,10 @@
 use std::ops::ControlFlow::Continue;
 use std::time::Duration;
 
-use super::leftovers;
+use super::{holds, leftovers};
 use crate::api::{Content, Policy, time};
 use crate::drivers::Copies;
-use crate::plan::flow::{DONE, Flow, update, wait_until};
+use crate::plan::flow::{Amend, DONE, Flow, update, wait_until};
 use crate::plan::{Event, Reason, View};
 
 const POLL: Duration = Duration::from_secs(2);
@@ -21,10 +21,10 @@ const SLOW_POLL: Duration = Duration::from_secs(30);
 /// Lists the driver's volumes, and finds a copy that reads anything which would be deleted along with the content.
 ///
 /// Call it once no claim holds the content. A restore makes its volume before its claim is bound, so then no restore
-/// can slip between the two.
+/// can slip between the two. It holds under `Retain` too: the policy can change after the content is marked.
 pub fn hold(view: &View, content: &Content) -> Flow<Option<Reason>> {
     let profile = content.profile();
-    if profile.volume_api().is_none() || content.policy == Policy::Retain || content.group_handle().is_some() {
+    if profile.volume_api().is_none() || content.group_handle().is_some() {
         return Continue(None);
     }
     let leftover = leftovers::of(view, content);
@@ -37,7 +37,7 @@ pub fn hold(view: &View, content: &Content) -> Flow<Option<Reason>> {
     let copy = copies.find(|copy| copy.snapshot.as_ref().is_some_and(|source| doomed.contains(source)));
     let snapshot = view.cache.object(&content.snapshot.id).map(|snapshot| snapshot.meta());
     let since = snapshot.and_then(|snapshot| snapshot.deleted).or(content.meta.deleted);
-    let is_long = since.is_some_and(|since| time::age(since, view.now.wall) > LONG);
+    let is_long = time::age(since.unwrap_or(content.meta.created), view.now.wall) > LONG;
     Continue(copy.map(|copy| Reason::Copying { driver: content.driver.clone(), copy: Box::new(copy.clone()), is_long }))
 }
 
@@ -69,19 +69,27 @@ pub fn unchecked(view: &View, content: &Content) -> Option<Event> {
 /// Keeps upstream's sidecar from an expiring backup while a copy reads it.
 ///
 /// A backup tool expires a backup by making an unbound import with the content finalizer, and deleting it seconds
-/// later. That passes no gate of the controller's. But the sidecar leaves a bound content alone, so for as long as the
-/// copy lasts we bind the content to itself.
+/// later. That passes no gate of the controller's. But the sidecar leaves a bound content alone, so we bind the content
+/// to itself at once, and let go when it is deleted and nothing reads it.
 pub fn guard_expiry(view: &View, content: &Content) -> Flow {
-    let is_expiring = content.is_import() && content.is_protected();
-    let is_too_late = content.meta.is_terminating();
-    if !content.is_bound_to_itself() && (!is_expiring || is_too_late || view.drivers.contains_key(&content.driver)) {
+    let is_deleted = content.meta.is_terminating();
+    if is_deleted && !content.is_bound_to_itself() {
         return DONE;
     }
-    let hold = hold(view, content)?;
+    let is_expiring = content.is_import() && content.is_protected() && content.policy == Policy::Delete;
+    let is_guarded =
+        is_expiring && content.profile().volume_api().is_some() && !view.drivers.contains_key(&content.driver);
+    let hold = match holds::by_restore_of(view.cache, content) {
+        _ if !(is_guarded && is_deleted) => None,
+        Some(restore) => return wait(view, restore),
+        None => hold(view, content)?,
+    };
+    let is_bound = is_guarded && (!is_deleted || hold.is_some());
     update(content, |content| {
-        content.snapshot.uid = hold.is_some().then(|| content.meta.uid.clone());
+        content.snapshot.uid = is_bound.then(|| content.meta.uid.clone());
         // The tool may have copied the mark from the backup's first content.
-        content.being_deleted &= hold.is_none();
-    })?;
+        content.being_deleted &= !is_bound;
+    })
+    .announcing(|| unchecked(view, content))?;
     hold.map_or(DONE, |hold| wait(view, hold))
 }

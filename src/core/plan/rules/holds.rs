@@ -56,12 +56,13 @@ fn by_live_member(cache: &Cache, group: &Content) -> Option<Reason> {
 
 /// A restore from the content's snapshot or, for a group, from any member.
 pub fn by_restore_of(cache: &Cache, content: &Content) -> Option<Reason> {
-    // An unbound import has no snapshot to restore from. Nor has a content that never got ready, and once its delete
-    // call may have left, to go on creating it would cut the snapshot anew.
-    let is_past_saving = content.being_deleted && content.meta.is_terminating() && !content.is_ready();
+    // A content that never got ready has nothing to restore from, and once its delete call may have left, to go on
+    // creating it would cut the snapshot anew.
+    let is_past_saving =
+        content.being_deleted && content.meta.is_terminating() && !content.is_ready() && !content.is_unbound();
     // Most of the time there is no restore, and a large group is spared a look at every member.
     let is_calm = cache.indexed_ids(Index::AnyRestore).next().is_none();
-    if content.snapshot.uid.is_none() || is_past_saving || is_calm {
+    if is_past_saving || is_calm {
         return None;
     }
     sources(cache, content).into_iter().find_map(|snapshot| restoring(cache, snapshot))
@@ -80,7 +81,15 @@ pub fn sources<'a>(cache: &'a Cache, content: &'a Content) -> BTreeSet<&'a Id> {
         |member: &&Snapshot| member.group_owner().is_none_or(|owner| Some(&owner.uid) == content.snapshot.uid.as_ref());
     let members = members::of(cache, &content.snapshot.id).filter(is_ours).map(|member| &member.meta.id);
     let by_handle = members::contents(cache, content).map(|member| &member.snapshot.id);
-    [&content.snapshot.id].into_iter().chain(members).chain(by_handle).collect()
+    let bound = same_handle(cache, content).chain([content]).filter(|content| !content.is_unbound());
+    bound.map(|content| &content.snapshot.id).chain(members).chain(by_handle).collect()
+}
+
+/// The other contents that stand for the same backend snapshot.
+pub fn same_handle<'a>(cache: &'a Cache, content: &'a Content) -> impl Iterator<Item = &'a Content> {
+    let (family, driver) = (content.meta.family(), &content.driver);
+    let index = content.handle().map(|handle| Index::Handle { family, driver: driver.clone(), handle: handle.clone() });
+    index.into_iter().flat_map(|index| cache.indexed::<Content>(index)).filter(|other| other.meta.id != content.meta.id)
 }
 
 /// Every Pending claim counts, even one that was made after the snapshot was deleted. The provisioner accepts it

@@ -57,7 +57,7 @@ pub fn progress(view: &View, content: &Content) -> Reason {
         ContentStatus { error: Some(error), .. } => Reason::DriverFailed { driver, error: error.clone() },
         ContentStatus { handle: Some(_), .. } => Reason::Uploading { driver },
         _ if content.being_created && content.is_cut_by_call() => Reason::Cutting { driver },
-        _ if view.drivers.contains_key(&driver) => Reason::Queued { driver },
+        _ if view.leader.is_some_and(|leader| leader.connected.contains(&driver)) => Reason::Queued { driver },
         _ => Reason::Untouched { content: content.meta.id.clone(), driver },
     }
 }

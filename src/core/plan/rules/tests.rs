@@ -178,6 +178,7 @@ impl Case {
         let restored = BTreeSet::from_iter(objects.keys().filter(|_| self.was_restored_from).cloned());
         let drivers = (!self.has_sidecar).then(|| ("driver".into(), Driver { lists: true, busy: false }));
         let drivers = BTreeMap::from_iter(drivers);
+        let connected = drivers.keys().cloned().collect();
         let (settings, mut takeover, mut timer) = (Settings::default(), Takeover::default(), None);
         let now = Now { tick: Duration::from_secs(100), wall: ago(0).unwrap().into() };
         let (mut key_states, mut told) = (BTreeMap::from([(key.clone(), KeyState::NEW)]), Vec::new());
@@ -186,7 +187,12 @@ impl Case {
             assert!(told.len() < 12, "{told:?}");
             let mut cache = Cache::default();
             objects.values().for_each(|object| drop(cache.put(object.clone())));
-            let leader = Some(Leader { key_states: &key_states, takeover: &takeover, restored: &restored });
+            let leader = Some(Leader {
+                key_states: &key_states,
+                takeover: &takeover,
+                restored: &restored,
+                connected: &connected,
+            });
             let view = View {
                 key: &key,
                 now,

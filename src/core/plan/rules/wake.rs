@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{claim, members};
+use super::{claim, leftovers, members};
 use crate::api::{Claim, Content, Family, Id, Kind, Object, Snapshot};
 use crate::cache::{Cache, Change, Index};
 use crate::plan::Key;
@@ -60,6 +60,11 @@ fn readers(cache: &Cache, object: &Object, wakes: &mut Wakes) {
             if let Some(handle) = content.handle().cloned() {
                 // A deleted orphan can go once another content has its handle.
                 waker.indexed(Index::Handle { family: id.kind.family(), driver: content.driver.clone(), handle });
+            }
+            if content.is_leaving()
+                && let Some(proxy) = cache.readable(&leftovers::proxy_id(content))
+            {
+                waker.content(proxy);
             }
             members::contents(cache, content)
                 .chain(members::group_contents(cache, content))

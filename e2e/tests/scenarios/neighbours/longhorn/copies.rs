@@ -1,7 +1,7 @@
 //! Longhorn binds a restored PVC first, copies afterwards, and does not guard the source.
 
 use e2e::driver::Rule;
-use e2e::proxy::{Fault, Proxy};
+use e2e::proxy::{Fault, Proxy, Verb};
 
 use crate::runner::*;
 
@@ -15,6 +15,10 @@ pub fn scenarios() -> Vec<Scenario> {
         shared(a_copy_holds_a_backup_that_expires),
         shared(a_clone_that_will_be_tried_again_holds_with_a_warning),
         shared(the_hold_ends_with_a_copy_that_fails_for_good_or_is_deleted),
+        shared(a_copy_holds_a_retained_snapshot_whose_policy_may_change),
+        shared(a_restore_holds_the_same_handle_in_another_content),
+        shared(an_orphan_that_a_copy_reads_is_not_offered_for_deletion),
+        exclusive(an_expiry_is_held_while_the_list_fails).only(&[Mode::Pair, Mode::OurController]).expects_denials(),
         exclusive(an_error_on_the_list_is_no_permission).only(&[Mode::Direct]),
         exclusive(either_half_will_do).only(PAIR).expects_denials(),
         exclusive(with_no_right_deletions_finish_and_name_the_rule).only(PAIR).expects_denials(),
@@ -77,19 +81,23 @@ impl Restore {
         assert_eq!(self.volume.read(), self.source.name);
     }
 
-    /// As Velero expires a backup whose own objects are long gone.
-    async fn expire(&self, lead: impl AsyncFnOnce(&Handle)) -> Handle {
-        let first = self.snapshot.content().await;
-        first.patch(json!({"spec": {"deletionPolicy": "Retain"}})).await;
-        first.delete().await;
-        self.snapshot.remove().await;
+    async fn set_policy(&self, policy: &str) -> Handle {
+        let content = self.snapshot.content().await;
+        content.patch(json!({"spec": {"deletionPolicy": policy}})).await;
+        content
+    }
+
+    /// As Velero expires a backup, beside the retained objects of its restore. Only our controller can stop upstream's
+    /// sidecar, in the seconds that Velero leaves it: `is_guarded` waits for that.
+    async fn expire(&self, is_guarded: bool) -> Handle {
+        self.set_policy("Retain").await;
         let expiry = json!({
             "metadata": {"finalizers": [CONTENT_FINALIZER], "annotations": {BEING_DELETED: "yes"}},
             "spec": {"deletionPolicy": "Delete", "volumeSnapshotRef": {"namespace": "nowhere"}},
         });
         let content = self.t.import_content_with(&format!("{}-expiry", self.source.name), &self.handle, expiry).await;
         content.ready().await;
-        lead(&content).await;
+        content.until("to be guarded", |now| !is_guarded || now.annotation(BEING_DELETED).is_none()).await;
         content.delete().await;
         content
     }
@@ -126,17 +134,78 @@ async fn a_copy_holds_its_source_when_the_namespace_goes(t: Test) -> Result<()> 
 
 async fn a_copy_holds_a_backup_that_expires(t: Test) -> Result<()> {
     let restore = Restore::begin(&t.using(&t.longhorn).await, "bak", "data").await;
-    // Only our controller can stop upstream's sidecar, in the seconds that Velero leaves it.
-    let lead = async |content: &Handle| {
-        if !t.mode.has_our_sidecar() {
-            restore.is_held(content, STILL_COPYING).await;
-        }
-    };
-    let content = restore.expire(lead).await;
+    let content = restore.expire(!t.mode.has_our_sidecar()).await;
 
     restore.is_held(&content, STILL_COPYING).await;
     restore.ends_with_the_bytes().await;
     content.gone().await;
+    Ok(())
+}
+
+async fn an_expiry_is_held_while_the_list_fails(t: Test) -> Result<()> {
+    let proxy = Proxy::start(&t.cluster).await?;
+    let system = t.deploy().drivers(&[&t.longhorn]).sidecar_account(Account::BareSidecar);
+    let _system = system.url(&proxy.url).start().await?;
+    let restore = Restore::begin(&t.using(&t.longhorn).await, "bak", "data").await;
+    let outage = proxy.rule(|request| request.is(Verb::List, kind::LONGHORN_VOLUME).then_some(Fault::Refuse(500)));
+    let content = restore.expire(true).await;
+
+    restore.is_held(&content, "will be repeated").await;
+    outage.end();
+    restore.ends_with_the_bytes().await;
+    content.gone().await;
+    Ok(())
+}
+
+async fn a_copy_holds_a_retained_snapshot_whose_policy_may_change(t: Test) -> Result<()> {
+    let restore = Restore::begin(&t.using(&t.longhorn).await, "snap", "data").await;
+    let content = restore.set_policy("Retain").await;
+    restore.snapshot.delete().await;
+    restore.is_held(&restore.snapshot, STILL_COPYING).await;
+
+    restore.set_policy("Delete").await;
+    content.delete().await;
+    stays("the backend keeps the source", async || restore.has_source()).await;
+    restore.ends_with_the_bytes().await;
+    Ok(())
+}
+
+async fn a_restore_holds_the_same_handle_in_another_content(t: Test) -> Result<()> {
+    let t = t.using(&t.longhorn).await;
+    let source = t.volume("data").await;
+    source.write("old");
+    let first = t.snapshot("first", &source).await;
+    let handle = t.settled(&first).await.1.text("/status/snapshotHandle").to_owned();
+    let second = t.import("second", &handle, "Retain").await;
+    second.ready().await;
+    let slow = t.driver.on(Rpc::Restore, &handle, Act::Hang);
+    let delete_first = async {
+        slow.hit(1).await;
+        first.delete().await;
+        first.event_saying("is being used to restore a PVC").await;
+        assert_eq!(t.driver.snapshots(&handle).len(), 1);
+        slow.end();
+        first.gone().await;
+    };
+    let (restored, ()) = tokio::join!(t.restore("restored", &second), delete_first);
+    assert_eq!(restored.read(), "old");
+    Ok(())
+}
+
+async fn an_orphan_that_a_copy_reads_is_not_offered_for_deletion(t: Test) -> Result<()> {
+    let restore = Restore::begin(&t.using(&t.longhorn).await, "snap", "data").await;
+    let content = restore.snapshot.content().await;
+    restore.snapshot.delete().await;
+    restore.is_held(&restore.snapshot, STILL_COPYING).await;
+    restore.snapshot.patch(json!({"metadata": {"finalizers": null}})).await;
+
+    let is_offered = async || content.describe().await.contains("kubectl annotate");
+    stays("no command would delete the source", async || !is_offered().await).await;
+    restore.pause.end();
+    let advice = content.event_saying("kubectl annotate").await;
+    t.paste(&advice, "delete both: ").unwrap();
+    content.gone().await;
+    assert_eq!(restore.volume.read(), "data");
     Ok(())
 }
 
@@ -201,15 +270,7 @@ async fn either_half_will_do(t: Test) -> Result<()> {
         let (restore, expiring) =
             tokio::join!(Restore::begin(&longhorn, "snap", &restore), Restore::begin(&longhorn, "bak", &expiring));
         restore.snapshot.delete().await;
-        let content = expiring
-            .expire(async |content| {
-                drop(
-                    content
-                        .until("to be seen to", |now| name == "sidecar" || now.annotation(BEING_DELETED).is_none())
-                        .await,
-                )
-            })
-            .await;
+        let content = expiring.expire(name == "controller").await;
 
         restore.is_held(&restore.snapshot, STILL_COPYING).await;
         expiring.is_held(&content, STILL_COPYING).await;

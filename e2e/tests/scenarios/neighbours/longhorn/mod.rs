@@ -9,6 +9,7 @@ pub fn scenarios() -> Vec<Scenario> {
     let own = vec![
         shared(each_type_is_taken_restored_and_deleted),
         shared(a_backup_stuck_on_its_target_says_so_and_can_go),
+        exclusive(a_create_that_waits_its_turn_draws_no_warning).only(&[Mode::Direct]),
         exclusive(its_sidecar_arguments_work).only(&[Mode::Pair, Mode::OurSidecar, Mode::Upstream]),
     ];
     [own, copies::scenarios(), leftovers::scenarios()].into_iter().flatten().collect()
@@ -52,6 +53,23 @@ async fn a_backup_stuck_on_its_target_says_so_and_can_go(t: Test) -> Result<()> 
     snapshot.failed(REASON).await;
     outage.end();
     t.nothing_left(&[&volume]).await;
+    Ok(())
+}
+
+async fn a_create_that_waits_its_turn_draws_no_warning(t: Test) -> Result<()> {
+    let _system =
+        t.deploy().drivers(&[&t.longhorn]).sidecar_flags(&["--worker-threads=1", "--timeout=1h"]).start().await?;
+    let t = t.using(&t.longhorn).await;
+    let (volume, cutting) = (t.volume("data").await, t.driver.on(Rpc::Create, ANY, Act::Hang));
+    let first = t.snapshot("first", &volume).await;
+    cutting.hit(1).await;
+    let second = t.snapshot("second", &volume).await;
+
+    let event = second.event("SnapshotPending").await;
+    assert!(event["type"] == "Normal" && !event.text("/message").contains("sidecar"), "{event}");
+    cutting.end();
+    tokio::join!(t.settled(&first), t.settled(&second));
+    assert!(t.list(kind::EVENT).await.iter().all(|event| event["type"] == "Normal"));
     Ok(())
 }
 
