@@ -31,6 +31,8 @@ pub struct KeyState {
     pub listed: BTreeSet<Scope>,
     /// What this pass has seen of the copies of its content's driver.
     pub copies: Option<Copies>,
+    /// The same, of the last pass that looked.
+    pub last_copies: Option<Copies>,
     pub wanted: Option<Wanted>,
     /// An object to read again, because a request about it failed in a way that leaves our copy in doubt.
     pub outdated: Option<Id>,
@@ -133,6 +135,7 @@ impl KeyState {
         seen: BTreeMap::new(),
         listed: BTreeSet::new(),
         copies: None,
+        last_copies: None,
         wanted: None,
         outdated: None,
         conflict: None,
@@ -174,7 +177,9 @@ impl KeyState {
     /// Notes what a list showed, whichever key asked for it.
     pub fn see_list(&mut self, step: &Step, outcome: &Outcome) {
         match (step, outcome) {
-            (Step::ListCopies(_), Outcome::Copies(copies)) => self.copies = Some(copies.clone()),
+            (Step::ListCopies(_), Outcome::Copies(copies)) => {
+                (self.copies, self.last_copies) = (Some(copies.clone()), Some(copies.clone()))
+            }
             (Step::List(scope), Outcome::Listed(..)) => {
                 // A claim that is bound by now may have begun a copy since we looked for those.
                 self.copies.take_if(|_| scope.kind == Kind::Claim);

@@ -95,6 +95,6 @@ fn nudge_sidecar(view: &View, content: &Content) -> Flow {
 fn advise(view: &View, content: &Content, advice: Reason) -> Flow {
     match content.policy {
         Policy::Retain => wait(advice),
-        Policy::Delete => copies::hold(view, content)?.map_or(wait(advice), |hold| copies::wait(view, hold)),
+        Policy::Delete => copies::hold_on_orphan(view, content)?.map_or(wait(advice), |hold| copies::wait(view, hold)),
     }
 }

@@ -23,6 +23,18 @@ const SLOW_POLL: Duration = Duration::from_secs(30);
 /// Call it once no claim holds the content. A restore makes its volume before its claim is bound, so then no restore
 /// can slip between the two. It holds under `Retain` too: the policy can change after the content is marked.
 pub fn hold(view: &View, content: &Content) -> Flow<Option<Reason>> {
+    find(view, content, || view.list_copies(&content.driver))
+}
+
+/// The same for a content whose snapshot is gone. No new copy begins from that, so one list with none is enough.
+pub fn hold_on_orphan(view: &View, content: &Content) -> Flow<Option<Reason>> {
+    match &view.key_state().last_copies {
+        Some(last) if find(view, content, || Continue(Some(last)))?.is_none() => Continue(None),
+        _ => hold(view, content),
+    }
+}
+
+fn find<'a>(view: &View, content: &Content, list: impl FnOnce() -> Flow<Option<&'a Copies>>) -> Flow<Option<Reason>> {
     let profile = content.profile();
     if profile.volume_api().is_none() || content.group_handle().is_some() {
         return Continue(None);
@@ -33,7 +45,7 @@ pub fn hold(view: &View, content: &Content) -> Flow<Option<Reason>> {
     if doomed.is_empty() {
         return Continue(None);
     }
-    let mut copies = view.list_copies(&content.driver)?.into_iter().flat_map(Copies::unfinished);
+    let mut copies = list()?.into_iter().flat_map(Copies::unfinished);
     let copy = copies.find(|copy| copy.snapshot.as_ref().is_some_and(|source| doomed.contains(source)));
     let snapshot = view.cache.object(&content.snapshot.id).map(|snapshot| snapshot.meta());
     let since = snapshot.and_then(|snapshot| snapshot.deleted).or(content.meta.deleted);
