@@ -18,6 +18,7 @@ mod restore;
 mod retention;
 mod rollback;
 mod status;
+mod stored_format;
 mod support;
 mod upstream;
 mod verify;
@@ -43,6 +44,7 @@ fn main() -> std::process::ExitCode {
         restore::tests,
         retention::tests,
         status::tests,
+        stored_format::tests,
         rollback::tests,
         verify::tests,
         upstream::tests,
