@@ -24,8 +24,8 @@ pub struct Snapshot {
     pub marks: Option<(Source, Timestamp)>,
     pub state: State,
     pub times: Times,
-    /// It failed its last verification.
-    pub is_suspect: bool,
+    /// Whether it passed its last verification, if it had one.
+    pub passed: Option<bool>,
 }
 
 #[derive(Default, Deserialize)]
@@ -118,7 +118,7 @@ impl Snapshot {
         Snapshot {
             state: State::of(object.is_terminating(), status.ready_to_use == Some(true), status.error()),
             times: Times { slot: marks.as_ref().map(|(_, slot)| *slot), created: object.created(), cut },
-            is_suspect: annotations.get(verify::RESULT).is_some_and(|result| result == "failed"),
+            passed: annotations.get(verify::RESULT).map(|result| result == "passed"),
             spec,
             status,
             marks,

@@ -5,11 +5,13 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result, ensure};
 use jiff::tz::TimeZone;
+use serde::Deserialize;
 
-use crate::cluster::{Cluster, Selector};
+use crate::cluster::{Cluster, Selector, if_allowed};
 use crate::diagnosis::State;
 use crate::object::{Object, ObjectMeta};
-use crate::schedule::marks::SCHEDULE;
+use crate::schedule::api::ScheduleKind;
+use crate::schedule::marks::{SCHEDULE, SCHEDULE_KIND};
 use crate::survey::{Survey, record};
 use crate::{evidence, hold};
 use retention::clock::Now;
@@ -19,13 +21,14 @@ use snapshot_core::api::restore::is_provisioning;
 use snapshot_core::api::{Family, Id, Kind, Meta, Snapshot, Timestamp};
 
 const SNAPSHOT: Kind = Kind::Snapshot(Family::Single);
+const CONTENT: Kind = Kind::Content(Family::Single);
 
 pub struct Request {
     /// A label selector, as kubectl spells it.
     pub selector: Option<String>,
     pub pvc: Option<String>,
     /// Takes the snapshots of this schedule, in place of those of none.
-    pub schedule: Option<String>,
+    pub schedule: Option<(ScheduleKind, String)>,
     pub policy: Policy,
     pub zone: TimeZone,
 }
@@ -50,6 +53,35 @@ struct Candidate {
     facts: evidence::Snapshot,
 }
 
+#[derive(Deserialize)]
+struct Class {
+    metadata: ClassMeta,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct ClassMeta {
+    name: String,
+    generation: i64,
+    creation_timestamp: Option<Timestamp>,
+    managed_fields: Vec<Change>,
+}
+
+#[derive(Deserialize)]
+struct Change {
+    time: Option<Timestamp>,
+}
+
+/// Whether its class has been what it is now since the snapshot was made. Without the content, nothing else shows how
+/// the snapshot is kept.
+fn is_as_its_class(snapshot: &evidence::Snapshot, classes: &[Class]) -> bool {
+    let class = classes.iter().map(|class| &class.metadata).find(|it| Some(&it.name) == snapshot.spec.class.as_ref());
+    class.is_some_and(|class| match class.managed_fields.iter().filter_map(|change| change.time).max() {
+        _ if class.generation <= 1 => class.creation_timestamp <= Some(snapshot.times.created),
+        changed => changed.is_some_and(|changed| changed < snapshot.times.created),
+    })
+}
+
 impl Request {
     /// In order of PVC, and the newest first.
     pub async fn plan(&self, cluster: &Cluster) -> Result<Vec<Verdict>> {
@@ -66,9 +98,18 @@ impl Request {
 
         let candidates =
             Vec::from_iter(candidates.iter().filter_map(|it| Some((it, survey.cache.readable::<Snapshot>(&it.id)?))));
+        let classes = cluster.path(&Kind::Class(Family::Single).everywhere()).await?;
+        let classes = match survey.sees(CONTENT) {
+            true => Vec::new(),
+            false => if_allowed(cluster.list::<Class>(&classes, Selector::ALL).await)?.unwrap_or_default(),
+        };
         let notes = Vec::from_iter(candidates.iter().map(|(candidate, record)| {
             let place = survey.content_of(record).and_then(|it| Some(evidence::place(&it.driver, it.handle()?)));
-            (place, self.manager(candidate, record))
+            let is_unsure = record.is_ready()
+                && !record.is_import()
+                && !survey.sees(CONTENT)
+                && !is_as_its_class(&candidate.facts, &classes);
+            (place, self.manager(candidate, record).or(is_unsure.then(|| "its class may have changed since".into())))
         }));
         let seen = Vec::from_iter(candidates.iter().zip(&notes).map(|((candidate, record), (place, manager))| {
             let Candidate { metadata, facts, .. } = candidate;
@@ -84,7 +125,7 @@ impl Request {
                 times: facts.times,
                 state: facts.state,
                 manager: manager.as_deref(),
-                is_suspect: facts.is_suspect,
+                passed: facts.passed,
                 is_held: hold::is_held(metadata),
                 is_being_restored: is_provisioning(&metadata.finalizers) || restored.contains(&candidate.id),
             }
@@ -108,7 +149,10 @@ impl Request {
     }
 
     async fn candidates(&self, cluster: &Cluster, survey: &mut Survey) -> Result<Vec<Candidate>> {
-        let of_schedule = self.schedule.as_ref().map(|name| format!("{SCHEDULE}={name}"));
+        let of_schedule = self.schedule.as_ref().map(|(kind, name)| {
+            let relation = if *kind == ScheduleKind::Cluster { "=" } else { "!=" };
+            format!("{SCHEDULE}={name},{SCHEDULE_KIND}{relation}{}", ScheduleKind::Cluster.name())
+        });
         let selectors: Vec<_> = self.selector.iter().cloned().chain(of_schedule).collect();
         let selector = Selector::labels(selectors.join(","));
         let mut candidates = Vec::new();

@@ -56,8 +56,16 @@ impl Times {
         [nominal, reading(Some(self.created)), reading(self.cut)]
     }
 
-    /// Whether a clock that was ahead may have had it taken before its slot.
-    pub(crate) fn is_early(self, now: Now) -> bool {
-        self.slot.is_some_and(|slot| slot.duration_since(self.created.min(now.earliest)) > SKEW)
+    /// The time up to which it covers its PVC. One that a clock took early holds no data of its slot, which shows once
+    /// that clock is right again.
+    pub fn covered(self, now: Now) -> Timestamp {
+        let was_early = self.slot.is_some_and(|slot| slot.duration_since(self.created) > SKEW);
+        if was_early && now.disagreement().is_none() { self.created } else { self.nominal(now) }
+    }
+
+    /// Whether it was asked for between the slots, which are whole minutes, or may have been taken before its own.
+    pub(crate) fn is_out_of_turn(self, now: Now) -> bool {
+        let is_early = |slot: Timestamp| slot.duration_since(self.created.min(now.earliest)) > SKEW;
+        self.slot.is_some_and(|slot| slot.as_second() % 60 != 0 || is_early(slot))
     }
 }

@@ -15,8 +15,8 @@ pub struct Snapshot<'a> {
     pub state: State,
     /// What else looks after it, as in "managed by Velero".
     pub manager: Option<&'a str>,
-    /// It failed its last verification.
-    pub is_suspect: bool,
+    /// Whether it passed its last verification, if it had one.
+    pub passed: Option<bool>,
     pub is_held: bool,
     pub is_being_restored: bool,
 }

@@ -125,7 +125,7 @@ impl World {
             times: it.times,
             state: it.state,
             manager: it.is_foreign.then_some("another tool"),
-            is_suspect: it.is_empty,
+            passed: it.is_empty.then_some(false),
             is_held: false,
             is_being_restored: false,
         }));

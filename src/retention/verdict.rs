@@ -37,6 +37,7 @@ pub struct Verdict<'a> {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Reason<'a> {
     Rule(Rule),
+    LastPassed,
     Held,
     BeingRestored,
     Managed(&'a str),
@@ -90,10 +91,18 @@ fn why_uncounted<'a>(snapshot: &Snapshot<'a>) -> Option<Reason<'a>> {
 }
 
 /// A snapshot stays if the policy keeps it by any clock, so what the right clock keeps always stays. It also stays if
-/// the policy would keep it but for those in doubt: that a wrong clock had taken early, or that failed to verify.
+/// the policy would keep it but for those in doubt: that were taken out of turn, or that failed to verify.
 fn thin(snapshots: &[Snapshot], members: &[usize], terms: &Terms, verdicts: &mut [Verdict]) {
     let Terms { policy, zone, now } = *terms;
-    let is_in_doubt = |snapshot: &Snapshot| snapshot.is_suspect || snapshot.times.is_early(now);
+    let is_in_doubt = |snapshot: &Snapshot| snapshot.passed == Some(false) || snapshot.times.is_out_of_turn(now);
+    let newest_that = |passed| {
+        let tried = members.iter().filter(|index| snapshots[**index].passed == Some(passed));
+        tried.map(|index| (snapshots[*index].times.created, *index)).max()
+    };
+    // Those that nobody has tried may be as bad as the one that failed.
+    if let Some(((_, index), _)) = newest_that(true).zip(newest_that(false)).filter(|(good, bad)| good.0 <= bad.0) {
+        verdicts[index].keep(Reason::LastPassed);
+    }
     let mut seen = Vec::new();
     for (clock, counts_all) in (0..3).flat_map(|clock| [(clock, true), (clock, false)]) {
         let counted = members.iter().filter(|index| counts_all || !is_in_doubt(&snapshots[**index]));
@@ -133,6 +142,7 @@ impl fmt::Display for Reason<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Reason::Rule(rule) => rule.fmt(f),
+            Reason::LastPassed => f.write_str("last to pass its verification"),
             Reason::Held => f.write_str("held"),
             Reason::BeingRestored => f.write_str("being restored"),
             Reason::Managed(manager) => f.write_str(manager),

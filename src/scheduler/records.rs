@@ -80,8 +80,8 @@ pub struct Snapshot {
     cut: Option<Time>,
     pub state: State,
     pub error: Option<Text>,
-    /// It failed its last verification.
-    pub is_suspect: bool,
+    /// Whether it passed its last verification, if it had one.
+    pub passed: Option<bool>,
     pub is_held: bool,
     /// By the provisioner's word.
     pub is_being_restored: bool,
@@ -178,7 +178,7 @@ impl Snapshot {
             cut: facts.times.cut.map(Time::from),
             state: facts.state,
             error: facts.status.error().filter(|_| facts.state != State::Ready).map(|it| fit(it, LONGEST_MESSAGE)),
-            is_suspect: facts.is_suspect,
+            passed: facts.passed,
             is_held: hold::is_held(&object.metadata),
             is_being_restored: is_provisioning(&object.metadata.finalizers),
             is_managed,

@@ -26,7 +26,7 @@ rules:
     verbs: [get, list, patch]
   - apiGroups: [groupsnapshot.storage.k8s.io]
     resources: [volumegroupsnapshots]
-    verbs: [get, list]
+    verbs: [get, list, patch]
   # The pod runs where and as whom the PVC's workload does.
   - apiGroups: [apps]
     resources: [statefulsets, deployments]

@@ -3,7 +3,10 @@
 use crate::support::*;
 
 pub fn tests() -> Vec<Case> {
-    vec![shared(a_drill_tries_each_pvcs_newest_and_its_result_outlasts_the_snapshot)]
+    vec![
+        shared(a_drill_tries_each_pvcs_newest_and_its_result_outlasts_the_snapshot),
+        shared(a_members_failure_is_its_groups),
+    ]
 }
 
 async fn a_drill_tries_each_pvcs_newest_and_its_result_outlasts_the_snapshot(t: Test) {
@@ -20,6 +23,8 @@ async fn a_drill_tries_each_pvcs_newest_and_its_result_outlasts_the_snapshot(t: 
     let passed = user.run("volumesnapshot verify -l app=db -o json").await.prints(&[]).json();
     assert_eq!(Vec::from_iter(passed.items("/items").iter().map(|it| it.text("/snapshot"))), ["bad-new", "good-new"]);
     user.run("volumesnapshot verify -l app=none").await.fails(&["matches no bound PVC"]);
+
+    user.run("volumesnapshot status --check -l app=none").await.fails(&["matches no PVC"]);
 
     let newest = t.object(kind::SNAPSHOT, "bad-new");
     t.driver.empty_snapshot(newest.content().await.get().await.text("/status/snapshotHandle"));
@@ -46,4 +51,14 @@ async fn a_drill_tries_each_pvcs_newest_and_its_result_outlasts_the_snapshot(t: 
         if table.matches("stale").count() == 2 && table.contains("its last drill was") { Ok(()) } else { Err(table) }
     })
     .await;
+}
+
+async fn a_members_failure_is_its_groups(t: Test) {
+    let (_kubelet, group) = (t.kubelet(), t.ready_group(&t.admin).await);
+    t.admin.run("volumesnapshot verify -l part=a").await.fails(&["did not pass"]);
+    assert_eq!(group.get().await.annotation("snapshot-controller/verify-result"), Some("failed"));
+
+    // A look at it with another command does not make it good.
+    t.admin.run("volumesnapshot verify pvc/a --allow-empty -- true").await.prints(&[]);
+    assert_eq!(t.admin.run("volumesnapshot status -l part=a -o json").await.json().text("/items/0/state"), "Failed");
 }

@@ -108,6 +108,20 @@ async fn prune_leaves_what_is_anothers_or_in_doubt(t: Test) {
     report.prints(&reasons);
     user.run("volumesnapshot prune -l snapscheduler.backube/schedule=old --keep-last 1 --yes").await.prints(&[]);
     assert_eq!(left(&t, "data").await.join(" "), "a-precious b-empty c-owned e-moved g-new h-velero i-named");
+
+    // A tenant cannot see how the earlier ones are kept, and a namesake of a schedule is not that schedule.
+    t.class.patch(json!({"parameters": {"type": "another"}})).await;
+    next_second().await;
+    let of_cluster =
+        json!({"snapshot-controller/schedule": "s", "snapshot-controller/schedule-kind": "ClusterSnapshotSchedule"});
+    for (name, labels) in
+        [("j-clusters", of_cluster), ("k-own", json!({"snapshot-controller/schedule": "s"})), ("l-new", json!({}))]
+    {
+        t.snapshot_with(name, &data, json!({"metadata": {"labels": labels}})).await.ready().await;
+    }
+    user.run("volumesnapshot prune --keep-last 1 --yes").await.prints(&["its class may have changed"]);
+    t.admin.run("volumesnapshot prune --schedule s --keep-last 1 --yes").await.prints(&[]);
+    assert!(left(&t, "data").await.join(" ").ends_with("g-new h-velero i-named j-clusters k-own l-new"));
 }
 
 async fn a_rollback_carries_a_history_over_and_a_copy_of_its_manifest_does_not(t: Test) {

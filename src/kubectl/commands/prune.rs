@@ -9,7 +9,7 @@ use crate::render;
 use crate::terminal::{self, Format, Line, Tone};
 use operations::cluster::Access;
 use operations::prune::{Request, Verdict};
-use operations::schedule::api::Keep;
+use operations::schedule::api::{Keep, ScheduleKind};
 use retention::timetable;
 
 #[derive(clap::Args)]
@@ -25,9 +25,9 @@ pub struct Prune {
     /// Only those with these labels, such as app=db
     #[arg(short = 'l', long)]
     selector: Option<String>,
-    /// The snapshots of this schedule, such as one that was deleted. Otherwise those of schedules all stay
-    #[arg(long, value_name = "NAME", value_parser = arguments::name)]
-    schedule: Option<String>,
+    /// The snapshots of this schedule, or of csnapsched/NAME, such as one that was deleted. Otherwise those of schedules all stay
+    #[arg(long, value_name = "NAME", value_parser = super::schedule::name)]
+    schedule: Option<(ScheduleKind, String)>,
     /// The IANA time zone of days and longer periods
     #[arg(long, alias = "timezone", value_name = "ZONE", default_value = "UTC", value_parser = timetable::zone)]
     time_zone: TimeZone,

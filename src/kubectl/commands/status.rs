@@ -45,6 +45,7 @@ impl Status {
             None if items.is_empty() => terminal::note("No PVCs found."),
             None => terminal::print(self.lines(&items, cluster.now()))?,
         }
+        ensure!(!self.check || self.selector.is_none() || !items.is_empty(), "the selector matches no PVC");
         let count = items.iter().filter(|item| item.state.needs_attention()).count();
         ensure!(!self.check || count == 0, "{count} of {} PVCs need attention", items.len());
         Ok(())

@@ -7,13 +7,14 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
-use crate::cluster::{CLAIMS, Cluster, Selector};
+use crate::cluster::{CLAIMS, Cluster, Resource, Selector};
 use crate::evidence::Phase;
 use crate::json::Fields;
 use crate::object::Object;
 use crate::role::Role;
 use crate::schedule::is_exempt;
 use crate::status::Snapshots;
+use crate::verify::{RESULT, VERIFIED_AT};
 use record::{LAST_VERIFICATION, Outcome, Record};
 use retention::attempt::State;
 use snapshot_core::api::text::fit;
@@ -45,7 +46,7 @@ pub async fn targets(cluster: &Cluster, selector: Option<&str>) -> Result<Vec<Ta
     let snapshots = Snapshots::read(cluster, &cluster.namespace).await?;
     let target = |claim: Object| {
         let ready = snapshots.of(&claim).into_iter().filter(|snapshot| snapshot.state == State::Ready);
-        let newest = ready.max_by_key(|it| (it.cut(), it.times.created, it.times.slot, it.version));
+        let newest = ready.max_by_key(|it| it.order());
         let newest = newest.map(|it| Newest { name: it.name.clone(), group: it.group.clone(), is_lost: it.is_lost });
         Target { claim, newest }
     };
@@ -63,7 +64,11 @@ pub async fn note(
     let (name, is_group) = (subject.name(), subject["kind"] == Kind::Snapshot(Family::Group).name());
     let is_subject = |it: &Newest| if is_group { it.group.as_deref() == Some(name) } else { it.name == name };
     for target in targets(cluster, None).await?.iter().filter(|it| it.newest.as_ref().is_some_and(is_subject)) {
-        target.store(cluster, &target.result(cluster, outcome, command, None)).await?;
+        let record = target.result(cluster, outcome, command, None);
+        // That another command works says nothing of the one that failed.
+        if Record::on(&target.claim).is_none_or(|old| old.result != Outcome::Failed || old.command == record.command) {
+            target.store(cluster, &record).await?;
+        }
     }
     Ok(())
 }
@@ -102,6 +107,12 @@ impl Target {
         let annotations = json!({LAST_VERIFICATION: serde_json::to_string(record)?});
         let patch = json!({"metadata": {"uid": record.claim_uid, "annotations": annotations}});
         let patched = cluster.of(CLAIMS, &cluster.namespace).patch(name, &patch).await;
-        patched.with_context(|| format!("the result cannot be recorded on PVC {name}"))
+        patched.with_context(|| format!("the result cannot be recorded on PVC {name}"))?;
+        // Retention goes by the group, which is as bad as its worst member.
+        let group = self.newest.as_ref().and_then(|it| it.group.as_ref()).filter(|_| record.result == Outcome::Failed);
+        let Some(group) = group else { return Ok(()) };
+        let groups = cluster.of(Resource::groups(cluster.groups().await?.unwrap_or_default()), &cluster.namespace);
+        let patch = json!({"metadata": {"annotations": {VERIFIED_AT: record.time, RESULT: record.result}}});
+        groups.patch(group, &patch).await.with_context(|| format!("the result cannot be recorded on group {group}"))
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::ControlFlow::{Break, Continue};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::RUN_AT;
@@ -23,6 +23,7 @@ use snapshot_core::api::{Family, Kind, Scope};
 pub struct Run {
     pub schedule: Schedule,
     pub slot: Timestamp,
+    asked: Timestamp,
     family: Family,
     /// The namespace and name of each PVC that has data, by its UID.
     claims: BTreeMap<String, String>,
@@ -44,13 +45,15 @@ impl Run {
         // Rounded up, so that no snapshot that was cut before now can pass for this run's.
         let last = schedule.metadata.annotations.get(RUN_AT).and_then(|time| time.parse().ok());
         let last = last.filter(|last: &Timestamp| last.duration_since(cluster.now()) < retention::clock::SKEW);
-        let slot =
-            whole_seconds(cluster.now()).max(last.unwrap_or_default()).checked_add(SignedDuration::from_secs(1))?;
+        let asked = whole_seconds(cluster.now());
+        let second = asked.max(last.unwrap_or_default()).as_second() + 1;
+        // Whole minutes are the line's own slots.
+        let slot = Timestamp::from_second(second + i64::from(second % 60 == 0))?;
         let (family, uid) = (rules.family(), &schedule.metadata.uid);
         let patch = json!({"metadata": {"uid": uid, "annotations": {RUN_AT: slot}}});
         schedule.json = cluster.patch(&schedule.path(), &patch).await?;
         let named = |Object { metadata, .. }| (metadata.uid, format!("{}/{}", metadata.namespace, metadata.name));
-        Ok(Run { schedule, slot, family, claims: claims.into_iter().map(named).collect() })
+        Ok(Run { schedule, slot, asked, family, claims: claims.into_iter().map(named).collect() })
     }
 
     /// Until each PVC has a ready snapshot of this run, or of a later one. Returns those snapshots or groups.
@@ -69,6 +72,9 @@ impl Run {
                 let object: Object = serde_json::from_str(raw.get())?;
                 let facts = evidence::Snapshot::read(self.family, &object);
                 let Some((source, _)) = facts.marks.as_ref().filter(|(_, slot)| *slot >= self.slot) else { continue };
+                if facts.times.created < self.asked {
+                    continue;
+                }
                 match (facts.state, facts.status.error()) {
                     (State::Ready, _) => {
                         source.claims.iter().for_each(|claim| drop(missing.remove(&*claim.uid)));

@@ -118,7 +118,7 @@ fn by_schedule(schedule: &Schedule, claim: &Object, snapshots: &[&Snapshot], now
     let is_its_own = |it: &&&Snapshot| {
         it.marks.as_ref().is_some_and(|marks| marks.kind == schedule.kind && *marks.schedule == *schedule.metadata.name)
     };
-    let (own, time) = (|| snapshots.iter().filter(is_its_own), |it: &&Snapshot| it.times.nominal(clocks));
+    let (own, time) = (|| snapshots.iter().filter(is_its_own), |it: &&Snapshot| it.times.covered(clocks));
     let last = own().filter(|it| it.is_usable()).map(time).max();
 
     let failed = own().filter(|it| Some(time(it)) > last).filter_map(|it| match &it.error {

@@ -67,7 +67,7 @@ impl Request {
             let mut item = Item {
                 namespace: metadata.namespace.clone(),
                 name: metadata.name.clone(),
-                newest_cut: own.iter().filter(|it| it.is_usable()).map(|it| it.cut()).max(),
+                newest_cut: own.iter().filter(|it| it.is_usable()).max_by_key(|it| it.order()).map(|it| it.cut()),
                 snapshots: own.iter().filter(|it| it.is_usable()).count(),
                 verification: Record::on(claim),
                 outlasts: Outlasts::of(&own),

@@ -143,6 +143,11 @@ impl Snapshot {
         self.state == State::Ready && !self.is_lost
     }
 
+    /// The newest is the greatest. The driver's clock only breaks ties, as no other checks it.
+    pub fn order(&self) -> impl Ord + use<> {
+        (self.times.created, self.cut(), self.times.slot, self.version)
+    }
+
     pub fn cut(&self) -> Timestamp {
         self.times.cut.unwrap_or(self.times.created)
     }

@@ -1,13 +1,14 @@
 //! Asks retention which snapshots of a series go, and notes the facts that each deletion rests on.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::series::Series;
 use crate::cache::Watched;
 use crate::records::Snapshot;
 use operations::schedule::marks::ClaimRef;
+use retention::attempt::{self, State};
 use retention::history::{self, Data, Source, Storage};
-use retention::{Terms, Treatment, attempt};
+use retention::{Reason, Terms, Treatment};
 use snapshot_core::api::Text;
 
 /// A snapshot to delete, and the facts that make it safe. They are read again from the API server before it goes.
@@ -29,20 +30,28 @@ impl Series<'_> {
         let terms = Terms { policy: &rules.policy, zone: &rules.timetable().zone, now: run.view.now };
         // Without the contents, a snapshot inside its volume could pass for a backup.
         let knows_places = run.view.cache.listed(Watched::Contents(any.source.family)).is_some();
-        let verdicts = retention::judge(&seen, &terms, |name, data| match data {
+        let treat = |name: &str, data: Data| match data {
             Data::Present if knows_places && self.is_thinned(name) => Treatment::Thin,
             Data::Deleted { uid, .. } if self.has_outlived(uid) => Treatment::DeleteAll,
             _ => Treatment::KeepAll,
-        });
-        let attempts = Vec::from_iter(self.snapshots.iter().map(|(_, snapshot)| self.attempt(snapshot)));
-        let abandoned = attempt::abandoned(&attempts, rules.ready_timeout, run.view.now);
+        };
+        let mut verdicts = retention::judge(&seen, &terms, treat);
+        for index in self.abandoned() {
+            let (it, snapshot) = (&seen[index], self.snapshots[index].1);
+            if self.is_dispensable(snapshot) {
+                verdicts[index].kept_by.retain(|reason| *reason != Reason::NotReady);
+                continue;
+            }
+            // It may hold data, and may even have been ready. So it goes only if it would go if it were.
+            let mut supposed = seen.clone();
+            supposed[index] = history::Snapshot { state: State::Ready, passed: Some(false), ..it.clone() };
+            verdicts[index] = retention::judge(&supposed, &terms, treat).swap_remove(index);
+        }
 
         let mut deletions = Vec::new();
         for (index, verdict) in verdicts.iter().enumerate().rev() {
-            let (it, (name, snapshot)) = (&seen[index], self.snapshots[index]);
-            let is_pinned = it.is_held || it.is_being_restored || it.manager.is_some();
-            let keeps_data = rules.policy.is_empty() && attempts[index].is_cut && !attempts[index].has_error;
-            if verdict.goes() || (abandoned.contains(&index) && !is_pinned && !keeps_data) {
+            let (name, snapshot) = self.snapshots[index];
+            if verdict.goes() {
                 let newer = verdict.replaced_by.iter().map(|index| self.snapshots[*index]);
                 deletions.push(Deletion {
                     name: name.clone(),
@@ -53,6 +62,27 @@ impl Series<'_> {
             }
         }
         deletions
+    }
+
+    /// The indexes of the unready ones that have had their time. Only those of one class take each other's place.
+    fn abandoned(&self) -> Vec<usize> {
+        let mut by_class = BTreeMap::<_, Vec<_>>::new();
+        for (index, (_, snapshot)) in self.snapshots.iter().enumerate() {
+            by_class.entry(&snapshot.class).or_default().push(index);
+        }
+        let among = |indexes: Vec<usize>| {
+            let attempts = Vec::from_iter(indexes.iter().map(|index| self.attempt(self.snapshots[*index].1)));
+            let abandoned = attempt::abandoned(&attempts, self.run.rules.ready_timeout, self.run.view.now);
+            abandoned.into_iter().map(move |index| indexes[index])
+        };
+        by_class.into_values().flat_map(among).collect()
+    }
+
+    /// Whether an unready snapshot has no data, or is one that the driver fails on while it holds its PVC.
+    fn is_dispensable(&self, snapshot: &Snapshot) -> bool {
+        let exists = |of: &ClaimRef| self.source(of).namesake.is_some_and(|claim| *claim.uid == *of.uid);
+        let is_drivers = snapshot.error.as_ref().is_some_and(|error| error.contains("rpc error"));
+        snapshot.times().cut.is_none() || (is_drivers && snapshot.source.claims.iter().all(exists))
     }
 
     /// The UIDs of the deleted PVCs that have snapshots here.
@@ -82,7 +112,7 @@ impl Series<'_> {
             times: snapshot.times(),
             state: snapshot.state,
             manager: snapshot.is_managed.then_some("another tool"),
-            is_suspect: snapshot.is_suspect,
+            passed: snapshot.passed,
             is_held: snapshot.is_held,
             is_being_restored: snapshot.is_being_restored || cache.is_restored(&self.key.namespace, name),
         }

@@ -74,6 +74,7 @@ impl Ledger {
             };
             let entry = self.entries.entry(key).or_default();
             entry.memory.failure = series.failure(&entry.memory);
+            entry.memory.taken.take_if(|(slot, _)| run.view.now.is_before(*slot));
             entry.take = series.take(&entry.memory);
             if entry.take == Take::NotDue && !entry.taking.is_running {
                 entry.taking = Job::default();

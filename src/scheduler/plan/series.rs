@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 
 use super::run::Run;
 use crate::cache::SeriesKey;
@@ -124,10 +124,11 @@ impl<'a> Series<'a> {
     pub fn take(&self, memory: &Memory) -> Take {
         let (run, now) = (self.run, self.run.view.now);
         let Some(slot) = run.slot else { return Take::NotDue };
-        let is_first_try = run.is_open && memory.taken.is_none_or(|(taken, _)| taken != slot);
+        let is_first_try = run.is_open && memory.taken.is_none_or(|(taken, _)| taken < slot);
         let is_next_try = memory.failure.as_ref().is_some_and(|(failed, _)| *failed == slot)
             && memory.taken.is_none_or(|(_, at)| now.latest.duration_since(at).abs() >= RETAKE);
-        let covers = |snapshot: &Snapshot| run.view.past(snapshot.slot()) >= Some(slot);
+        let covers =
+            |snapshot: &Snapshot| run.view.past(snapshot.slot()) >= Some(slot) && snapshot.times().covered(now) >= slot;
         if !(is_first_try || is_next_try) || self.current().any(covers) {
             return Take::NotDue;
         }
@@ -156,6 +157,9 @@ impl<'a> Series<'a> {
         let (id, family) = (&run.schedule.id, run.rules.family());
         let claims = claims.into_iter().map(claim_ref).collect();
         let source = Source { kind: id.kind, schedule: id.name.clone(), family, claims };
+        // One that a wrong clock took early has this slot's name.
+        let is_taken = self.current().any(|snapshot| snapshot.slot() == slot);
+        let slot = slot.checked_add(SignedDuration::from_secs(is_taken.into())).unwrap_or(slot);
         Take::Now(NewSnapshot { source, slot, skips_claims: self.skips_claims })
     }
 
@@ -176,9 +180,9 @@ impl<'a> Series<'a> {
         let (run, now) = (self.run, self.run.view.now);
         let cover = |&(name, claim): &(&Text, &Claim)| {
             let is_of_it = |of: &ClaimRef| of.name == *name && claim.identity.continues(&of.uid);
-            let mut ready = self.snapshots.iter().map(|(_, snapshot)| snapshot).filter(|it| it.state == State::Ready);
-            let times = ready.find(|snapshot| snapshot.source.claims.iter().any(is_of_it)).map(|it| it.times());
-            let last_ready = times.map(|times| (times.nominal(now), times.cut.unwrap_or(times.created)));
+            let ready = self.snapshots.iter().map(|(_, snapshot)| snapshot).filter(|it| it.state == State::Ready);
+            let times = ready.filter(|snapshot| snapshot.source.claims.iter().any(is_of_it)).map(|it| it.times());
+            let last_ready = times.map(|times| (times.covered(now), times.cut.unwrap_or(times.created))).max();
             let began = run.view.past(run.schedule.created).max(run.view.past(claim.identity.created));
             let covered = last_ready.and_then(|(time, _)| run.view.past(time)).or(began).unwrap_or(now.latest);
             let edit = run.timetable.edit().filter(|edit| !now.is_before(edit.at));

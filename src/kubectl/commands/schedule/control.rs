@@ -50,7 +50,7 @@ struct Target {
     output: Option<Format>,
 }
 
-fn schedule(text: &str) -> Result<(ScheduleKind, String), String> {
+pub fn schedule(text: &str) -> Result<(ScheduleKind, String), String> {
     let (kind, name) = text.split_once('/').unwrap_or(("snapsched", text));
     let kind = match kind.to_lowercase().trim_end_matches(".snapshot-controller.io").trim_end_matches('s') {
         "snapsched" | "snapshotschedule" => ScheduleKind::Namespaced,

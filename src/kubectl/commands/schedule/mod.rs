@@ -6,6 +6,8 @@ mod list;
 
 use anyhow::Result;
 
+pub use control::schedule as name;
+
 use operations::cluster::Access;
 
 #[derive(clap::Subcommand)]

@@ -231,6 +231,54 @@ fn a_slot_of_more_pvcs_than_one_review_takes_reaches_them_all() {
 }
 
 #[test]
+fn a_snapshot_with_data_that_is_not_ready_goes_only_if_the_rules_let_it() {
+    let missing = json!({"creationTime": at("01-01"), "error": {"message": "VolumeSnapshotContent is missing"}});
+    for status in [missing, json!({"creationTime": at("01-01")})] {
+        let mut world = daily(json!({"last": 4}));
+        world.run_until("01-02");
+        world.edit_snapshot(0, |it| it["status"] = status.clone());
+        world.run_until("01-04");
+        assert_eq!(world.days(), "01-01 01-02 01-03 01-04");
+        world.run_until("01-05");
+        assert_eq!(world.days(), "01-02 01-03 01-04 01-05");
+        world.edit_snapshot(3, |it| it["status"] = status);
+        world.delete_claim("data");
+        world.run_until("01-09");
+        assert_eq!(world.days(), "01-02 01-03 01-04 01-05");
+    }
+}
+
+#[test]
+fn a_slot_that_a_wrong_clock_took_early_is_taken_again_when_it_comes() {
+    let mut world = daily(json!({}));
+    world.run_until("01-01");
+    world.skew = SignedDuration::from_hours(24);
+    (0..3).for_each(|_| drop(world.pass()));
+    world.skew = SignedDuration::ZERO;
+    world.run_until("01-03");
+    assert_eq!(world.days(), "01-01 01-01 01-02 01-03");
+}
+
+#[test]
+fn a_run_by_hand_pushes_out_no_slot_and_a_failed_drill_spares_the_last_pass() {
+    let mut world = daily(json!({"last": 1}));
+    world.run_until("01-01");
+    world.schedule["metadata"]["annotations"] = json!({"snapshot-controller/run-at": world.now});
+    (0..3).for_each(|_| drop(world.pass()));
+    assert_eq!(world.days(), "01-01 01-01");
+
+    let mut world = daily(json!({"last": 3}));
+    world.run_until("01-03");
+    for (index, result) in [(0, "passed"), (2, "failed")] {
+        world.edit_snapshot(index, |it| {
+            it["metadata"]["annotations"]["snapshot-controller/verify-result"] = result.into()
+        });
+    }
+    world.run_until("01-05");
+    assert_eq!(world.days(), "01-01 01-02 01-03 01-04 01-05");
+}
+
+#[test]
 fn a_cut_that_outlasts_its_call_is_waited_for_but_not_for_ever() {
     let mut world = World::new(json!({"schedule": "@hourly", "keep": {"last": 1}, "readyTimeout": "1d"}));
     world.outcome =
