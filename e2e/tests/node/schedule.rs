@@ -97,7 +97,7 @@ async fn a_drill_finds_an_emptied_snapshot_and_no_view_is_green_without_evidence
     scale("--replicas=1")?;
     all_are(true).await;
 
-    t.node.kubectl(&["delete", "--wait", "--cascade=foreground", "-f", "deploy/examples/sidecar.yaml"]).succeeds()?;
+    t.node.kubectl(&["delete", "--cascade=foreground", "-n", "kube-system", "deployment/example-csi"]).succeeds()?;
     let schedule = t.object(kind::SCHEDULE, "nightly");
     schedule.patch(json!({"spec": {"schedule": "* * * * *"}})).await;
     schedule
