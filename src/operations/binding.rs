@@ -11,6 +11,7 @@ use crate::cluster::storage::{Claim, Volume};
 use crate::diagnosis::Remedy;
 use crate::failure::Failure;
 use crate::provenance::PREVIOUS_UIDS;
+use crate::role::ROLE;
 use crate::shell::quoted;
 
 /// On a claim: the node for which its volume is to be made.
@@ -118,6 +119,10 @@ fn fits(volume: &Volume, claim: &Claim) -> bool {
 
 fn set_aside(volume: &Volume, claim: &Claim) -> Remedy {
     let (name, namespace) = (&volume.metadata.name, &claim.metadata.namespace);
+    if volume.metadata.labels.contains_key(ROLE) {
+        let advice = "It is part of an unfinished rollback. See how to end that";
+        return Remedy::new(advice, format!("kubectl volumesnapshot doctor -n {namespace}"));
+    }
     // The version makes the command fail if the volume has found a claim by the time it is pasted.
     let patch = json!({
         "metadata": {"resourceVersion": volume.metadata.resource_version},

@@ -41,6 +41,9 @@ pub struct Rollback {
     /// Take back an interrupted rollback
     #[arg(long, group = "goal")]
     abort: bool,
+    /// Finish an interrupted swap as it was begun, even if its snapshot has been taken again since
+    #[arg(long, group = "goal", requires = "pvc", conflicts_with_all = ["abort", "undo", "snapshot", "latest"])]
+    finish: bool,
     /// Do not ask
     #[arg(short, long)]
     yes: bool,
@@ -78,6 +81,7 @@ impl Rollback {
             action: match (self.undo, self.abort) {
                 (true, _) => Action::Undo,
                 (_, true) => Action::Abort,
+                _ if self.finish => Action::Finish,
                 _ => Action::RollBack,
             },
             order: Order {

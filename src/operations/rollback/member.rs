@@ -53,6 +53,12 @@ impl Member {
         Ok(Some(Member { claim: found.claim.clone(), work: Work::Resume(record.clone()) }))
     }
 
+    pub(super) fn finish(cluster: &Cluster, found: &Unfinished) -> Result<Member> {
+        let record = found.record().filter(|_| found.can_finish() || found.is_outdated());
+        let record = record.ok_or_else(|| found.refusal(cluster, ""))?;
+        Ok(Member { claim: found.claim.clone(), work: Work::Resume(record.clone()) })
+    }
+
     pub(super) fn abort(found: &Unfinished) -> Member {
         Member { claim: found.claim.clone(), work: Work::Abort(found.clone()) }
     }

@@ -266,6 +266,7 @@ impl Model {
                 reclaim_policy: "Delete".into(),
                 claim: Some(name.clone()),
                 claim_uid: Some(uid.clone()),
+                is_recovered: false,
                 phase: Phase::Bound,
                 is_terminating: false,
                 record: None,

@@ -24,6 +24,8 @@ pub struct Volume {
     pub claim: Option<ClaimName>,
     /// None while it is only reserved for that name.
     pub claim_uid: Option<String>,
+    /// Whether its `claimRef` is gone or is the binder's, though without a UID: somebody has recovered it by hand.
+    pub is_recovered: bool,
     pub phase: Phase,
     pub is_terminating: bool,
     pub record: Option<Arc<Record>>,
@@ -148,8 +150,7 @@ impl State {
 pub fn with_findings(record: &Record, state: &State) -> Record {
     let mut record = record.clone();
     let is_retained = |volume: &Volume| volume.record.is_none() && volume.reclaim_policy == RETAIN;
-    // The incoming volume is the first to get the record, and the first to lose it to its final policy.
-    for step in record.moves.iter_mut().skip(1).filter(|step| state.volume(&step.volume).is_some_and(is_retained)) {
+    for step in record.moves.iter_mut().filter(|step| state.volume(&step.volume).is_some_and(is_retained)) {
         step.reclaim_policy = RETAIN.into();
     }
     let incoming = record.moves.first().and_then(|step| state.volume(&step.volume)).filter(|_| !record.aborted);
@@ -157,6 +158,9 @@ pub fn with_findings(record: &Record, state: &State) -> Record {
         && state.holder(volume).is_none_or(|claim| claim.is_terminating)
     {
         record.used_by = record.used_by.or(volume.claim_uid.clone());
+    }
+    if incoming.is_some_and(|volume| volume.is_recovered) {
+        record.used_by = record.used_by.or(record.moves.first().and_then(|step| step.from.uid.clone()));
     }
     record
 }
@@ -170,7 +174,8 @@ pub fn abort(record: &Record, state: &State) -> Record {
 
 pub fn next<'a>(record: &'a Record, state: &State) -> Step {
     let order = record.in_order();
-    if let Some(wanted) = order.iter().find(|step| step.to.name == record.claim)
+    // An abort cannot bring a lost volume back, but must still let go of the other.
+    if let Some(wanted) = order.iter().find(|step| step.to.name == record.claim && !record.aborted)
         && state.volume(&wanted.volume).is_none()
     {
         return Step::Blocked(Obstacle::VolumeGone(wanted.volume.clone()));

@@ -33,8 +33,10 @@ pub const KEPT_FOR: &str = "snapshot-controller/kept-for";
 pub const KEPT_SINCE: &str = "snapshot-controller/kept-since";
 /// On a claim: the node that an earlier claim of its name was provisioned for.
 pub const NODE: &str = "snapshot-controller/node";
+/// On a claim: the same for all that were swapped together.
+pub const SWAPPED_WITH: &str = "snapshot-controller/swapped-with";
 /// What a swap says of the volume on its claim, and so must not pass on to another volume's.
-const MARKS: [&str; 3] = [KEPT_CLAIM, ROLLED_BACK_TO, HOLDS];
+const MARKS: [&str; 4] = [KEPT_CLAIM, ROLLED_BACK_TO, HOLDS, SWAPPED_WITH];
 
 pub const RETAIN: &str = "Retain";
 

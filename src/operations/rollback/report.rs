@@ -8,7 +8,7 @@ use super::kept;
 use super::record::{ClaimName, Move};
 use super::swap::Swap;
 use crate::cluster::storage::{Claim, Csi, Volume};
-use crate::cluster::{CONTENTS, Cluster, VOLUMES};
+use crate::cluster::{CLAIMS, CONTENTS, Cluster, VOLUMES};
 use crate::diagnosis::Remedy;
 use crate::filling::{self, Readers};
 use crate::longhorn;
@@ -35,6 +35,9 @@ impl Report {
         let outcome = match done.map(|record| &record.snapshot) {
             Some(Some(snapshot)) => format!("rolled back to {snapshot}"),
             Some(None) => "has its earlier volume again".into(),
+            None if matches!(cluster.of(CLAIMS, &claim.namespace).get(&claim.name).await, Ok(None)) => {
+                "does not exist, and the rollback is taken back".into()
+            }
             None => "is as it was before the rollback".into(),
         };
         let warnings = swap.into_iter().flat_map(|swap| swap.warnings.clone()).collect();

@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use super::member::Member;
 use super::order::Order;
-use super::record::{ClaimName, Peer, ROLLED_BACK_TO, Record};
+use super::record::{ClaimName, Peer, ROLLED_BACK_TO, Record, SWAPPED_WITH};
 use super::run::Rollback;
 use super::unfinished::Unfinished;
 use crate::change::Notice;
@@ -29,6 +29,8 @@ pub enum Action {
     RollBack,
     Undo,
     Abort,
+    /// Whatever swap is under way, as it was begun.
+    Finish,
 }
 
 struct Target {
@@ -60,6 +62,10 @@ impl Request {
         }
         order.group = order.group.or(swap.and_then(|swap| swap.order.as_ref()?.group.clone()));
 
+        if self.action == Action::Undo && swap.is_none() && order.group.is_some() {
+            went_back_together(cluster, &targets).await?;
+        }
+
         let (mut members, mut notices) = (Vec::new(), Vec::new());
         for target in &targets {
             let found = unfinished.iter().find(|found| found.claim == target.claim);
@@ -68,7 +74,10 @@ impl Request {
             {
                 let message = format!("it is too late to abort, as {} is done, and all must end alike", target.claim);
                 let rest = unfinished.iter().filter(|found| found.claim == swap.claim);
-                ensure!(self.action != Action::Abort, Failure::new(cluster, message, rest.map(Unfinished::finish)));
+                ensure!(
+                    self.action != Action::Abort,
+                    Failure::new(cluster, message, rest.filter_map(|found| found.remedies().into_iter().next()))
+                );
                 continue;
             }
             members.extend(self.member(cluster, target, found, &order, &mut notices).await?);
@@ -76,7 +85,9 @@ impl Request {
         if let ([], [Target { claim, .. }, ..]) = (&members[..], &targets[..]) {
             let see = Remedy::new("See what is half done", "kubectl volumesnapshot doctor");
             let message = match self.action {
-                Action::Abort => format!("no rollback of {claim} is unfinished; --undo takes back a finished one"),
+                Action::Abort | Action::Finish => {
+                    format!("no rollback of {claim} is unfinished; --undo takes back a finished one")
+                }
                 _ => "no member of the group has been rolled back to it".into(),
             };
             bail!(Failure::new(cluster, message, [see]));
@@ -94,6 +105,7 @@ impl Request {
     ) -> Result<Option<Member>> {
         let goal = match self.action {
             Action::Abort => return Ok(found.map(Member::abort)),
+            Action::Finish => return found.map(|found| Member::finish(cluster, found)).transpose(),
             Action::Undo => None,
             Action::RollBack => Some(snapshot.as_deref().context("pass --to or --latest")?),
         };
@@ -164,6 +176,23 @@ impl Target {
         let Some(peer) = swap.peers.iter().find(|peer| peer.claim == self.claim) else { return Ok(false) };
         let claim = cluster.of(CLAIMS, &self.claim.namespace).get(&self.claim.name).await?;
         Ok(claim.is_some_and(|claim| claim.text("/spec/volumeName") == peer.volume))
+    }
+}
+
+/// If a member has been swapped alone since, an undo of the group would leave them at different times.
+async fn went_back_together(cluster: &Cluster, targets: &[Target]) -> Result<()> {
+    let mut swaps = Vec::new();
+    for Target { claim, snapshot } in targets {
+        let found = cluster.of(CLAIMS, &claim.namespace).get(&claim.name).await?.unwrap_or_default();
+        let has_gone_back = found.annotation(ROLLED_BACK_TO) == snapshot.as_deref();
+        swaps.push((claim, has_gone_back.then(|| found.annotation(SWAPPED_WITH).map(String::from))));
+    }
+    match swaps.windows(2).find(|pair| pair[0].1 != pair[1].1) {
+        Some([(one, _), (other, _)]) => bail!(
+            "{one} and {other} were not last rolled back together, so this would leave them at different times; \
+             bring each one's volume back with rollback PVC --undo --kept"
+        ),
+        _ => Ok(()),
     }
 }
 

@@ -97,7 +97,9 @@ impl Rollback {
                 Work::Resume(record) => {
                     steps.extend(moves(record).iter().map(|step| format!("{step} (begun earlier)")))
                 }
-                Work::Abort(_) => steps.push(format!("Take the unfinished rollback back: {claim} ends as it was")),
+                Work::Abort(found) => {
+                    steps.push(format!("Take the unfinished rollback of {claim} back{}", found.loss()))
+                }
             }
         }
         steps

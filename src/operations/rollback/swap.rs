@@ -9,7 +9,7 @@ use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
 
 use super::plan::{self, Claim, Obstacle, Phase, State, Step, Volume, Wait, Write};
-use super::record::{ClaimName, Move, Peer, RECORD, RETAIN, Record};
+use super::record::{ClaimName, Move, Peer, RECORD, RETAIN, Record, SWAPPED_WITH};
 use super::users::{in_use, is_source};
 use crate::binding::BOUND_BY_CONTROLLER;
 use crate::cluster::{CLAIMS, Cluster, Error, PODS, VOLUMES, if_allowed, storage};
@@ -76,6 +76,8 @@ impl Swap {
     pub fn join(&mut self, peers: &[Peer]) {
         if !self.is_stored {
             self.record.peers = peers.into();
+            let id = peers.iter().map(|peer| peer.volume.clone()).min().map(|id| (SWAPPED_WITH.into(), id));
+            self.record.moves.iter_mut().take(1).for_each(|step| step.to.annotations.extend(id.clone()));
         }
     }
 
@@ -166,7 +168,7 @@ impl Swap {
                     Vec::from_iter(finalizers).join(", ")
                 )));
             }
-            Step::Blocked(obstacle) => bail!(seen.failure(cluster, obstacle).await?),
+            Step::Blocked(obstacle) => bail!(seen.failure(cluster, &record, obstacle).await?),
         };
         let done = self.write(cluster, &record, &seen, write).await?;
         self.record = record;
@@ -282,6 +284,7 @@ impl Swap {
                 reclaim_policy: volume.text("/spec/persistentVolumeReclaimPolicy").into(),
                 claim: claim.map(|claim| ClaimName::new(claim.text("/namespace"), claim.text("/name"))),
                 claim_uid: some(volume.text("/spec/claimRef/uid")),
+                is_recovered: claim.is_none_or(|claim| claim["uid"].is_null() && claim["kind"].is_string()),
                 phase: match volume.text("/status/phase") {
                     "Bound" => Phase::Bound,
                     "Released" | "Failed" => Phase::Released,
@@ -325,7 +328,9 @@ pub fn retain(record: &Record, reserve_for: Option<&ClaimName>) -> Result<Value>
         "spec": {"persistentVolumeReclaimPolicy": RETAIN},
     });
     if let Some(ClaimName { namespace, name }) = reserve_for {
-        patch["spec"]["claimRef"] = json!({"namespace": namespace, "name": name, "uid": null, "resourceVersion": null});
+        // With no kind, which the binder adds, and which so shows later that a claim has had the volume.
+        patch["spec"]["claimRef"] =
+            json!({"namespace": namespace, "name": name, "kind": null, "uid": null, "resourceVersion": null});
     }
     Ok(patch)
 }
@@ -360,7 +365,7 @@ impl Seen {
         self.claims.iter().find(|claim| ClaimName::of(claim) == *name).with_context(|| format!("{name} is gone"))
     }
 
-    async fn failure(&self, cluster: &Cluster, obstacle: Obstacle) -> Result<Failure> {
+    async fn failure(&self, cluster: &Cluster, record: &Record, obstacle: Obstacle) -> Result<Failure> {
         Ok(match obstacle {
             Obstacle::InUse(name) => in_use(cluster, self.claim(&name)?, &self.pods).await?.context("it is in use")?,
             Obstacle::NameTaken(name) => {
@@ -383,7 +388,16 @@ impl Seen {
             }
             Obstacle::VolumeGone(volume) => Failure::new(cluster, format!("volume {volume} has been deleted"), []),
             Obstacle::VolumeTaken(volume, name) => {
-                Failure::new(cluster, format!("somebody gave volume {volume} to {name}"), [])
+                let seen = self.volume(&volume)?;
+                let version = json!({"resourceVersion": seen["metadata"]["resourceVersion"]});
+                let to = record.moves.iter().find(|step| step.volume == volume).map(|step| &step.to.name);
+                let ClaimName { namespace, name: to } = to.context("no such move")?;
+                let claim = json!({"namespace": namespace, "name": to, "uid": null, "kind": "PersistentVolumeClaim"});
+                let patch = quoted(&json!({"metadata": version, "spec": {"claimRef": claim}}).to_string());
+                let command = format!("kubectl patch {} --type=merge -p {patch}", quoted(&format!("pv/{volume}")));
+                let advice = "No PVC has it, so reserve it for the swap again";
+                let back = (seen["status"]["phase"] != "Bound").then(|| Remedy::new(advice, command));
+                Failure::new(cluster, format!("somebody gave volume {volume} to {name}"), back)
             }
         })
     }

@@ -1,11 +1,12 @@
 //! Finds what an interrupted command left.
 
 use anyhow::{Context, Result};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::order::{ORDER, Order};
-use super::record::{ClaimName, Record};
+use super::record::{ClaimName, HOLDS, KEPT_FOR, Record};
 use crate::binding::is_made_for;
+use crate::cluster::storage::Claim;
 use crate::cluster::{CLAIMS, Cluster, SNAPSHOTS, VOLUMES, if_allowed, if_there};
 use crate::diagnosis::Remedy;
 use crate::failure::Failure;
@@ -13,7 +14,7 @@ use crate::json::Fields;
 use crate::object::Object;
 use crate::provenance::PREVIOUS_UIDS;
 use crate::role::{ROLE, Role};
-use crate::scratch::{SNAPSHOT_UID, Scratch};
+use crate::scratch::{RUN, SNAPSHOT_UID, Scratch};
 use crate::shell::quoted;
 use crate::survey::Survey;
 use snapshot_core::api::{Id, Snapshot};
@@ -22,8 +23,20 @@ use snapshot_core::api::{Id, Snapshot};
 pub struct Unfinished {
     pub claim: ClaimName,
     pub stage: Stage,
-    /// Why it can only be taken back, as the end of a sentence.
-    flaw: Option<&'static str>,
+    flaw: Option<Flaw>,
+    /// Whether its snapshot is gone or going, so that the new volume is all that is left of it.
+    has_last_copy: bool,
+}
+
+/// Why the command that began it cannot finish it.
+#[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
+enum Flaw {
+    #[error("its new volume is somebody else's")]
+    ForeignVolume,
+    #[error("it is from an earlier snapshot of that name")]
+    Outdated,
+    #[error("the snapshot has been deleted")]
+    NoSnapshot,
 }
 
 #[derive(Clone, Debug)]
@@ -37,7 +50,7 @@ pub enum Stage {
 
 impl Unfinished {
     fn new(claim: ClaimName, stage: Stage) -> Unfinished {
-        Unfinished { claim, stage, flaw: None }
+        Unfinished { claim, stage, flaw: None, has_last_copy: false }
     }
 
     /// For a command that moves volumes. The scratch claim of `restore --to-namespace` is in another namespace.
@@ -76,7 +89,7 @@ impl Unfinished {
                 // Earlier releases took any volume that the scratch claim was bound to.
                 let uids = step.from.annotations.get(PREVIOUS_UIDS);
                 if uids.is_some_and(|uids| !uids.split(',').any(|uid| is_made_for(&step.volume, uid))) {
-                    self.flaw = Some("its new volume is somebody else's");
+                    self.flaw = Some(Flaw::ForeignVolume);
                     return Ok(());
                 }
                 let uid = step.from.annotations.get(SNAPSHOT_UID).map(String::as_str);
@@ -86,16 +99,20 @@ impl Unfinished {
         };
         let now = if_there(cluster.of(SNAPSHOTS, self.source_namespace()).read::<Object>(name).await)?;
         let made = made.and_then(|made| made.text("/metadata/creationTimestamp").parse().ok());
+        let is_going = now.as_ref().is_some_and(|now| now.as_ref().is_none_or(Object::is_terminating));
         self.flaw = match now {
-            Some(now) if self.is_restoring() && now.as_ref().is_none_or(Object::is_terminating) => {
-                Some("the snapshot has been deleted")
-            }
+            _ if is_going && self.is_restoring() => Some(Flaw::NoSnapshot),
             Some(Some(now)) => {
                 let is_other = uid.map_or(made.is_some_and(|made| now.created() > made), |uid| uid != now.metadata.uid);
-                is_other.then_some("it is from an earlier snapshot of that name")
+                is_other.then_some(Flaw::Outdated)
             }
             _ => None,
         };
+        let has_copy = match &self.stage {
+            Stage::Restoring(scratch) => Claim::of(scratch).is_ok_and(|it| it.is_bound() && it.prove_volume().is_ok()),
+            _ => true,
+        };
+        self.has_last_copy = has_copy && (is_going || self.flaw == Some(Flaw::Outdated));
         Ok(())
     }
 
@@ -179,6 +196,42 @@ impl Unfinished {
         !self.is_aborted() && self.flaw.is_none()
     }
 
+    pub fn is_outdated(&self) -> bool {
+        self.flaw == Some(Flaw::Outdated)
+    }
+
+    /// The end of a sentence about an abort.
+    pub fn loss(&self) -> String {
+        match self.snapshot().filter(|_| self.has_last_copy) {
+            Some(name) => format!(", which can delete the last copy of the deleted snapshot {name}"),
+            None => String::new(),
+        }
+    }
+
+    /// How to save the new volume where the command that began it cannot.
+    fn rescue(&self) -> Option<Remedy> {
+        let (name, snapshot) = (&self.claim.name, self.snapshot().filter(|_| self.has_last_copy)?);
+        Some(match &self.stage {
+            Stage::Restoring(scratch) => {
+                let annotations = json!({KEPT_FOR: name, HOLDS: format!("the volume restored from {snapshot}")});
+                let patch = json!({"metadata": {"labels": {ROLE: Role::Kept, RUN: null}, "annotations": annotations}});
+                let (object, patch) = (quoted(&format!("pvc/{}", scratch.name())), quoted(&patch.to_string()));
+                Remedy::new(
+                    "Keep the copy as a kept PVC, which --undo --kept can swap in",
+                    format!("kubectl patch {object} --type=merge -p {patch} -n {}", quoted(scratch.namespace())),
+                )
+            }
+            _ => Remedy::new(
+                "Go on with the earlier snapshot's data",
+                format!(
+                    "kubectl volumesnapshot rollback {} --finish -n {}",
+                    quoted(name),
+                    quoted(&self.claim.namespace)
+                ),
+            ),
+        })
+    }
+
     fn is_aborted(&self) -> bool {
         match &self.stage {
             Stage::Restoring(scratch) => scratch.is_terminating(),
@@ -196,7 +249,7 @@ impl Unfinished {
             Some(_) => format!("a rollback of {claim} to {snapshot}"),
         };
         if let Some(flaw) = self.flaw {
-            return format!("{what} is half done, and cannot be finished: {flaw}");
+            return format!("{what} is half done, and cannot go on as asked: {flaw}");
         }
         match &self.stage {
             _ if self.is_aborted() => format!("{what} is half taken back"),
@@ -218,10 +271,11 @@ impl Unfinished {
                 None => quoted(&self.claim.name),
             };
         let abort = format!("kubectl volumesnapshot rollback {what} --abort -n {}", quoted(&self.claim.namespace));
-        self.can_finish().then(|| self.finish()).into_iter().chain([Remedy::new("Take it back", abort)]).collect()
+        let forward = if self.can_finish() { Some(self.finish()) } else { self.rescue() };
+        forward.into_iter().chain([Remedy::new(format!("Take it back{}", self.loss()), abort)]).collect()
     }
 
-    pub fn finish(&self) -> Remedy {
+    fn finish(&self) -> Remedy {
         let (order, name) = (self.order().unwrap_or_default(), quoted(&self.claim.name));
         let group = order.group.as_ref().map(|group| quoted(&format!("vgs/{group}")));
         let words = match (self.snapshot().map(quoted), group) {

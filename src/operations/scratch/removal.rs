@@ -157,6 +157,8 @@ impl Removal<'_> {
         let (mut refusals, mut awaited) = (Vec::new(), None);
         for claim in &claims {
             let name = &claim.metadata.name;
+            // An earlier run may have detached it already.
+            self.may_leave_volumes |= claim.prove_volume().is_err();
             let refusal = match others.iter().find(|pod| workload::uses(pod, name)) {
                 Some(pod) => Some(format!("PVC {name} stays, as pod {} uses it", pod.name())),
                 None if let Readers::Some(why) = self.readers(claim).await? => {

@@ -9,6 +9,12 @@ pub fn tests() -> Vec<Case> {
         shared(a_newer_latest_snapshot_is_not_passed_over),
         shared(a_groups_members_end_alike_whichever_is_named),
         shared(ctrl_c_in_a_swap_says_what_it_left),
+        shared(an_abort_keeps_a_used_volume_that_was_recovered_by_hand),
+        shared(the_last_copy_of_a_snapshot_can_be_saved),
+        shared(a_policy_that_is_set_between_the_two_releases_stays),
+        shared(a_group_whose_member_was_swapped_alone_is_not_undone),
+        shared(a_swap_whose_volume_was_reserved_elsewhere_is_led_back),
+        shared(an_abort_ends_a_swap_whose_old_volume_is_gone),
     ]
 }
 
@@ -103,4 +109,85 @@ async fn ctrl_c_in_a_swap_says_what_it_left(t: Test) {
     let output = held.command.signal("INT").end().await.fails(&["interrupted", "the PVC may be missing", "--abort"]);
     paste(&t.admin, &output.stderr, "Finish it", "--yes").await;
     assert_eq!(holdings(&t, "data").await, ["A", "B"]);
+}
+
+async fn an_abort_keeps_a_used_volume_that_was_recovered_by_hand(t: Test) {
+    changed(&t, "data", json!({})).await;
+    hold_in_the_gap(&t, &rollback("data --to data-a")).await.kill().await;
+    let claim = t.bound(&t.claim_with("data", json!({})).await).await;
+    claim.write("C");
+    claim.remove().await;
+    let recover = json!({"spec": {"claimRef": {"uid": null, "resourceVersion": null}}});
+    t.api.object(kind::PV, "", &claim.handle).patch(recover).await;
+    t.admin.run(&rollback("data --abort")).await.prints(&["keeps the other volume"]);
+    assert_eq!(holdings(&t, "data").await, ["B", "C"]);
+}
+
+async fn the_last_copy_of_a_snapshot_can_be_saved(t: Test) {
+    changed(&t, "data", json!({})).await;
+    kill_after_the_restore(&t, &rollback("data --to data-a")).await;
+    t.object(kind::SNAPSHOT, "data-a").delete().await;
+    let output = t.admin.run(&rollback("data --to data-a")).await.fails(&["can delete the last copy"]);
+    paste(&t.admin, &output.stderr, "Keep the copy", "").await;
+    let kept = t.list(kind::PVC).await.pop().unwrap();
+    t.admin.run(&rollback(&format!("data --undo --kept {}", kept.name()))).await.prints(&[]);
+    assert_eq!(holdings(&t, "data").await, ["A", "B"]);
+
+    let (volume, line) = (changed(&t, "logs", json!({})).await, rollback("logs --to logs-a"));
+    assert!(kill_before(&t, &line, 3).await);
+    take_again(&t, "logs-a", &volume).await;
+    let output = t.admin.run(&line).await.fails(&["an earlier snapshot of that name"]);
+    paste(&t.admin, &output.stderr, "Go on with the earlier", "--yes").await;
+    assert_eq!(holdings(&t, "logs").await, ["A", "C"]);
+}
+
+async fn a_policy_that_is_set_between_the_two_releases_stays(t: Test) {
+    let volume = changed(&t, "data", json!({})).await;
+    let (old, mut patches) = (volume.handle.clone(), 0..);
+    let mut has_created = false;
+    let is_last = move |it: &Request| {
+        has_created |= it.is(Verb::Create, kind::PVC) && patches.next() == Some(1);
+        has_created && it.name == old
+    };
+    hold(&t, &rollback("data --to data-a"), is_last).await.unwrap().kill().await;
+    let pv = t.api.object(kind::PV, "", &t.bound(&volume).await.handle);
+    pv.patch(json!({"spec": {"persistentVolumeReclaimPolicy": "Retain"}})).await;
+    t.api.handle(&t.list(kind::PVC).await.pop().unwrap()).remove().await;
+    t.admin.run(&rollback("data --to data-a")).await.prints(&[]);
+    assert_eq!(pv.get().await["spec"]["persistentVolumeReclaimPolicy"], "Retain");
+}
+
+async fn a_group_whose_member_was_swapped_alone_is_not_undone(t: Test) {
+    t.ready_group(&t.admin).await;
+    for words in ["--to vgs/g", "a --to vgs/g"] {
+        t.admin.run(&rollback(words)).await.prints(&[]);
+    }
+    t.admin.run(&rollback("--to vgs/g --undo")).await.fails(&["not last rolled back together"]);
+}
+
+async fn a_swap_whose_volume_was_reserved_elsewhere_is_led_back(t: Test) {
+    let old = changed(&t, "data", json!({})).await;
+    hold_in_the_gap(&t, &rollback("data --to data-a")).await.kill().await;
+    let restore = format!("volumesnapshot restore data-a --storage-class {}", Driver::NAME);
+    let output = t.admin.run(&restore).await.fails(&["part of an unfinished rollback"]);
+    assert!(!output.stderr.contains("kubectl patch"), "{output:?}");
+
+    let pv = t.api.object(kind::PV, "", &old.handle);
+    pv.until("to be reserved", |pv| pv["status"]["phase"] == "Available").await;
+    pv.patch(json!({"spec": {"claimRef": {"name": "elsewhere"}}})).await;
+    let output = t.admin.run(&rollback("data --to data-a")).await.fails(&["somebody gave volume"]);
+    paste(&t.admin, &output.stderr, "for the swap again", "").await;
+    paste(&t.admin, &output.stderr, "Finish it", "--yes").await;
+    assert_eq!(holdings(&t, "data").await, ["A", "B"]);
+}
+
+async fn an_abort_ends_a_swap_whose_old_volume_is_gone(t: Test) {
+    let volume = changed(&t, "data", json!({})).await;
+    let old = volume.handle.clone();
+    hold(&t, &rollback("data --to data-a"), move |request| request.name == old).await.unwrap().kill().await;
+    volume.remove().await;
+    t.api.object(kind::PV, "", &volume.handle).gone().await;
+    t.volume("data").await.write("installed anew");
+    t.admin.run(&rollback("data --abort")).await.prints(&[]);
+    assert_eq!(holdings(&t, "data").await, ["installed anew"]);
 }
