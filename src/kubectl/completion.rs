@@ -10,7 +10,7 @@ use crate::arguments::words::Words;
 use crate::cli::VolumeSnapshot;
 use crate::terminal;
 use operations::cluster::{Access, NAMESPACES, STORAGE_CLASSES};
-use operations::schedule::api::ScheduleKind;
+use operations::commands::schedule::api::ScheduleKind;
 use snapshot_core::api::{Family, Kind};
 
 pub const PROGRAM: &str = "kubectl_complete-volumesnapshot";

@@ -13,7 +13,7 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use cli::{CreateVolumeSnapshot, VolumeSnapshot};
-use operations::failure::Failure;
+use operations::support::failure::Failure;
 
 /// Runs `kubectl volumesnapshot` or, under the name that kubectl looks for, its shell completion.
 pub fn kubectl_volumesnapshot() -> ExitCode {

@@ -1,8 +1,8 @@
 //! What several commands show in the same way.
 
 use crate::terminal::{self, Line, Tone};
-use operations::change::Notice;
-use operations::diagnosis::{Remedy, State};
+use operations::domain::change::Notice;
+use operations::domain::diagnosis::{Remedy, State};
 
 pub fn state(state: State) -> Line {
     let tone = match state {

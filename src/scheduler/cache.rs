@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use crate::records::{Claim, Content, Namespace, Schedule, ScheduleId, Snapshot};
 use crate::resource::Resource;
-use operations::object::Object;
-use operations::schedule::api::ScheduleKind;
+use operations::cluster::object::Object;
+use operations::commands::schedule::api::ScheduleKind;
 use snapshot_core::api::text::shared;
 use snapshot_core::api::{Family, Text, Uid};
 

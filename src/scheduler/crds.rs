@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
 use serde_json::{Value, json};
 
-use operations::schedule::api::{API_VERSION, ClusterSpec, ScheduleKind, Spec, Status};
+use operations::commands::schedule::api::{API_VERSION, ClusterSpec, ScheduleKind, Spec, Status};
 
 const HEADER: &str = "\
 # Generated from src/operations/schedule/api.rs and src/scheduler/crds.rs by `make crds`. Do not edit.

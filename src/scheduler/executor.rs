@@ -12,11 +12,11 @@ use serde_json::{Value, json};
 use crate::plan::{NewSnapshot, News};
 use crate::records::{ScheduleId, Snapshot};
 use crate::resource::{self, Resource};
-use operations::object::{Object, ObjectMeta};
-use operations::origin::Origin;
-use operations::role::ROLE;
-use operations::schedule::api::{API_VERSION, Expression, Operator, Spec, Status};
-use operations::schedule::marks::ClaimRef;
+use operations::cluster::object::{Object, ObjectMeta};
+use operations::commands::schedule::api::{API_VERSION, Expression, Operator, Spec, Status};
+use operations::commands::schedule::marks::ClaimRef;
+use operations::domain::origin::Origin;
+use operations::domain::role::ROLE;
 use snapshot_core::api::{GroupApiVersion, Kind, Scope, Text};
 
 /// An admission webhook may take 30 s.

@@ -20,7 +20,7 @@ use crate::executor::{Executor, Outcome};
 use crate::pace::Pace;
 use crate::plan::{self, Job, Ledger, Run, Take, View};
 use crate::records::{LONGEST_MESSAGE, Schedule, ScheduleId};
-use operations::schedule::api::{ScheduleKind, Status};
+use operations::commands::schedule::api::{ScheduleKind, Status};
 use snapshot_core::api::Text;
 use snapshot_core::api::text::fit;
 

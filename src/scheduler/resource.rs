@@ -1,8 +1,8 @@
 //! A kind as the API server serves it.
 
 use connection::{Client, Error, Request};
-use operations::object::{Object, Page};
-use operations::schedule::api::{API_VERSION, ScheduleKind};
+use operations::cluster::object::{Object, Page};
+use operations::commands::schedule::api::{API_VERSION, ScheduleKind};
 
 const PAGE_SIZE: &str = "500";
 

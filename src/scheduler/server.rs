@@ -20,8 +20,8 @@ use crate::executor::Executor;
 use crate::options::Options;
 use crate::reconciler::Reconciler;
 use crate::{metrics, watches};
-use operations::schedule::LEASE;
-use operations::schedule::api::ScheduleKind;
+use operations::commands::schedule::LEASE;
+use operations::commands::schedule::api::ScheduleKind;
 use snapshot_core::api::{Family, GroupApiVersion, Kind};
 
 const PROGRAM: &str = "snapshot-scheduler";

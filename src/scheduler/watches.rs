@@ -11,9 +11,9 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::cache::{Cache, Watched};
 use crate::resource::{self, Resource};
-use operations::object::Object;
-use operations::schedule::api::ScheduleKind;
-use operations::schedule::marks;
+use operations::cluster::object::Object;
+use operations::commands::schedule::api::ScheduleKind;
+use operations::commands::schedule::marks;
 use snapshot_core::api::{Family, Kind};
 
 const PAGE_TIMEOUT: Duration = Duration::from_secs(120);

@@ -6,7 +6,7 @@ use std::time::Duration;
 use connection::Overrides;
 use logging::Logging;
 use operations::cluster::Access;
-use operations::name;
+use operations::support::name;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Cluster")]

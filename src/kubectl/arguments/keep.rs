@@ -1,6 +1,6 @@
 //! The retention flags of `schedule create` and `prune`.
 
-use operations::schedule::api::Keep;
+use operations::commands::schedule::api::Keep;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Retention (a snapshot stays if any rule keeps it)")]

@@ -61,11 +61,11 @@ fn requirement(term: &str) -> Result<(&str, &'static str, Vec<&str>), String> {
 }
 
 fn key(text: &str) -> Result<&str, String> {
-    operations::name::label_key(text.trim())
+    operations::support::name::label_key(text.trim())
 }
 
 fn value(text: &str) -> Result<&str, String> {
-    operations::name::label_value(text.trim())
+    operations::support::name::label_value(text.trim())
 }
 
 #[cfg(test)]

@@ -10,12 +10,12 @@ pub mod words;
 
 use std::time::Duration;
 
-use operations::name::Target;
-use operations::source::Selection;
+use operations::domain::source::Selection;
+use operations::support::name::Target;
 use snapshot_core::api::{Family, Kind};
 
 pub use connection::duration;
-pub use operations::name::{name, namespace};
+pub use operations::support::name::{name, namespace};
 
 pub const VOLUME_MODES: [&str; 2] = ["Filesystem", "Block"];
 
@@ -34,7 +34,7 @@ pub fn age(text: &str) -> Result<Duration, String> {
 }
 
 pub fn size(text: &str) -> Result<String, String> {
-    operations::quantity::bytes(text)
+    operations::support::quantity::bytes(text)
         .map(|_| text.into())
         .ok_or_else(|| "use a size such as 500Mi, 10Gi or 1.5T".into())
 }

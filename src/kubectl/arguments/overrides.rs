@@ -1,7 +1,7 @@
 //! The flags that shape a PVC which is restored from a snapshot.
 
 use super::{VOLUME_MODES, size, storage_class};
-use operations::source::Overrides;
+use operations::domain::source::Overrides;
 
 #[derive(clap::Args)]
 pub struct OverrideFlags {

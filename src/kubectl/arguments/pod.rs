@@ -1,7 +1,7 @@
 //! The flags of a pod that mounts a scratch volume, and of the claims that go with it.
 
 use super::labels;
-use operations::scratch::{DEFAULT_IMAGE, Extras, PodOptions, User};
+use operations::domain::scratch::{DEFAULT_IMAGE, Extras, PodOptions, User};
 
 #[derive(clap::Args)]
 pub struct PodFlags {
@@ -57,7 +57,7 @@ fn user(text: &str) -> Result<User, String> {
 
 pub fn annotation(text: &str) -> Result<(String, String), String> {
     let (key, value) = text.split_once('=').ok_or("use KEY=VALUE")?;
-    Ok((operations::name::label_key(key)?.into(), value.into()))
+    Ok((operations::support::name::label_key(key)?.into(), value.into()))
 }
 
 fn resource(text: &str) -> Result<(String, String), String> {

@@ -9,10 +9,10 @@ use crate::arguments::output::{Output, OutputParser};
 use crate::arguments::{self, labels};
 use crate::render;
 use crate::terminal::{self, Progress};
-use operations::change::{self, Change, ChangeSet};
+use operations::cluster::manifest::{Metadata, as_list, full_name};
 use operations::cluster::{Access, Cluster};
-use operations::manifest::{Metadata, as_list, full_name};
-use operations::wait::{self, Deadline, Outcome};
+use operations::commands::wait::{self, Deadline, Outcome};
+use operations::domain::change::{self, Change, ChangeSet};
 use snapshot_core::api::Kind;
 
 #[derive(clap::Args)]

@@ -8,9 +8,9 @@ use serde_json::json;
 use super::scratch::{cleaning_up, until_interrupted, warn_of_leftovers};
 use crate::arguments::{self, pod::PodFlags};
 use crate::terminal::{self, Format, Progress, Tone};
-use operations::check::{Request, Stage};
 use operations::cluster::Access;
-use operations::poll::{Observer, Poll};
+use operations::commands::check::{Request, Stage};
+use operations::support::poll::{Observer, Poll};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:

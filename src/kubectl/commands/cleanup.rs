@@ -5,7 +5,7 @@ use anyhow::Result;
 use super::scratch::cleaning_up;
 use crate::terminal::{self, Format};
 use operations::cluster::Access;
-use operations::scratch::Scratch;
+use operations::domain::scratch::Scratch;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:

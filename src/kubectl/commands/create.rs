@@ -5,7 +5,7 @@ use anyhow::Result;
 use super::apply::{ApplyFlags, DryRun, NameFlags};
 use crate::arguments::{self, labels};
 use operations::cluster::Access;
-use operations::create::{Request, Source};
+use operations::commands::create::{Request, Source};
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("source").required(true))]

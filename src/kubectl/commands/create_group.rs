@@ -7,7 +7,7 @@ use super::apply::{ApplyFlags, DryRun, NameFlags};
 use crate::arguments::{self, labels};
 use crate::render;
 use operations::cluster::Access;
-use operations::create::GroupRequest;
+use operations::commands::create::GroupRequest;
 use snapshot_core::api::{Family, GroupApiVersion, Kind};
 
 #[derive(clap::Args)]

@@ -8,7 +8,7 @@ use serde_json::json;
 use crate::terminal::{self, Format, Line, Tone};
 use crate::{arguments, render};
 use operations::cluster::Access;
-use operations::doctor::{Finding, Level, Request};
+use operations::commands::doctor::{Finding, Level, Request};
 
 /// Of one check's findings at one level. One cause can stop thousands of snapshots.
 const SHOWN: usize = 10;

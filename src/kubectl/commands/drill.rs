@@ -13,11 +13,11 @@ use super::verify::{Trial, outcome};
 use crate::arguments;
 use crate::terminal::{self, Format, Line, Tone};
 use operations::cluster::Cluster;
-use operations::drill::record::{Outcome, Record};
-use operations::drill::{self, Target};
-use operations::name;
-use operations::poll::Observer;
-use operations::source::Selection;
+use operations::commands::drill::record::{Outcome, Record};
+use operations::commands::drill::{self, Target};
+use operations::domain::source::Selection;
+use operations::support::name;
+use operations::support::poll::Observer;
 use snapshot_core::api::Family;
 
 #[derive(clap::Args)]

@@ -5,14 +5,14 @@ use serde_json::json;
 
 use crate::terminal::{self, Format, Line, Tone, Tree};
 use crate::{arguments, render};
-use operations::age::age;
 use operations::cluster::{Access, Cluster, Event};
-use operations::diagnosis::{NextTry, State};
-use operations::explain::{self, Explanation};
-use operations::list;
-use operations::name::Target;
-use operations::provenance::Provenance;
-use operations::survey::Survey;
+use operations::commands::explain::{self, Explanation};
+use operations::commands::list;
+use operations::domain::diagnosis::{NextTry, State};
+use operations::domain::provenance::Provenance;
+use operations::domain::survey::Survey;
+use operations::support::age::age;
+use operations::support::name::Target;
 use snapshot_core::api::{Claim, ClaimPhase, Content, Id, Meta, Object, Record, Snapshot, names};
 
 #[derive(clap::Args)]

@@ -5,8 +5,8 @@ use anyhow::Result;
 use crate::arguments;
 use crate::terminal::{self, Format};
 use operations::cluster::Access;
-use operations::manifest::{as_list, full_name};
-use operations::name::Target;
+use operations::cluster::manifest::{as_list, full_name};
+use operations::support::name::Target;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -28,7 +28,7 @@ impl Hold {
         let cluster = access.connect().await?;
         let (mut objects, what) = (Vec::new(), if hold { "held" } else { "released" });
         for target in &self.targets {
-            let object = operations::hold::set(&cluster, target, hold).await?;
+            let object = operations::commands::hold::set(&cluster, target, hold).await?;
             terminal::print(self.output.is_none().then(|| format!("{} {what}", full_name(&object))))?;
             objects.push(object);
         }

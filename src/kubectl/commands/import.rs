@@ -6,8 +6,8 @@ use clap::builder::NonEmptyStringValueParser;
 use super::apply::{ApplyFlags, DryRun};
 use crate::arguments::{self, VOLUME_MODES};
 use operations::cluster::Access;
-use operations::import::{Prepared, Request, Source};
-use operations::origin::Origin;
+use operations::commands::import::{Prepared, Request, Source};
+use operations::domain::origin::Origin;
 use snapshot_core::api::SecretName;
 
 #[derive(clap::Args)]

@@ -8,8 +8,8 @@ use crate::arguments::{self, keep::KeepFlags};
 use crate::render;
 use crate::terminal::{self, Format, Line, Tone};
 use operations::cluster::Access;
-use operations::prune::{Request, Verdict};
-use operations::schedule::api::{Keep, ScheduleKind};
+use operations::commands::prune::{Request, Verdict};
+use operations::commands::schedule::api::{Keep, ScheduleKind};
 use retention::timetable;
 
 #[derive(clap::Args)]

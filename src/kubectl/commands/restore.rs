@@ -7,8 +7,8 @@ use super::scratch::swapping;
 use crate::arguments::{self, overrides::OverrideFlags, pod::ContainerFlags};
 use crate::render;
 use operations::cluster::Access;
-use operations::restore::Request;
-use operations::source::Selection;
+use operations::commands::restore::Request;
+use operations::domain::source::Selection;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:

@@ -10,8 +10,8 @@ use crate::arguments::{self, pod::PodFlags};
 use crate::render;
 use crate::terminal::{self, Format, Line, Tone};
 use operations::cluster::Access;
-use operations::rollback::{Action, Order, Report, Request};
-use operations::source::{Overrides, Selection};
+use operations::commands::rollback::{Action, Order, Report, Request};
+use operations::domain::source::{Overrides, Selection};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:

@@ -7,9 +7,9 @@ use anyhow::{Result, bail};
 use crate::render;
 use crate::terminal::{self, Progress};
 use operations::cluster::Cluster;
-use operations::poll::Poll;
-use operations::rollback::{Report, Rollback};
-use operations::scratch::Scratch;
+use operations::commands::rollback::{Report, Rollback};
+use operations::domain::scratch::Scratch;
+use operations::support::poll::Poll;
 
 const CLEAN_UP_TIMEOUT: Duration = Duration::from_secs(120);
 

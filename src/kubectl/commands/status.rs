@@ -5,10 +5,10 @@ use jiff::Timestamp;
 use serde_json::json;
 
 use crate::terminal::{self, Format, Line, Tone};
-use operations::age::age;
 use operations::cluster::Access;
-use operations::drill::record::Outcome;
-use operations::status::{Answer, Item, Outlasts, Request, State};
+use operations::commands::drill::record::Outcome;
+use operations::commands::status::{Answer, Item, Outlasts, Request, State};
+use operations::support::age::age;
 
 const NONE: &str = "<none>";
 /// Of the reasons below the table. One cause can stop thousands of PVCs.

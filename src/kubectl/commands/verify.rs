@@ -10,13 +10,13 @@ use super::scratch::{cleaning_up, until_interrupted, warn_of_leftovers};
 use crate::arguments::{self, overrides::OverrideFlags, pod::PodFlags};
 use crate::render;
 use crate::terminal::{self, Format, Progress};
+use operations::cluster::manifest::full_name;
 use operations::cluster::{Access, Cluster};
-use operations::drill::{self, record::Outcome};
-use operations::manifest::full_name;
-use operations::poll::{Observer, Poll};
-use operations::scratch::PodOptions;
-use operations::source::{Overrides, Selection};
-use operations::verify::Request;
+use operations::commands::drill::{self, record::Outcome};
+use operations::commands::verify::Request;
+use operations::domain::scratch::PodOptions;
+use operations::domain::source::{Overrides, Selection};
+use operations::support::poll::{Observer, Poll};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:

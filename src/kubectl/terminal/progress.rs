@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 
 use super::line::{Line, Tone};
 use super::streams::{note, print, takes_escapes, write_aside};
-use operations::age::span;
-use operations::poll::Observer;
+use operations::support::age::span;
+use operations::support::poll::Observer;
 
 const ERASE_LINE: &str = "\r\x1b[K";
 /// So that a log shows that the wait goes on.

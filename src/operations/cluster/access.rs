@@ -8,8 +8,8 @@ use anyhow::{Result, anyhow, ensure};
 use connection::{Client, Config, Kubeconfig, Overrides};
 
 use super::Cluster;
-use crate::name;
-use crate::shell::quoted;
+use crate::support::name;
+use crate::support::shell::quoted;
 
 /// The fields mean what kubectl's flags of those names do.
 #[derive(Clone, Default)]

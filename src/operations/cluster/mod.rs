@@ -2,7 +2,10 @@
 
 mod access;
 mod events;
+pub(crate) mod json;
+pub mod manifest;
 mod namespaces;
+pub mod object;
 mod resources;
 mod selector;
 pub mod storage;
@@ -25,8 +28,8 @@ pub use namespaces::NamespaceState;
 pub use resources::{CLAIMS, CLASSES, CONTENTS, PODS, Resource, SNAPSHOTS, VOLUMES};
 pub use selector::Selector;
 
-use crate::name;
-use crate::object::Page;
+use crate::cluster::object::Page;
+use crate::support::name;
 use snapshot_core::api::{Family, GroupApiVersion, Id, Kind, Meta, Scope, Text, Timestamp, encode};
 
 pub const NAMESPACES: &str = "/api/v1/namespaces";

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt};
 
 use super::{Cluster, Error, FIELD_MANAGER, Result, Selector};
-use crate::object::ObjectMeta;
+use crate::cluster::object::ObjectMeta;
 use snapshot_core::api::GroupApiVersion;
 use snapshot_core::api::text::{is_dns_label, is_dns_subdomain};
 

@@ -6,9 +6,9 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::{CLASSES, Cluster, Result, VOLUMES, if_allowed};
-use crate::manifest::without_nulls;
-use crate::object::ObjectMeta;
-use crate::quantity;
+use crate::cluster::manifest::without_nulls;
+use crate::cluster::object::ObjectMeta;
+use crate::support::quantity;
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]

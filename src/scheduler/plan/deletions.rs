@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::series::Series;
 use crate::cache::Watched;
 use crate::records::Snapshot;
-use operations::schedule::marks::ClaimRef;
+use operations::commands::schedule::marks::ClaimRef;
 use retention::attempt::{self, State};
 use retention::history::{self, Data, Source, Storage};
 use retention::{Reason, Terms, Treatment};

@@ -10,8 +10,8 @@ use super::run::{NotReady, Run, View};
 use super::series::Take;
 use crate::cache::{SeriesKey, Watched};
 use crate::records::Schedule;
-use operations::age::span;
-use operations::schedule::api::{Condition, DeletedClaim, Failure, Status};
+use operations::commands::schedule::api::{Condition, DeletedClaim, Failure, Status};
+use operations::support::age::span;
 use snapshot_core::api::Text;
 use snapshot_core::api::time::whole_seconds;
 

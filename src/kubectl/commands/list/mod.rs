@@ -11,10 +11,10 @@ use anyhow::Result;
 use crate::arguments;
 use crate::arguments::output::{Output, OutputParser};
 use crate::terminal::{self, Format, Line};
+use operations::cluster::manifest::{as_list, full_name};
 use operations::cluster::{Access, Cluster};
-use operations::diagnosis::State;
-use operations::list::Request;
-use operations::manifest::{as_list, full_name};
+use operations::commands::list::Request;
+use operations::domain::diagnosis::State;
 use rows::{Row, Table};
 use sort::SortKey;
 

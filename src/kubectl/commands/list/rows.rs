@@ -7,12 +7,12 @@ use serde_json::{Value, json};
 use super::sort::SortKey;
 use crate::render;
 use crate::terminal::{Line, Tone};
-use operations::age::age;
-use operations::diagnosis::State;
-use operations::list::{Entry, Listing, Retention};
-use operations::orphans::Orphan;
-use operations::survey::Survey;
-use operations::verify::Verified;
+use operations::commands::list::{Entry, Listing, Retention};
+use operations::commands::verify::Verified;
+use operations::domain::diagnosis::State;
+use operations::domain::orphans::Orphan;
+use operations::domain::survey::Survey;
+use operations::support::age::age;
 use snapshot_core::api::{Content, Id, Kind, Object, Record, Snapshot, SnapshotSource, Text, Timestamp, Uid};
 
 const COLUMNS: [&str; 7] = ["NAME", "SOURCE", "STATE", "SIZE", "POLICY", "DRIVER", "AGE"];

@@ -5,8 +5,8 @@ use std::cmp::Ordering;
 use serde_json::Value;
 
 use crate::terminal::Path;
-use operations::diagnosis::State;
-use operations::quantity;
+use operations::domain::diagnosis::State;
+use operations::support::quantity;
 
 #[derive(Clone)]
 pub enum SortKey {

@@ -8,11 +8,11 @@ use serde_json::Value;
 use crate::arguments;
 use crate::terminal::{self, Format, Progress};
 use operations::cluster::Access;
-use operations::manifest::{as_list, full_name};
-use operations::poll::Poll;
-use operations::schedule::api::ScheduleKind;
-use operations::schedule::control;
-use operations::schedule::stored::Schedule;
+use operations::cluster::manifest::{as_list, full_name};
+use operations::commands::schedule::api::ScheduleKind;
+use operations::commands::schedule::control;
+use operations::commands::schedule::stored::Schedule;
+use operations::support::poll::Poll;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:

@@ -9,9 +9,9 @@ use crate::arguments::{self, labels};
 use crate::commands::apply::{DryRun, OutputFlags};
 use crate::{render, terminal};
 use operations::cluster::Access;
-use operations::manifest::Metadata;
-use operations::schedule::api::{Claims, Keep, SnapshotMetadata, Spec};
-use operations::schedule::create::Draft;
+use operations::cluster::manifest::Metadata;
+use operations::commands::schedule::api::{Claims, Keep, SnapshotMetadata, Spec};
+use operations::commands::schedule::create::Draft;
 
 pub const EXAMPLES: &str = "Examples:
   # Every night at two, of the PVCs with a label, and keep a week
@@ -76,12 +76,12 @@ fn name(text: &str) -> Result<String, String> {
 }
 
 fn fixed_duration(text: &str) -> Result<String, String> {
-    operations::schedule::fixed_duration(text).map(|_| text.into())
+    operations::commands::schedule::fixed_duration(text).map(|_| text.into())
 }
 
 fn annotation(text: &str) -> Result<(String, String), String> {
     let (key, value) = text.split_once('=').ok_or("write KEY=VALUE")?;
-    Ok((operations::name::label_key(key)?.into(), value.into()))
+    Ok((operations::support::name::label_key(key)?.into(), value.into()))
 }
 
 impl Create {

@@ -5,11 +5,11 @@ use jiff::Timestamp;
 use serde_json::json;
 
 use crate::terminal::{self, Format, Line, Tone};
-use operations::age::age;
 use operations::cluster::Access;
-use operations::manifest::as_list;
-use operations::schedule::api::ScheduleKind;
-use operations::schedule::stored::{Health, Schedule, Visible};
+use operations::cluster::manifest::as_list;
+use operations::commands::schedule::api::ScheduleKind;
+use operations::commands::schedule::stored::{Health, Schedule, Visible};
+use operations::support::age::age;
 
 const NONE: &str = "<none>";
 

@@ -10,8 +10,8 @@ use crate::clock::Reading;
 use crate::plan::{Ledger, Take, View, news};
 use crate::records::Schedule;
 use crate::resource::Resource;
-use operations::object::Object;
-use operations::schedule::api::{ScheduleKind, Status};
+use operations::cluster::object::Object;
+use operations::commands::schedule::api::{ScheduleKind, Status};
 use snapshot_core::api::Family;
 
 pub struct World {

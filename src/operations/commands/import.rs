@@ -1,0 +1,364 @@
+//! Makes a VolumeSnapshot for a snapshot on the backend, or for retained contents.
+//!
+//! The content's name follows from the arguments, and a step that is done already is passed over, so the same
+//! command finishes an import that was interrupted. No step changes a deletion policy.
+
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
+
+use anyhow::{Context, Result, bail, ensure};
+use serde_json::{Value, json};
+
+use crate::cluster::manifest::{Metadata, manifest};
+use crate::cluster::{Cluster, NamespaceState, if_allowed};
+use crate::commands::restore::ALLOW_MODE_CHANGE;
+use crate::domain::change::{Change, ChangeSet, DryRun, Notice};
+use crate::domain::diagnosis::Remedy;
+use crate::domain::drivers::KnownDrivers;
+use crate::domain::origin::Origin;
+use crate::domain::provenance::{History, Sources};
+use crate::domain::survey::{draft, record};
+use crate::domain::{longhorn, orphans};
+use crate::support::name;
+use snapshot_core::api::text::sha256_hex;
+use snapshot_core::api::{Content, Family, GroupApiVersion, Id, Kind, Policy, SecretName, Snapshot, Text, names};
+
+const SNAPSHOT: Kind = Kind::Snapshot(Family::Single);
+const CONTENT: Kind = Kind::Content(Family::Single);
+const NEEDS_RIGHTS: &str = "an import needs rights on contents";
+
+pub struct Request {
+    pub source: Source,
+    pub deletion_policy: String,
+    /// What the user says of the source. It wins over what the cluster knows.
+    pub origin: Origin,
+    pub deletion_secret: Option<SecretName>,
+    pub class: Option<String>,
+    pub labels: Vec<(String, String)>,
+    pub create_namespace: bool,
+}
+
+/// `name` is the one to give the snapshot.
+pub enum Source {
+    Handle {
+        name: String,
+        driver: String,
+        handle: String,
+    },
+    /// A retained content whose snapshot is gone.
+    Content {
+        name: String,
+        content: String,
+    },
+    /// Every content whose snapshot was in this namespace and is gone.
+    Namespace(String),
+}
+
+pub struct Prepared {
+    pub changes: ChangeSet,
+    /// How many of a namespace's contents cannot be brought back. Each has a warning.
+    pub skipped: usize,
+}
+
+/// A content that is to be replaced by an import of its backend snapshot, since its source is immutable.
+struct Retained {
+    content: Content,
+    json: Value,
+    /// None if it is gone: upstream's sidecar stops at a class that it cannot find.
+    class: Option<Id>,
+}
+
+/// One backend snapshot, and the VolumeSnapshot that it is to become.
+struct Import<'a> {
+    request: &'a Request,
+    id: Id,
+    driver: Text,
+    handle: Text,
+    old: Option<Retained>,
+}
+
+impl Request {
+    /// The content and the snapshot, unchecked, for a dry run without a cluster. None if a content must be read first.
+    pub fn manifests(&self, namespace: &str) -> Option<[Value; 2]> {
+        let history = History { origin: self.origin.clone(), ..History::default() };
+        Some(self.by_handle(&namespace.into())?.manifests(&history))
+    }
+
+    pub async fn prepare(&self, cluster: &Cluster, dry_run: DryRun) -> Result<Prepared> {
+        let sources = Sources::read(cluster).await?;
+        let mut set = ChangeSet::default();
+        let (imports, skipped) = match &self.source {
+            Source::Handle { .. } => (Vec::from_iter(self.by_handle(&cluster.namespace)), 0),
+            Source::Content { name, content } => {
+                let old = Retained::read(cluster, &CONTENT.named(content.as_str())).await?;
+                (vec![self.replacing(old, cluster.id(SNAPSHOT, name))], 0)
+            }
+            Source::Namespace(namespace) => self.of_namespace(cluster, namespace, &sources, &mut set.notices).await?,
+        };
+        let is_namespace_new = !imports.is_empty() && self.needs_namespace(cluster, dry_run).await?;
+        set.changes.extend(is_namespace_new.then(|| Change::CreateNamespace(cluster.namespace.to_string())));
+        if let Some(class) = self.class.as_deref().map(|name| Kind::Class(Family::Single).named(name))
+            && if_allowed(cluster.object(&class).await)? == Some(None)
+        {
+            bail!(cluster.not_found(&class).await);
+        }
+
+        let drivers = KnownDrivers::read(cluster, imports.iter().map(|import| &import.driver)).await?;
+        let unknown: BTreeSet<_> = imports
+            .iter()
+            .filter_map(|import| drivers.unknown(&import.driver))
+            .map(|unknown| unknown.to_string())
+            .collect();
+        set.notices.extend(unknown.into_iter().map(Notice::Warning));
+        let mut contents = Vec::new();
+        for import in imports {
+            let history = import.history(cluster, &sources, &mut set.notices).await?;
+            let [content, snapshot] = import.manifests(&history);
+            let (found_content, found_snapshot) = match dry_run {
+                DryRun::Client => (None, None),
+                DryRun::None | DryRun::Server => import.check(cluster, &snapshot, is_namespace_new).await?,
+            };
+            let draft: Content = draft(CONTENT, &content)?;
+            check_sharers(&draft, &sources, &mut set.notices)?;
+            contents.push((import.id, draft));
+            for (kind, manifest, found) in [(CONTENT, content, found_content), (SNAPSHOT, snapshot, found_snapshot)] {
+                set.changes.push(found.map_or(Change::Create(kind, manifest), |found| Change::Unchanged(kind, found)));
+            }
+            // Last, so that some content always holds the handle, and only as we saw it, which is with policy Retain.
+            if let Some(Retained { content, json, .. }) = import.old.filter(|old| !old.content.meta.is_terminating()) {
+                set.changes.push(Change::DeleteReplaced { seen: content.meta, json });
+            }
+        }
+        let hosts = contents.iter().filter_map(|(id, content)| Some((id, longhorn::host_volume(content)?)));
+        let lost = longhorn::lost_volumes(cluster, hosts.clone().map(|(_, volume)| volume.into()).collect()).await?;
+        let warning = |(id, volume)| Notice::Warning(format!("{id} cannot be restored: {}", longhorn::loss(volume)));
+        set.notices.extend(hosts.filter(|(_, volume)| lost.contains(*volume)).map(warning));
+        Ok(Prepared { changes: set, skipped })
+    }
+
+    fn by_handle(&self, namespace: &Text) -> Option<Import<'_>> {
+        let Source::Handle { name, driver, handle } = &self.source else { return None };
+        let (id, driver, handle) =
+            (SNAPSHOT.within(namespace, name.as_str()), driver.as_str().into(), handle.as_str().into());
+        Some(Import { request: self, id, driver, handle, old: None })
+    }
+
+    fn replacing(&self, old: Retained, id: Id) -> Import<'_> {
+        let (driver, handle) = (old.content.driver.clone(), old.content.handle().cloned().unwrap_or_default());
+        Import { request: self, id, driver, handle, old: Some(old) }
+    }
+
+    /// Each gets its old name. If several had one name, or it is taken by now, the newest or none keeps it.
+    async fn of_namespace(
+        &self,
+        cluster: &Cluster,
+        namespace: &str,
+        sources: &Sources,
+        notices: &mut Vec<Notice>,
+    ) -> Result<(Vec<Import<'_>>, usize)> {
+        ensure!(sources.contents.sees(CONTENT), NEEDS_RIGHTS);
+        let mut survey = sources.contents.clone();
+        for namespace in BTreeSet::from([namespace.into(), cluster.namespace.clone()]) {
+            survey.list(cluster, SNAPSHOT.within(&namespace, "").neighbours(SNAPSHOT)).await?;
+        }
+        // One that was never bound was never a snapshot there. It may be the first step of an interrupted run.
+        let was_there =
+            |content: &&Content| *content.snapshot.id.namespace == *namespace && content.snapshot.uid.is_some();
+        let mut orphans: Vec<_> = orphans::among(&survey).filter(was_there).collect();
+        if orphans.is_empty() {
+            let list = cluster.aim("kubectl volumesnapshot list --orphans -A");
+            let none = format!("no content is left of a deleted snapshot in namespace {namespace}; see `{list}`");
+            // After a run that went through, the same command has nothing left to do.
+            let has_snapshots = survey.cache.all::<Snapshot>(SNAPSHOT.everywhere()).any(Snapshot::is_import);
+            ensure!(has_snapshots, none);
+            notices.push(Notice::Warning(none));
+        }
+        orphans.sort_by_key(|content| Reverse((content.status.cut_at, content.meta.created, &content.meta.id)));
+        let (mut imports, mut skipped) = (Vec::<Import>::new(), 0);
+        for content in orphans {
+            let old = match Retained::read(cluster, &content.meta.id).await {
+                Ok(old) => old,
+                Err(why) => {
+                    notices.push(Notice::Warning(format!("{} is passed over: {why:#}", content.snapshot.id)));
+                    skipped += 1;
+                    continue;
+                }
+            };
+            let mut import = self.replacing(old, cluster.id(SNAPSHOT, &content.snapshot.id.name));
+            let is_ours = survey
+                .cache
+                .readable::<Snapshot>(&import.id)
+                .is_some_and(|found| found.content_id() == import.content_id());
+            let is_taken = survey.cache.object(&import.id).is_some() && !is_ours;
+            if is_taken || name::name(&import.id.name).is_err() || imports.iter().any(|other| other.id == import.id) {
+                import.id.name = orphans::spare_name(content).into();
+                let (old, new) = (&content.snapshot.id.name, &import.id.name);
+                notices
+                    .push(Notice::Note(format!("The name {old} is taken, so {} comes back as {new}", content.meta.id)));
+            }
+            imports.push(import);
+        }
+        notices.extend(
+            (!imports.is_empty()).then(|| Notice::Note(format!("Importing into namespace {}", cluster.namespace))),
+        );
+        Ok((imports, skipped))
+    }
+
+    async fn needs_namespace(&self, cluster: &Cluster, dry_run: DryRun) -> Result<bool> {
+        let namespace = &cluster.namespace;
+        match cluster.namespace_state(namespace).await? {
+            Some(NamespaceState::Gone) if !self.create_namespace => {
+                bail!("namespace \"{namespace}\" not found; pass --create-namespace, or name another with -n")
+            }
+            Some(NamespaceState::Gone) if dry_run == DryRun::Server => {
+                bail!(
+                    "the server cannot check a snapshot in namespace {namespace} before that exists; use --dry-run=client"
+                )
+            }
+            Some(NamespaceState::Terminating) => {
+                bail!("namespace {namespace} is being deleted; wait until it is gone, or name another with -n")
+            }
+            state => Ok(state == Some(NamespaceState::Gone)),
+        }
+    }
+}
+
+impl Import<'_> {
+    fn content_id(&self) -> Id {
+        let old = self.old.as_ref().map(|old| old.content.meta.uid.to_string()).unwrap_or_default();
+        let identity = [&*self.id.namespace, &self.id.name, &self.driver, &self.handle, &old].join("\0");
+        CONTENT.named(format!("import-{:.32}", sha256_hex(&[&identity])))
+    }
+
+    async fn history(&self, cluster: &Cluster, sources: &Sources, notices: &mut Vec<Notice>) -> Result<History> {
+        let [bare, _] = self.manifests(&History::default());
+        let mut history = sources.history(cluster, self.old.as_ref().map_or(&bare, |old| &old.json)).await?;
+        if let Some((said, known)) = self.request.origin.volume_mode.as_ref().zip(history.origin.volume_mode.as_ref())
+            && said != known
+        {
+            notices.push(Notice::Warning(format!("the source of {} was a {known} volume, not {said}", self.id.name)));
+        }
+        history.origin = self.request.origin.clone().or(history.origin);
+        notices.extend(history.origin.gaps(&self.id.name));
+        Ok(history)
+    }
+
+    /// Both record the history: the snapshot for those who may not read contents, and the content to outlast it.
+    fn manifests(&self, history: &History) -> [Value; 2] {
+        let (request, retained, content_name) = (self.request, self.old.as_ref(), self.content_id().name);
+        let old = retained.map(|retained| &retained.content);
+        let secret = request.deletion_secret.as_ref().or(old.and_then(|old| old.secret.as_deref()));
+        let class = request.class.as_deref().or(retained.and_then(|old| old.class.as_ref()).map(|class| &*class.name));
+
+        let keys = Family::Single.names();
+        let metadata = json!({
+            "name": content_name,
+            "labels": {names::MANAGED_BY: old.map(|old| &old.node)},
+            "annotations": {
+                keys.secret_namespace: secret.map(|secret| &secret.namespace),
+                keys.secret_name: secret.map(|secret| &secret.name),
+                ALLOW_MODE_CHANGE: retained.map(|old| &old.json["metadata"]["annotations"][ALLOW_MODE_CHANGE]),
+            },
+        });
+        let spec = json!({
+            "driver": self.driver,
+            "source": {"snapshotHandle": self.handle},
+            "deletionPolicy": request.deletion_policy,
+            "sourceVolumeMode": history.origin.volume_mode,
+            "volumeSnapshotClassName": class,
+            "volumeSnapshotRef": {"namespace": self.id.namespace, "name": self.id.name},
+        });
+        let content = manifest(CONTENT, GroupApiVersion::default(), metadata, spec);
+
+        let (name, namespace) = (Some(self.id.name.to_string()), Some(self.id.namespace.to_string()));
+        let metadata = Metadata { name, namespace, labels: request.labels.clone(), generate_name: None };
+        let spec = json!({"source": {"volumeSnapshotContentName": content_name}});
+        let mut both = [content, manifest(SNAPSHOT, GroupApiVersion::default(), metadata.to_json(), spec)];
+        both.iter_mut().for_each(|object| history.record_on(object));
+        both
+    }
+
+    /// Refuses what would fail half-way. Returns what an earlier run has made.
+    async fn check(
+        &self,
+        cluster: &Cluster,
+        snapshot: &Value,
+        is_namespace_new: bool,
+    ) -> Result<(Option<Value>, Option<Value>)> {
+        let (id, content_id) = (&self.id, self.content_id());
+        let found_content = cluster.object(&content_id).await.context(NEEDS_RIGHTS)?;
+        let found_snapshot = cluster.object(id).await?;
+        if let Some(found) = &found_snapshot {
+            let is_ours = found["spec"]["source"] == snapshot["spec"]["source"]
+                && found["metadata"]["deletionTimestamp"].is_null();
+            ensure!(is_ours, "{id} already exists; choose another name");
+        } else if !is_namespace_new {
+            cluster.create(SNAPSHOT, snapshot, true).await?;
+        }
+        if let Some(found) = &found_content {
+            let bound_to = &found["spec"]["volumeSnapshotRef"]["uid"];
+            let is_free = bound_to.is_null()
+                || found_snapshot.as_ref().is_some_and(|found| found["metadata"]["uid"] == *bound_to);
+            let remedy = Remedy::bring_back("", id, &content_id).aimed(cluster).command;
+            ensure!(
+                is_free,
+                "{content_id} is left from an earlier import of this handle; bring it back with `{remedy}`"
+            );
+            let mode = self.request.origin.volume_mode.as_ref();
+            let is_same = found["spec"]["deletionPolicy"] == self.request.deletion_policy
+                && mode.is_none_or(|mode| found["spec"]["sourceVolumeMode"] == *mode);
+            ensure!(is_same, "{content_id} already imports this handle, with another deletion policy or volume mode");
+        }
+        Ok((found_content, found_snapshot))
+    }
+}
+
+/// Two contents with one handle endanger each other's data, if either has policy Delete.
+fn check_sharers(content: &Content, sources: &Sources, notices: &mut Vec<Notice>) -> Result<()> {
+    for other in sources.sharers(content) {
+        let other_id = &other.meta.id;
+        ensure!(
+            content.policy == Policy::Retain,
+            "{other_id} has this handle too, and would lose its data; import with policy Retain"
+        );
+        if other.policy == Policy::Delete {
+            notices.push(Notice::Warning(format!(
+                "{other_id} has this handle too, with policy Delete: deleting that deletes this data"
+            )));
+        }
+    }
+    Ok(())
+}
+
+impl Retained {
+    async fn read(cluster: &Cluster, id: &Id) -> Result<Retained> {
+        let Some(json) = cluster.object(id).await.context(NEEDS_RIGHTS)? else {
+            bail!(cluster.not_found(id).await);
+        };
+        let content: Content = record(CONTENT, &json)?;
+        if let Some(owner) = cluster.object(&content.snapshot.id).await? {
+            let owner: Snapshot = record(SNAPSHOT, &owner)?;
+            let is_its_own =
+                content.snapshot.uid.as_ref().map_or(owner.content_id() == *id, |uid| *uid == owner.meta.uid);
+            ensure!(!is_its_own, "{id} still belongs to {}", owner.meta.id);
+        }
+        if content.policy == Policy::Delete {
+            ensure!(
+                !content.meta.is_terminating(),
+                "{id} is being deleted with policy Delete, so its backend snapshot may be gone"
+            );
+            bail!("{id} has policy Delete. First make it safe: `{}`", Remedy::retain("", id).aimed(cluster).command);
+        }
+        ensure!(content.handle().is_some(), "{id} has no handle, so no backend snapshot is known for it");
+        // Its import would be taken on trust by a driver without ListSnapshots.
+        ensure!(
+            content.is_import() || content.is_ready(),
+            "{id} is not ready, so its backend snapshot may be incomplete"
+        );
+        let class = match content.class_id() {
+            Some(class) if if_allowed(cluster.object(&class).await)? != Some(None) => Some(class),
+            _ => None,
+        };
+        Ok(Retained { content, json, class })
+    }
+}

@@ -1,0 +1,298 @@
+//! Finds what an interrupted command left.
+
+use anyhow::{Context, Result};
+use serde_json::{Value, json};
+
+use super::order::{ORDER, Order};
+use super::record::{ClaimName, HOLDS, KEPT_FOR, Record};
+use crate::cluster::json::Fields;
+use crate::cluster::object::Object;
+use crate::cluster::storage::Claim;
+use crate::cluster::{CLAIMS, Cluster, SNAPSHOTS, VOLUMES, if_allowed, if_there};
+use crate::domain::binding::is_made_for;
+use crate::domain::diagnosis::Remedy;
+use crate::domain::provenance::PREVIOUS_UIDS;
+use crate::domain::role::{ROLE, Role};
+use crate::domain::scratch::{RUN, SNAPSHOT_UID, Scratch};
+use crate::domain::survey::Survey;
+use crate::support::failure::Failure;
+use crate::support::shell::quoted;
+use snapshot_core::api::{Id, Snapshot};
+
+#[derive(Clone, Debug)]
+pub struct Unfinished {
+    pub claim: ClaimName,
+    pub stage: Stage,
+    flaw: Option<Flaw>,
+    /// Whether its snapshot is gone or going, so that the new volume is all that is left of it.
+    has_last_copy: bool,
+}
+
+/// Why the command that began it cannot finish it.
+#[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
+enum Flaw {
+    #[error("its new volume is somebody else's")]
+    ForeignVolume,
+    #[error("it is from an earlier snapshot of that name")]
+    Outdated,
+    #[error("the snapshot has been deleted")]
+    NoSnapshot,
+}
+
+#[derive(Clone, Debug)]
+pub enum Stage {
+    /// The claim is untouched. This is the scratch claim.
+    Restoring(Value),
+    Swapping(Record),
+    /// All that is left, or all that the user may read, is the claim's label.
+    Labelled,
+}
+
+impl Unfinished {
+    fn new(claim: ClaimName, stage: Stage) -> Unfinished {
+        Unfinished { claim, stage, flaw: None, has_last_copy: false }
+    }
+
+    /// For a command that moves volumes. The scratch claim of `restore --to-namespace` is in another namespace.
+    pub async fn all(cluster: &Cluster) -> Result<Vec<Unfinished>> {
+        let volumes = cluster.of(VOLUMES, "").list(ROLE).await;
+        let volumes = volumes.context("moving a volume takes the rights to get, list and patch PersistentVolumes")?;
+        let claims = match if_allowed(cluster.of(CLAIMS, "").list(ROLE).await)? {
+            Some(claims) => claims,
+            None => cluster.of(CLAIMS, &cluster.namespace).list(ROLE).await?,
+        };
+        let mut all = Unfinished::among(&claims, &volumes);
+        for found in &mut all {
+            found.find_flaw(cluster, &volumes).await?;
+        }
+        Ok(all)
+    }
+
+    /// As much as the user may read, in `namespace` or, if that is empty, in all. Also the labelled claims there.
+    pub async fn visible(cluster: &Cluster, namespace: &str) -> Result<Option<(Vec<Unfinished>, Vec<Value>)>> {
+        let Some(claims) = if_allowed(cluster.of(CLAIMS, namespace).list(ROLE).await)? else { return Ok(None) };
+        let volumes = if_allowed(cluster.of(VOLUMES, "").list(ROLE).await)?.unwrap_or_default();
+        let mut all = Unfinished::among(&claims, &volumes);
+        all.retain(|found| ["", &found.claim.namespace, found.source_namespace()].contains(&namespace));
+        for found in &mut all {
+            found.find_flaw(cluster, &volumes).await?;
+        }
+        Ok(Some((all, claims)))
+    }
+
+    /// Checks that the new volume holds what the snapshot's name stands for now.
+    async fn find_flaw(&mut self, cluster: &Cluster, volumes: &[Value]) -> Result<()> {
+        let Some(name) = self.snapshot().filter(|_| !self.is_aborted()) else { return Ok(()) };
+        let (uid, made) = match (&self.stage, self.record().and_then(|record| record.moves.first())) {
+            (Stage::Restoring(scratch), _) => (scratch.annotation(SNAPSHOT_UID), Some(scratch)),
+            (_, Some(step)) => {
+                // Earlier releases took any volume that the scratch claim was bound to.
+                let uids = step.from.annotations.get(PREVIOUS_UIDS);
+                if uids.is_some_and(|uids| !uids.split(',').any(|uid| is_made_for(&step.volume, uid))) {
+                    self.flaw = Some(Flaw::ForeignVolume);
+                    return Ok(());
+                }
+                let uid = step.from.annotations.get(SNAPSHOT_UID).map(String::as_str);
+                (uid, volumes.iter().find(|volume| volume.name() == step.volume))
+            }
+            _ => return Ok(()),
+        };
+        let now = if_there(cluster.of(SNAPSHOTS, self.source_namespace()).read::<Object>(name).await)?;
+        let made = made.and_then(|made| made.text("/metadata/creationTimestamp").parse().ok());
+        let is_going = now.as_ref().is_some_and(|now| now.as_ref().is_none_or(Object::is_terminating));
+        self.flaw = match now {
+            _ if is_going && self.is_restoring() => Some(Flaw::NoSnapshot),
+            Some(Some(now)) => {
+                let is_other = uid.map_or(made.is_some_and(|made| now.created() > made), |uid| uid != now.metadata.uid);
+                is_other.then_some(Flaw::Outdated)
+            }
+            _ => None,
+        };
+        let has_copy = match &self.stage {
+            Stage::Restoring(scratch) => Claim::of(scratch).is_ok_and(|it| it.is_bound() && it.prove_volume().is_ok()),
+            _ => true,
+        };
+        self.has_last_copy = has_copy && (is_going || self.flaw == Some(Flaw::Outdated));
+        Ok(())
+    }
+
+    /// One for each claim. A record that cannot be read stops the rollbacks of its own volume, and no other.
+    fn among(claims: &[Value], volumes: &[Value]) -> Vec<Unfinished> {
+        let mut records = Vec::from_iter(volumes.iter().filter_map(|volume| Record::on(volume).ok()?));
+        records.sort_by_key(|record| !record.aborted);
+        let is_recorded =
+            |claim: &Value| records.iter().flat_map(Record::names).any(|name| *name == ClaimName::of(claim));
+        let of_claim = |claim: &Value| match Role::of(claim)? {
+            Role::Scratch => {
+                let run = Scratch::of(claim)?;
+                let (namespace, name) = run.purpose().split_once('/')?;
+                Some(Unfinished::new(ClaimName::new(namespace, name), Stage::Restoring(claim.clone())))
+            }
+            Role::RollingBack => Some(Unfinished::new(ClaimName::of(claim), Stage::Labelled)),
+            Role::Kept => None,
+        };
+        let of_record = |record: &Record| Unfinished::new(record.claim.clone(), Stage::Swapping(record.clone()));
+        let unrecorded = claims.iter().filter(|claim| !is_recorded(claim)).filter_map(of_claim);
+        let mut all = Vec::from_iter(records.iter().map(of_record).chain(unrecorded));
+        all.sort_by(|a, b| a.claim.cmp(&b.claim));
+        all.dedup_by(|later, first| later.claim == first.claim);
+        all
+    }
+
+    pub fn is_restoring(&self) -> bool {
+        matches!(self.stage, Stage::Restoring(_))
+    }
+
+    pub fn is_swapping(&self) -> bool {
+        matches!(self.stage, Stage::Swapping(_))
+    }
+
+    pub fn record(&self) -> Option<&Record> {
+        if let Stage::Swapping(record) = &self.stage { Some(record) } else { None }
+    }
+
+    /// None if an earlier release began it.
+    pub fn order(&self) -> Option<Order> {
+        match &self.stage {
+            Stage::Restoring(scratch) => serde_json::from_str(scratch.annotation(ORDER)?).ok(),
+            Stage::Swapping(record) => record.order.clone(),
+            Stage::Labelled => None,
+        }
+    }
+
+    /// Whether it is about the snapshot or the group of that name.
+    pub fn is_from(&self, name: &str) -> bool {
+        self.snapshot() == Some(name) || self.order().is_some_and(|order| order.group.as_deref() == Some(name))
+    }
+
+    /// None for an undo.
+    pub fn snapshot(&self) -> Option<&str> {
+        match &self.stage {
+            Stage::Restoring(scratch) => Some(scratch.text("/spec/dataSource/name")),
+            Stage::Swapping(record) => record.snapshot.as_deref(),
+            Stage::Labelled => None,
+        }
+    }
+
+    pub fn concerns(&self, snapshot: &Snapshot) -> bool {
+        let is_claim = |id: Id| *id.name == self.claim.name && *id.namespace == self.claim.namespace;
+        self.snapshot() == Some(&snapshot.meta.id.name) || Survey::source_of(snapshot).is_some_and(is_claim)
+    }
+
+    /// The snapshot's namespace, which is not the claim's for `restore --to-namespace`.
+    pub fn source_namespace(&self) -> &str {
+        match &self.stage {
+            Stage::Restoring(scratch) => scratch.namespace(),
+            Stage::Swapping(record) if record.moves.len() == 1 => {
+                let mut names = record.names().map(|name| &name.namespace);
+                names.find(|namespace| **namespace != self.claim.namespace).unwrap_or(&self.claim.namespace)
+            }
+            Stage::Swapping(_) | Stage::Labelled => &self.claim.namespace,
+        }
+    }
+
+    /// If not, only an abort can end it.
+    pub fn can_finish(&self) -> bool {
+        !self.is_aborted() && self.flaw.is_none()
+    }
+
+    pub fn is_outdated(&self) -> bool {
+        self.flaw == Some(Flaw::Outdated)
+    }
+
+    /// The end of a sentence about an abort.
+    pub fn loss(&self) -> String {
+        match self.snapshot().filter(|_| self.has_last_copy) {
+            Some(name) => format!(", which can delete the last copy of the deleted snapshot {name}"),
+            None => String::new(),
+        }
+    }
+
+    /// How to save the new volume where the command that began it cannot.
+    fn rescue(&self) -> Option<Remedy> {
+        let (name, snapshot) = (&self.claim.name, self.snapshot().filter(|_| self.has_last_copy)?);
+        Some(match &self.stage {
+            Stage::Restoring(scratch) => {
+                let annotations = json!({KEPT_FOR: name, HOLDS: format!("the volume restored from {snapshot}")});
+                let patch = json!({"metadata": {"labels": {ROLE: Role::Kept, RUN: null}, "annotations": annotations}});
+                let (object, patch) = (quoted(&format!("pvc/{}", scratch.name())), quoted(&patch.to_string()));
+                Remedy::new(
+                    "Keep the copy as a kept PVC, which --undo --kept can swap in",
+                    format!("kubectl patch {object} --type=merge -p {patch} -n {}", quoted(scratch.namespace())),
+                )
+            }
+            _ => Remedy::new(
+                "Go on with the earlier snapshot's data",
+                format!(
+                    "kubectl volumesnapshot rollback {} --finish -n {}",
+                    quoted(name),
+                    quoted(&self.claim.namespace)
+                ),
+            ),
+        })
+    }
+
+    fn is_aborted(&self) -> bool {
+        match &self.stage {
+            Stage::Restoring(scratch) => scratch.is_terminating(),
+            Stage::Swapping(record) => record.aborted,
+            Stage::Labelled => true,
+        }
+    }
+
+    pub fn message(&self) -> String {
+        let (claim, snapshot) = (&self.claim, self.snapshot().unwrap_or_default());
+        let what = match self.snapshot() {
+            None if matches!(self.stage, Stage::Labelled) => return format!("a rollback of {claim} is half done"),
+            None => format!("the undo of a rollback of {claim}"),
+            Some(_) if self.source_namespace() != claim.namespace => format!("a restore of {snapshot} to {claim}"),
+            Some(_) => format!("a rollback of {claim} to {snapshot}"),
+        };
+        if let Some(flaw) = self.flaw {
+            return format!("{what} is half done, and cannot go on as asked: {flaw}");
+        }
+        match &self.stage {
+            _ if self.is_aborted() => format!("{what} is half taken back"),
+            Stage::Restoring(scratch) => format!("{what} is half done: it has only made PVC {}", scratch.name()),
+            _ => format!("{what} is half done: no data is lost, but the PVC may be missing"),
+        }
+    }
+
+    /// For a command that asks for something else. `how` ends the sentence.
+    pub fn refusal(&self, cluster: &Cluster, how: &str) -> Failure {
+        let message = self.message().replacen("half done", &format!("half done{how}"), 1);
+        Failure::new(cluster, message, self.remedies())
+    }
+
+    pub fn remedies(&self) -> Vec<Remedy> {
+        let what =
+            match self.order().and_then(|order| order.group).filter(|_| self.is_restoring() && self.is_in_place()) {
+                Some(group) => format!("--to {}", quoted(&format!("vgs/{group}"))),
+                None => quoted(&self.claim.name),
+            };
+        let abort = format!("kubectl volumesnapshot rollback {what} --abort -n {}", quoted(&self.claim.namespace));
+        let forward = if self.can_finish() { Some(self.finish()) } else { self.rescue() };
+        forward.into_iter().chain([Remedy::new(format!("Take it back{}", self.loss()), abort)]).collect()
+    }
+
+    fn finish(&self) -> Remedy {
+        let (order, name) = (self.order().unwrap_or_default(), quoted(&self.claim.name));
+        let group = order.group.as_ref().map(|group| quoted(&format!("vgs/{group}")));
+        let words = match (self.snapshot().map(quoted), group) {
+            (None, _) => format!("rollback {name} --undo"),
+            (Some(_), Some(group)) if self.is_in_place() && self.is_restoring() => format!("rollback --to {group}"),
+            (Some(snapshot), _) if self.is_in_place() => format!("rollback {name} --to {snapshot}"),
+            (Some(snapshot), group) => {
+                let to = if group.is_some() { order.prefix.as_deref().map(quoted) } else { Some(name) };
+                let to = to.map(|to| format!(" --to {to}")).unwrap_or_default();
+                format!("restore {}{to} --to-namespace {}", group.unwrap_or(snapshot), quoted(&self.claim.namespace))
+            }
+        };
+        let namespace = quoted(self.source_namespace());
+        Remedy::new("Finish it", format!("kubectl volumesnapshot {words}{} -n {namespace}", order.flags()))
+    }
+
+    fn is_in_place(&self) -> bool {
+        self.source_namespace() == self.claim.namespace
+    }
+}

@@ -1,0 +1,179 @@
+//! Proves that a snapshot restores, by having a pod read a copy of it.
+
+use std::cell::Cell;
+
+use anyhow::{Context, Result, bail};
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use crate::cluster::json::Fields;
+use crate::cluster::{CLAIMS, Cluster, Resource, SNAPSHOTS};
+use crate::domain::binding::refuse_free_volumes;
+use crate::domain::change::Notice;
+use crate::domain::scratch::{
+    EMPTY, Mount, NoCommand, Pod, PodOptions, Scratch, StorageFailure, UNREADABLE, has_data, read_all,
+};
+use crate::domain::secrets::{self, Fate};
+use crate::domain::source::{MAY_BE_EMPTY, Overrides, Selected, Selection, Source, claim_of};
+use crate::domain::workload;
+use crate::support::poll::Poll;
+use snapshot_core::api::Timestamp;
+
+// Annotations on a snapshot or a group. They are a stored format: see docs/stored-format.md.
+pub(crate) const VERIFIED_AT: &str = "snapshot-controller/verified-at";
+pub(crate) const RESULT: &str = "snapshot-controller/verify-result";
+const FOUND_EMPTY: &str = "snapshot-controller/verified-empty";
+
+const FOLDER: &str = "/data";
+
+pub struct Request {
+    pub snapshot: Selection,
+    pub overrides: Overrides,
+    pub pod: PodOptions,
+    /// If empty, every byte is read.
+    pub command: Vec<String>,
+    pub allow_empty: bool,
+}
+
+/// Checked, and ready to run. The caller removes `scratch` afterwards, also if it cancels the run.
+pub struct Verification {
+    pub scratch: Scratch,
+    pub notices: Vec<Notice>,
+    selected: Selected,
+    claims: Vec<Value>,
+    pod: Pod,
+    /// Looks for empty volumes before the user's command runs.
+    probe: Option<Pod>,
+    is_default_command: bool,
+    is_empty: Cell<bool>,
+}
+
+/// How the last verification of a snapshot went.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Verified {
+    pub at: Timestamp,
+    pub passed: bool,
+}
+
+impl Verified {
+    pub fn recorded_on(snapshot: &Value) -> Option<Verified> {
+        Some(Verified {
+            at: snapshot.annotation(VERIFIED_AT)?.parse().ok()?,
+            passed: snapshot.annotation(RESULT)? == "passed",
+        })
+    }
+
+    pub fn word(self) -> &'static str {
+        if self.passed { "passed" } else { "failed" }
+    }
+}
+
+/// Whether that is why its last verification failed.
+pub(crate) fn was_found_empty(snapshot: &Value) -> bool {
+    snapshot.annotation(FOUND_EMPTY).is_some()
+}
+
+impl Request {
+    /// Changes nothing.
+    pub async fn prepare(&self, cluster: &Cluster) -> Result<Verification> {
+        let selected = self.snapshot.resolve(cluster).await?;
+        let scratch = Scratch::new(&cluster.namespace, "verify").with(&self.pod.extras);
+        let mut filled = Vec::new();
+        let (mut claims, mut paths, mut notices) = (Vec::new(), Vec::new(), Vec::new());
+        for (index, snapshot) in selected.snapshots.iter().enumerate() {
+            let source = Source::read_ready(cluster, snapshot).await?;
+            let spec = source.spec(cluster, &self.overrides, &mut notices)?;
+            let (name, path) = match selected.group {
+                Some(_) => {
+                    (format!("verify-{index}"), format!("{FOLDER}/{}", claim_of(snapshot).unwrap_or(snapshot.name())))
+                }
+                None => (snapshot.name().into(), FOLDER.into()),
+            };
+            let mut claim = scratch.copy(&name, spec, snapshot.uid());
+            secrets::provide(cluster, &mut claim, &source.annotations(), Fate::Discarded).await?;
+            filled.extend((!self.allow_empty && !source.may_be_empty()).then(|| path.clone()));
+            cluster.of(CLAIMS, &cluster.namespace).dry_run().ensure(&claim).await?;
+            claims.push(claim);
+            paths.push(path);
+        }
+        refuse_free_volumes(cluster, &Vec::from_iter(&claims)).await?;
+        let workload = match selected.snapshots.iter().find_map(claim_of) {
+            Some(claim) => workload::pod_spec(cluster, &cluster.namespace, claim).await?,
+            None => Value::Null,
+        };
+        let is_default_command = self.command.is_empty();
+        let command = if is_default_command { read_all(&filled, &paths) } else { self.command.clone() };
+        let mounts = Vec::from_iter(claims.iter().zip(paths).map(|(claim, path)| Mount { claim, path }));
+        let pod = Pod::new(&scratch, &self.pod, &workload, &mounts, &command).admitted(cluster).await?;
+        let probe = (!is_default_command && !filled.is_empty()).then(|| pod.with_command(&has_data(&filled)));
+        Ok(Verification { scratch, notices, selected, claims, pod, probe, is_default_command, is_empty: false.into() })
+    }
+}
+
+impl Verification {
+    /// The snapshot or the group.
+    pub fn subject(&self) -> &Value {
+        self.selected.group.as_ref().or(self.selected.snapshots.first()).unwrap_or(&Value::Null)
+    }
+
+    pub fn claims(&self) -> Vec<&str> {
+        self.claims.iter().map(Value::name).collect()
+    }
+
+    /// Returns why the snapshot failed, if it did. An error means that nothing was learnt about it.
+    pub async fn run(&self, cluster: &Cluster, poll: Poll<'_>) -> Result<Option<String>> {
+        let code = async {
+            self.scratch.provision(cluster, &self.claims, Some(&self.pod), poll).await?;
+            self.is_empty.set(self.probe(cluster, poll).await?);
+            if self.is_empty.get() { Ok(EMPTY) } else { self.pod.run(cluster, poll).await }
+        };
+        match code.await {
+            Ok(EMPTY) if self.is_default_command || self.is_empty.get() => {
+                self.is_empty.set(true);
+                Ok(Some(format!(
+                    "it restores empty. If that is right, pass --allow-empty, or annotate its PVC with {MAY_BE_EMPTY}=true"
+                )))
+            }
+            Ok(0) => Ok(None),
+            Ok(UNREADABLE) if self.is_default_command => {
+                let user = &self.pod.manifest["spec"]["securityContext"]["runAsUser"];
+                bail!("user {user} may not read all of the files; pass their owner to --run-as")
+            }
+            Ok(_) if self.is_default_command => Ok(Some("it restores, but not all of it can be read".into())),
+            Ok(code) => Ok(Some(format!("it restores, but the command ended with exit code {code}"))),
+            Err(error) if error.is::<StorageFailure>() => Ok(Some(format!("it does not restore: {error:#}"))),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Whether a volume is empty.
+    async fn probe(&self, cluster: &Cluster, poll: Poll<'_>) -> Result<bool> {
+        let Some(probe) = &self.probe else { return Ok(false) };
+        let code = match probe.run(cluster, poll).await {
+            Err(error) if error.is::<NoCommand>() => {
+                poll.observer.progress("Running", "The image has no shell, so only your command sees if it is empty");
+                0
+            }
+            code => code?,
+        };
+        self.scratch.remove_pods(cluster, poll).await?;
+        Ok(code == EMPTY)
+    }
+
+    /// A group's members share its pass, but its failure does not say which of them is at fault.
+    pub async fn record(&self, cluster: &Cluster, passed: bool) -> Result<()> {
+        let (at, result) = (format!("{:.0}", cluster.now()), Verified { at: cluster.now(), passed }.word());
+        let groups = cluster.groups().await?.unwrap_or_default();
+        let group = self.selected.group.iter().map(|group| (Resource::groups(groups), group));
+        let members = self.selected.snapshots.iter().filter(|_| passed || self.selected.group.is_none());
+        for (resource, object) in group.chain(members.map(|snapshot| (SNAPSHOTS, snapshot))) {
+            // The UID spares a later snapshot of the same name.
+            let annotations =
+                json!({VERIFIED_AT: at, RESULT: result, FOUND_EMPTY: self.is_empty.get().then_some("true")});
+            let patch = json!({"metadata": {"uid": object.uid(), "annotations": annotations}});
+            let patched = cluster.of(resource, object.namespace()).patch(object.name(), &patch).await;
+            patched.with_context(|| format!("the result cannot be recorded on {}", object.name()))?;
+        }
+        Ok(())
+    }
+}

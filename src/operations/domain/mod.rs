@@ -1,0 +1,23 @@
+//! What the commands know about snapshots, claims and volumes, and the steps that several of them share.
+
+pub(crate) mod binding;
+pub mod change;
+pub mod copies;
+pub mod diagnosis;
+pub mod drivers;
+pub mod evidence;
+pub(crate) mod filling;
+pub mod lineage;
+pub mod longhorn;
+pub(crate) mod managers;
+pub(crate) mod namespace;
+pub mod origin;
+pub mod orphans;
+pub(crate) mod owners;
+pub mod provenance;
+pub mod role;
+pub mod scratch;
+pub(crate) mod secrets;
+pub mod source;
+pub mod survey;
+pub(crate) mod workload;

@@ -1,0 +1,69 @@
+//! Contents whose snapshot is gone.
+
+use anyhow::{Context, Result};
+use serde_json::Value;
+
+use crate::cluster::{Cluster, Selector, if_allowed};
+use crate::domain::provenance::{History, Sources};
+use crate::domain::survey::Survey;
+use snapshot_core::api::text::{is_dns_subdomain, sha256_hex};
+use snapshot_core::api::{Content, Family, Kind, Object, Record, Scope, Snapshot, Text};
+
+pub struct Orphan {
+    pub content: Content,
+    pub json: Value,
+    pub history: History,
+}
+
+/// Those in the survey, which must hold their namespaces' snapshots.
+pub fn among(survey: &Survey) -> impl Iterator<Item = &Content> {
+    survey.cache.objects().filter_map(Content::of).filter(|content| {
+        let id = &content.snapshot.id;
+        let is_its_own =
+            |snapshot: &Snapshot| content.snapshot.uid.as_ref().is_none_or(|uid| *uid == snapshot.meta.uid);
+        match survey.cache.object(id) {
+            Some(Object::Snapshot(snapshot)) => !is_its_own(snapshot),
+            _ => survey.lacks(id),
+        }
+    })
+}
+
+/// The name under which a content comes back if its old one is taken. It is the same on every run.
+pub fn spare_name(content: &Content) -> String {
+    let old = &content.snapshot.id.name;
+    let stem = if is_dns_subdomain(old) { old[..old.len().min(240)].trim_end_matches(['.', '-']) } else { "snapshot" };
+    format!("{stem}-{:.8}", sha256_hex(&[&content.meta.uid.to_string()]))
+}
+
+/// Those whose snapshot was in `namespace`, or anywhere if that is empty, in order of their snapshots' names.
+pub async fn list(cluster: &Cluster, namespace: &Text, selector: Selector) -> Result<(Vec<Orphan>, Survey)> {
+    let (mut survey, mut objects) = (Survey::default(), Vec::new());
+    let families = if cluster.groups().await?.is_some() { &Family::ALL[..] } else { &[Family::Single] };
+    for family in families.iter().copied() {
+        // Contents first: a snapshot is older than its content, so one that is made meanwhile is not missed.
+        let contents = cluster.objects(&Kind::Content(family).everywhere(), selector.clone()).await;
+        let contents = match family {
+            Family::Single => contents.context("only those who may read contents can list orphans")?,
+            Family::Group => if_allowed(contents)?.unwrap_or_default(),
+        };
+        for raw in contents {
+            objects.push((survey.add(Kind::Content(family), raw.get())?, raw));
+        }
+        survey.list(cluster, Scope { kind: Kind::Snapshot(family), namespace: namespace.clone() }).await?;
+    }
+    survey.find_lost(cluster).await?;
+    let objects = std::collections::BTreeMap::from_iter(objects);
+    let mut contents: Vec<_> =
+        among(&survey).filter(|content| namespace.is_empty() || content.snapshot.id.namespace == *namespace).collect();
+    contents.sort_by_key(|content| (&content.snapshot.id.namespace, &content.snapshot.id.name, content.meta.created));
+    let (mut orphans, sources) = (Vec::new(), Sources::volumes(cluster).await?);
+    for content in contents {
+        let json = serde_json::from_str(objects[&content.meta.id].get())?;
+        let history = match content.meta.family() {
+            Family::Single => sources.history(cluster, &json).await?,
+            Family::Group => History::default(),
+        };
+        orphans.push(Orphan { content: content.clone(), json, history });
+    }
+    Ok((orphans, survey))
+}
