@@ -1,4 +1,4 @@
-# Generated from src/crd by `make crds`. Do not edit.
+# Generated from src/api by `make crds`. Do not edit.
 # Never delete these: that deletes every snapshot, on the backend too if its policy is Delete.
 ---
 apiVersion: apiextensions.k8s.io/v1

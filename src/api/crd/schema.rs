@@ -6,6 +6,19 @@ use serde_json::{Value, json};
 
 pub const VALIDATIONS: &str = "x-kubernetes-validations";
 
+#[derive(JsonSchema)]
+#[schemars(extend("format" = "date-time"))]
+#[expect(dead_code, reason = "only its schema is used")]
+pub struct Time(String);
+
+#[derive(JsonSchema)]
+#[schemars(extend(
+    "x-kubernetes-int-or-string" = true,
+    "pattern" = r"^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$",
+))]
+#[expect(dead_code, reason = "only its schema is used")]
+pub struct Quantity(String);
+
 /// Both API groups changed shape once, after `v1beta1`. A field or rule that is marked with an era exists only there.
 #[derive(Clone, Copy, Serialize)]
 pub enum Era {

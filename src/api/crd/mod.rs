@@ -1,52 +1,43 @@
 //! Wraps schemas into CustomResourceDefinitions.
 
+pub mod rules;
+pub mod schema;
+#[cfg(test)]
+mod tests;
+
+use std::any::TypeId;
+
+use kube::core::{NamespaceResourceScope, Resource};
 use schemars::{
     JsonSchema, Schema,
     transform::{RecursiveTransform, Transform},
 };
 use serde_json::{Value, json};
 
-use super::schema::{self, Era, VALIDATIONS};
-
-#[derive(Clone, Copy)]
-pub enum Api {
-    Snapshots,
-    Groups,
-}
-
-impl Api {
-    fn group(self) -> &'static str {
-        match self {
-            Self::Snapshots => "snapshot.storage.k8s.io",
-            Self::Groups => "groupsnapshot.storage.k8s.io",
-        }
-    }
-}
+use crate::snapshots;
+use schema::{Era, VALIDATIONS};
 
 /// A column of `kubectl get`: heading, type and JSON path.
 pub type Column = (&'static str, &'static str, &'static str);
 
-/// What a definition says beside the schema. The kind is the name of the Rust type.
-pub struct Resource {
-    pub api: Api,
-    pub plural: &'static str,
+/// What a definition says beside the schema and the names that a client needs.
+pub struct Definition {
     pub short_names: &'static [&'static str],
-    pub namespaced: bool,
     /// The pull request in which Kubernetes approved the API. A group under `k8s.io` is refused without one.
     pub approval: u32,
     pub columns: &'static [Column],
 }
 
-impl Resource {
-    pub fn define<T: JsonSchema>(&self) -> Value {
-        let kind = T::schema_name();
-        let group = self.api.group();
+impl Definition {
+    pub fn define<T: JsonSchema + Resource<Scope: 'static>>(&self, version: &T::DynamicType) -> Value {
+        let (group, kind, plural) = (T::group(version), T::kind(version), T::plural(version));
+        let is_namespaced = TypeId::of::<T::Scope>() == TypeId::of::<NamespaceResourceScope>();
         let approval = format!("https://github.com/kubernetes-csi/external-snapshotter/pull/{}", self.approval);
         json!({
             "apiVersion": "apiextensions.k8s.io/v1",
             "kind": "CustomResourceDefinition",
             "metadata": {
-                "name": format!("{}.{group}", self.plural),
+                "name": format!("{plural}.{group}"),
                 "labels": { "app.kubernetes.io/version": env!("CARGO_PKG_VERSION") },
                 "annotations": {
                     "api-approved.kubernetes.io": approval,
@@ -61,23 +52,23 @@ impl Resource {
                 "names": {
                     "kind": kind,
                     "listKind": format!("{kind}List"),
-                    "plural": self.plural,
+                    "plural": plural,
                     "singular": kind.to_lowercase(),
                     "shortNames": self.short_names,
                 },
-                "scope": if self.namespaced { "Namespaced" } else { "Cluster" },
-                "versions": self.versions::<T>(),
+                "scope": if is_namespaced { "Namespaced" } else { "Cluster" },
+                "versions": self.versions::<T>(&group),
             },
         })
     }
 
-    fn versions<T: JsonSchema>(&self) -> Vec<Value> {
+    fn versions<T: JsonSchema>(&self, group: &str) -> Vec<Value> {
         let (old, new) = (schema::of::<T>(Era::V1beta1), schema::of::<T>(Era::Later));
-        match self.api {
+        match group {
             // `v1beta1` is not served, but an old cluster lists it in `status.storedVersions`, and the API server
             // refuses a definition that drops a version named there.
-            Api::Snapshots => {
-                let (group, kind) = (self.api.group(), T::schema_name());
+            snapshots::API_GROUP => {
+                let kind = T::schema_name();
                 let mut retired = self.version("v1beta1", &without_rules(old), false);
                 retired["served"] = false.into();
                 retired["deprecated"] = true.into();
@@ -85,7 +76,7 @@ impl Resource {
                     format!("{group}/v1beta1 {kind} is deprecated; use {group}/v1 {kind}").into();
                 vec![self.version("v1", &new, true), retired]
             }
-            Api::Groups => {
+            _ => {
                 let mut deprecated = self.version("v1beta1", &old, false);
                 deprecated["deprecated"] = true.into();
                 vec![self.version("v1", &new, false), deprecated, self.version("v1beta2", &new, true)]

@@ -4,10 +4,10 @@ use std::{env, fs, path::Path};
 
 use serde_json::Value;
 
-use super::{groups, snapshots};
+use crate::{group_crds, snapshot_crds};
 
 const HEADER: &str = "\
-# Generated from src/crd by `make crds`. Do not edit.
+# Generated from src/api by `make crds`. Do not edit.
 # Never delete these: that deletes every snapshot, on the backend too if its policy is Delete.
 ";
 
@@ -18,7 +18,7 @@ fn render(definitions: &[Value]) -> String {
 
 #[test]
 fn the_shipped_crds_are_current() {
-    for (file, definitions) in [("snapshots.yaml", snapshots::definitions()), ("groups.yaml", groups::definitions())] {
+    for (file, definitions) in [("snapshots.yaml", snapshot_crds()), ("groups.yaml", group_crds())] {
         let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../deploy/crds").join(file);
         let rendered = render(&definitions);
         if env::var_os("WRITE_CRDS").is_some() {
