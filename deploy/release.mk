@@ -24,7 +24,7 @@ check-variables = $(if $(findstring :,$(notdir $(IMAGE))),$(error IMAGE takes no
 .PHONY: crds copies static image image-in-container archive sbom dist dist-files
 
 crds: ## Write the CRDs from src/crds and src/scheduler
-	WRITE_CRDS=1 cargo test --package crds --package scheduler shipped_crds
+	WRITE_CRDS=1 cargo test --package api shipped_crds
 	$(MAKE) copies
 
 copies: ## Write the copies that deploy/copies.txt lists

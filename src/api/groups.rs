@@ -21,15 +21,17 @@ resource!(VolumeGroupSnapshot, API_GROUP, GroupVersion, "volumegroupsnapshots", 
 resource!(VolumeGroupSnapshotContent, API_GROUP, GroupVersion, "volumegroupsnapshotcontents", ClusterResourceScope);
 resource!(VolumeGroupSnapshotClass, API_GROUP, GroupVersion, "volumegroupsnapshotclasses", ClusterResourceScope);
 
-/// The versions that we speak. They have one shape, and a cluster may serve either, so each `Api` is told which.
+/// The versions that we speak. A cluster may serve any, so each `Api` is told which.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum GroupVersion {
     V1,
     V1Beta2,
+    /// Good only for taking and deleting groups, as its contents list their members in another form.
+    V1Beta1,
 }
 
 impl GroupVersion {
-    /// The preferred one first.
+    /// Those in which everything works, the preferred one first.
     pub const ALL: [GroupVersion; 2] = [GroupVersion::V1, GroupVersion::V1Beta2];
 }
 
@@ -38,6 +40,7 @@ impl Version for GroupVersion {
         match self {
             GroupVersion::V1 => "v1",
             GroupVersion::V1Beta2 => "v1beta2",
+            GroupVersion::V1Beta1 => "v1beta1",
         }
     }
 }

@@ -7,7 +7,10 @@
 mod common;
 mod crd;
 mod groups;
+pub mod keys;
+pub mod origin;
 mod resource;
+pub mod schedule;
 mod snapshots;
 
 pub use common::*;

@@ -33,6 +33,12 @@ pub struct Due {
     pub deadline: Timestamp,
 }
 
+impl Edit {
+    pub fn of(timetable: &api::schedule::ObservedTimetable) -> Option<Edit> {
+        Some(Edit { at: timetable.edit_time?, last_slot: timetable.slot_before_edit })
+    }
+}
+
 impl Cadence {
     /// Each PVC has its own steady place in the window, by its names. A group has no PVC's name.
     pub fn start(&self, slot: Timestamp, namespace: &str, claim: Option<&str>) -> Timestamp {

@@ -1,6 +1,6 @@
 //! When snapshots are due, and which may go. Nothing here does I/O or reads a clock.
 //!
-//! The scheduler and `prune` both ask [`judge`]. It sorts snapshots into [`history`]s by the evidence that it is given,
+//! The scheduler and `prune` both ask [`judge`]. It sorts snapshots into [`history`]s by their [`evidence`],
 //! and applies a [`Policy`] to each, once for every [`clock`] that has timed them.
 
 pub mod attempt;
@@ -8,13 +8,17 @@ pub mod cadence;
 pub mod clock;
 mod cron;
 mod duration;
+pub mod evidence;
 pub mod history;
 pub mod manager;
+pub mod marks;
 mod policy;
 #[cfg(test)]
 mod properties;
+pub mod rules;
 pub mod timetable;
 mod verdict;
+pub mod verification;
 
 pub use duration::duration;
 pub use policy::{Policy, Rule};

@@ -7,8 +7,6 @@
 
 mod cache;
 mod clock;
-#[cfg(test)]
-mod crds;
 mod executor;
 mod expiry;
 mod metrics;

@@ -1,4 +1,4 @@
-# Generated from src/operations/schedule/api.rs and src/scheduler/crds.rs by `make crds`. Do not edit.
+# Generated from src/api by `make crds`. Do not edit.
 # Deleting these deletes the schedules, and no snapshot.
 ---
 apiVersion: apiextensions.k8s.io/v1

@@ -13,6 +13,7 @@ mod pool;
 mod records;
 pub mod restore;
 mod selector;
+pub mod syntax;
 #[cfg(test)]
 mod tests;
 pub mod text;

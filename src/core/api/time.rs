@@ -41,6 +41,25 @@ pub fn age(since: impl Into<Timestamp>, now: Timestamp) -> Duration {
     now.duration_since(since.into()).try_into().unwrap_or_default()
 }
 
+/// As kubectl shows an age: two units at most, and one once the second no longer matters.
+pub fn span(duration: Duration) -> String {
+    let seconds = duration.as_secs();
+    let (minutes, hours, days) = (seconds / 60, seconds / 3600, seconds / 86400);
+    let pair = |large, unit, small, small_unit| match small {
+        0 => format!("{large}{unit}"),
+        _ => format!("{large}{unit}{small}{small_unit}"),
+    };
+    match minutes {
+        0..2 => format!("{seconds}s"),
+        2..10 => pair(minutes, 'm', seconds % 60, 's'),
+        10..180 => format!("{minutes}m"),
+        _ if hours < 8 => pair(hours, 'h', minutes % 60, 'm'),
+        _ if hours < 48 => format!("{hours}h"),
+        _ if days < 8 => pair(days, 'd', hours % 24, 'h'),
+        _ => format!("{days}d"),
+    }
+}
+
 pub fn whole_seconds(at: Timestamp) -> Timestamp {
     Time::from(at).into()
 }
@@ -48,6 +67,12 @@ pub fn whole_seconds(at: Timestamp) -> Timestamp {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn spans_read_as_kubectls_ages() {
+        let spans = [0, 119, 120, 150, 601, 11_100, 86_400, 180_000, 900_000].map(|s| span(Duration::from_secs(s)));
+        assert_eq!(spans, ["0s", "119s", "2m", "2m30s", "10m", "3h5m", "24h", "2d2h", "10d"]);
+    }
 
     #[test]
     fn a_time_keeps_its_second_and_its_order() {

@@ -1,18 +1,14 @@
-//! Keeps `deploy/scheduler/crds.yaml` equal to the types, and adds the rules that a derive cannot state.
+//! The schedules' CRDs, and the validation rules that are too long to stand beside their fields.
 
-use std::path::Path;
-use std::{env, fs};
-
-use schemars::JsonSchema;
+use kube::Resource;
 use schemars::generate::SchemaSettings;
+use schemars::transform::Transform;
+use schemars::{JsonSchema, Schema, json_schema};
 use serde_json::{Value, json};
 
-use operations::commands::schedule::api::{API_VERSION, ClusterSpec, ScheduleKind, Spec, Status};
+use super::{ClusterSpec, Schedule, ScheduleKind, Spec, Status};
+use crate::crd::rules::Rule;
 
-const HEADER: &str = "\
-# Generated from src/operations/schedule/api.rs and src/scheduler/crds.rs by `make crds`. Do not edit.
-# Deleting these deletes the schedules, and no snapshot.
-";
 const CRON: &str = r"^\s*(@(hourly|daily|midnight|weekly|monthly|yearly|annually)|([0-9*,/-]+\s+){2}([0-9a-z*,/?#+-]+\s+){2}[0-9a-z*,/?#+-]+)\s*$";
 /// A minute over 59 or an hour over 23, other than as a step.
 const OUT_OF_RANGE: &str =
@@ -26,57 +22,32 @@ const LONG_STEP: &str = concat!(
 const LONG_STEP_REFUSAL: &str = "a step is longer than its field, where it would be ignored: for every 8 hours write \
                                  '0 */8 * * *', and not '*/480 * * * *'";
 
-fn rule(schema: &mut Value, rule: &str, message: &str) {
-    let rules = schema["x-kubernetes-validations"].as_array().into_iter().flatten().cloned();
-    schema["x-kubernetes-validations"] = rules.chain([json!({"rule": rule, "message": message})]).collect();
+pub fn schedule_crds() -> [Value; 2] {
+    ScheduleKind::ALL.map(definition)
 }
 
-fn selector_rules(selector: &mut Value) {
-    let fields = &mut selector["properties"];
-    fields["matchLabels"]["additionalProperties"]["maxLength"] = 63.into();
-    rule(
-        &mut fields["matchExpressions"]["items"],
-        "(self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)",
-        "In and NotIn need values, and Exists and DoesNotExist take none",
-    );
+fn rule(schema: &mut Schema, rule: &str, message: &str) {
+    Rule::new(rule, message).transform(schema);
 }
 
-fn spec_rules(spec: &mut Value) {
+pub fn cron_line(field: &mut Schema) {
     rule(
-        spec,
-        "!has(self.volumeGroupSnapshotClassName) || !has(self.volumeSnapshotClassName)",
-        "set volumeSnapshotClassName or volumeGroupSnapshotClassName, not both",
-    );
-    rule(
-        spec,
-        "!has(self.volumeGroupSnapshotClassName) || !has(self.claims.storageClassNames) \
-         || size(self.claims.storageClassNames) == 0",
-        "a group selects PVCs by their labels alone: remove claims.storageClassNames",
-    );
-    let fields = &mut spec["properties"];
-    rule(
-        &mut fields["schedule"],
+        field,
         &format!("self.matches(r'(?i){CRON}')"),
         "use five fields (minute, hour, day, month, weekday) as in '0 2 * * *', or @hourly, @daily, @weekly, @monthly \
          or @yearly; a time zone goes in timeZone",
     );
+    rule(field, &format!("!self.matches(r'{OUT_OF_RANGE}')"), "minutes are 0 to 59, and hours 0 to 23");
+    rule(field, &format!("self == oldSelf || !self.matches(r'{LONG_STEP}')"), LONG_STEP_REFUSAL);
+}
+
+pub fn duration(field: &mut Schema) {
     rule(
-        &mut fields["schedule"],
-        &format!("!self.matches(r'{OUT_OF_RANGE}')"),
-        "minutes are 0 to 59, and hours 0 to 23",
+        field,
+        "self.matches('^([0-9]+(y|mo|w|d|h|min|m|s))+$')",
+        "use whole numbers of y, mo, w, d, h, min and s, as in 36h or 1w3d",
     );
-    rule(&mut fields["schedule"], &format!("self == oldSelf || !self.matches(r'{LONG_STEP}')"), LONG_STEP_REFUSAL);
-    for path in ["/keep/properties/within", "/keep/properties/afterClaimDeleted", "/spread", "/readyTimeout"] {
-        let duration = fields.pointer_mut(path).unwrap();
-        rule(
-            duration,
-            "self.matches('^([0-9]+(y|mo|w|d|h|min|m|s))+$')",
-            "use whole numbers of y, mo, w, d, h, min and s, as in 36h or 1w3d",
-        );
-        rule(duration, "!self.matches('^[0-9]+m$')", "m could be months or minutes: write mo or min");
-    }
-    selector_rules(&mut fields["claims"]["properties"]["selector"]);
-    fields.get_mut("namespaceSelector").map(selector_rules);
+    rule(field, "!self.matches('^[0-9]+m$')", "m could be months or minutes: write mo or min");
 }
 
 /// Takes out what Kubernetes has no use for: an optional field is absent and never null, and a number is an int32.
@@ -97,23 +68,23 @@ fn schema_of<T: JsonSchema>() -> Value {
     let mut schema = settings.into_generator().into_root_schema_for::<T>();
     schema.remove("$schema");
     schema.remove("title");
-    schema.to_value()
+    let mut schema = schema.to_value();
+    tidy(&mut schema);
+    schema
 }
 
 fn definition(kind: ScheduleKind) -> Value {
-    let (scope, short_name, reach, mut spec) = match kind {
+    let (scope, short_name, reach, spec) = match kind {
         ScheduleKind::Namespaced => ("Namespaced", "snapsched", "its namespace", schema_of::<Spec>()),
         ScheduleKind::Cluster => ("Cluster", "csnapsched", "many namespaces", schema_of::<ClusterSpec>()),
     };
-    spec_rules(&mut spec);
-    let mut schema = json!({
+    let mut schema = json_schema!({
         "title": kind.name(),
         "description": format!("Takes snapshots of PVCs in {reach}, and deletes those that its rules no longer keep."),
         "type": "object",
         "required": ["spec"],
         "properties": {"spec": spec, "status": schema_of::<Status>()},
     });
-    tidy(&mut schema);
     rule(
         &mut schema,
         "size(self.metadata.name) <= 63",
@@ -121,7 +92,7 @@ fn definition(kind: ScheduleKind) -> Value {
     );
     // A stored schedule goes on running. Only a new one has no status.
     rule(&mut schema, &format!("has(self.status) || !self.spec.schedule.matches(r'{LONG_STEP}')"), LONG_STEP_REFUSAL);
-    let (group, version) = API_VERSION.split_once('/').unwrap();
+    let (group, version) = (Schedule::group(&kind), Schedule::version(&kind));
     json!({
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
@@ -171,18 +142,4 @@ fn columns() -> Value {
     let column =
         |(name, kind, path, priority)| json!({"name": name, "type": kind, "jsonPath": path, "priority": priority});
     json!(columns.map(column))
-}
-
-#[test]
-fn the_shipped_crds_are_current() {
-    let definitions = ScheduleKind::ALL.map(definition);
-    let documents = definitions.iter().map(|definition| serde_saphyr::to_string(definition).unwrap());
-    let rendered = documents.fold(HEADER.to_owned(), |file, document| file + "---\n" + &document);
-    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../deploy/scheduler/crds.yaml");
-    if env::var_os("WRITE_CRDS").is_some() {
-        fs::write(&path, &rendered).unwrap();
-    }
-    let shipped = fs::read_to_string(&path).unwrap();
-    assert!(shipped == rendered, "deploy/scheduler/crds.yaml is stale: run `make crds`");
-    assert_eq!(serde_saphyr::from_multiple::<Value>(&shipped).unwrap(), definitions, "YAML changed a value");
 }
