@@ -7,10 +7,6 @@ use tokio::time::Instant;
 #[derive(Clone, Default)]
 pub struct LeaseGuard(watch::Sender<Option<Instant>>);
 
-#[derive(Debug, thiserror::Error)]
-#[error("the lease was not renewed in time")]
-pub(crate) struct NotLeader;
-
 impl LeaseGuard {
     /// Asks the clock, not a flag, so it is right even in a process that has just woken from a pause.
     pub fn holds(&self) -> bool {

@@ -1,9 +1,19 @@
 //! The client's rate limit, for `--kube-api-qps` and `--kube-api-burst`.
 
+use std::cell::Cell;
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use tokio::time::Instant;
+
+tokio::task_local! {
+    static IS_PAID: Cell<bool>;
+}
+
+/// Runs `work` for a caller that has spent the token for its first request.
+pub fn prepaid<F: Future>(work: F) -> impl Future<Output = F::Output> {
+    IS_PAID.scope(Cell::new(true), work)
+}
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct RateLimit {
@@ -40,6 +50,9 @@ impl RateLimiter {
     }
 
     pub async fn acquire(&self) {
+        if IS_PAID.try_with(Cell::take) == Ok(true) {
+            return;
+        }
         let pause = self.spend(Instant::now());
         if !pause.is_zero() {
             tokio::time::sleep(pause).await;

@@ -11,7 +11,7 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 use tokio::time::Instant;
 
-use crate::client::{Client, Error, Request, within};
+use crate::old::{Client, Error, Request, within};
 use crate::transport::Body;
 
 /// Watches are short, so that one that has gone silent on a living connection is soon replaced. Over HTTP/1.1,

@@ -1,14 +1,21 @@
 //! One page of a list, decoded as it arrives. Each object becomes a record before the next is read.
 
 use std::fmt;
-use std::io::BufReader;
+use std::io::{self, BufReader};
 use std::marker::PhantomData;
+use std::time::Duration;
 
+use futures::{StreamExt, TryStreamExt};
+use http_body_util::BodyExt;
+use kube::Client;
+use kube::api::ListParams;
+use kube::core::Request;
 use serde::de::{self, DeserializeSeed, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
+use tokio_util::io::{StreamReader, SyncIoBridge};
 
-use connection::{Client, Error, Request};
+use connection::{ApiError, Timeout};
 
 /// Makes a record of one item's JSON.
 pub trait Decode<T>: Fn(&str) -> anyhow::Result<T> + Copy + Send + 'static {}
@@ -32,12 +39,26 @@ pub struct Position {
 }
 
 impl<T: Send + 'static> Page<T> {
-    pub async fn get(client: &Client, decode: impl Decode<T>, request: Request) -> Result<Page<T>, Error> {
-        let parse = move |body: &mut dyn std::io::Read| {
-            serde_json::Deserializer::from_reader(BufReader::new(body))
-                .deserialize_map(PageOf(ItemsOf(decode, PhantomData)))
-        };
-        client.read(request, parse).await
+    pub async fn get(
+        client: &Client,
+        collection: &Request,
+        params: &ListParams,
+        timeout: Duration,
+        decode: impl Decode<T>,
+    ) -> Result<Page<T>, ApiError> {
+        let mut request = collection.list(params).map_err(kube::Error::BuildRequest)?;
+        request.extensions_mut().insert(Timeout(timeout));
+        let chunks = client.send(request.map(Into::into)).await?.into_body().into_data_stream();
+        // serde can only block, so it gets a thread. That must end with this future, or the process could not exit.
+        let (_alive, dropped) = tokio::sync::oneshot::channel::<()>();
+        let chunks = chunks.map_err(|error| io::Error::other(ApiError::from(error))).take_until(dropped);
+        let mut json =
+            serde_json::Deserializer::from_reader(BufReader::new(SyncIoBridge::new(StreamReader::new(chunks))));
+        let page = tokio::task::spawn_blocking(move || json.deserialize_map(PageOf(ItemsOf(decode, PhantomData))));
+        page.await.map_err(ApiError::no_answer)?.map_err(|error| match error.is_io() {
+            true => io::Error::from(error).downcast().unwrap_or_else(ApiError::no_answer),
+            false => ApiError::no_answer(error),
+        })
     }
 }
 

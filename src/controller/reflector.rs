@@ -7,20 +7,24 @@ use std::convert::Infallible;
 use std::ops::{Range, RangeInclusive};
 use std::time::Duration;
 
-use http::StatusCode;
+use anyhow::anyhow;
+use kube::Client;
+use kube::api::{ListParams, VersionMatch, WatchParams};
+use kube::core::Request;
 use tokio::time::Instant;
 
-use connection::watch::{Event, EventType};
-use connection::{Client, Error, Request, Verb};
+use connection::{ApiError, Event, EventType, Watch};
 use snapshot_core::api::{GroupApiVersion, Kind, Meta, Object, Reference, Scope, Version, decode};
 use snapshot_core::cache::WatchEvent;
 
+use crate::collection;
 use crate::page::{Decode, Page};
 
 /// Each page costs the API server a walk over all that is left, so a longer list gets longer pages, not more of them.
 const PAGES: usize = 20;
 const PAGE_SIZES: RangeInclusive<usize> = 500..=10_000;
 const LIST_TIMEOUT: Duration = Duration::from_secs(60);
+const PROBE_TIMEOUT: Duration = Duration::from_secs(10);
 /// A watch that the server ends by itself has lasted about this long.
 const FULL_WATCH: Range<Duration> = Duration::from_secs(25)..Duration::from_secs(50);
 const WATCH_PAUSE: Duration = Duration::from_secs(1);
@@ -53,20 +57,20 @@ impl Source {
         Source { scope, groups, label_selector: None }
     }
 
-    fn request(&self, verb: Verb) -> Request {
-        let request = Request::new(verb, self.scope.kind.resource(), self.scope.path(self.groups));
-        match &self.label_selector {
-            Some(selector) => request.query("labelSelector", selector),
-            None => request,
-        }
+    fn collection(&self) -> Request {
+        collection::of(&self.scope, self.groups)
+    }
+
+    fn list_params(&self) -> ListParams {
+        ListParams { label_selector: self.label_selector.clone(), ..ListParams::default() }
     }
 }
 
 /// The kind's present version, at the least cost.
-pub async fn probe(client: &Client, source: &Source) -> Result<Version, Error> {
+pub async fn probe(client: &Client, source: &Source) -> Result<Version, ApiError> {
     let Page { position, .. } =
-        Page::get(client, source.decode(), source.request(Verb::List).query("limit", "1")).await?;
-    position.resource_version.parse().map_err(Error::no_answer)
+        Page::get(client, &source.collection(), &source.list_params().limit(1), PROBE_TIMEOUT, source.decode()).await?;
+    position.resource_version.parse().map_err(ApiError::no_answer)
 }
 
 /// Hands over each page as it comes, and returns the version of the list.
@@ -75,37 +79,38 @@ pub async fn list<Done: Future>(
     source: &Source,
     freshness: Freshness,
     take: impl FnMut(Vec<Object>) -> Done,
-) -> Result<Version, Error> {
-    pages(client, || source.request(Verb::List), source.decode(), freshness, take).await
+) -> Result<Version, ApiError> {
+    pages(client, &source.collection(), source.list_params(), source.decode(), freshness, take).await
 }
 
 /// The same for any resource.
 pub async fn pages<T: Send + 'static, Done: Future>(
     client: &Client,
-    list: impl Fn() -> Request,
+    collection: &Request,
+    all: ListParams,
     decode: impl Decode<T>,
     freshness: Freshness,
     mut take: impl FnMut(Vec<T>) -> Done,
-) -> Result<Version, Error> {
+) -> Result<Version, ApiError> {
     let page_of = |count: usize| {
         let size = (count / PAGES).clamp(*PAGE_SIZES.start(), *PAGE_SIZES.end());
-        list().query("limit", &size.to_string()).timeout(LIST_TIMEOUT)
+        all.clone().limit(size as u32)
     };
-    let mut request = match freshness {
+    let mut params = match freshness {
         Freshness::Live => page_of(0),
         // With the usual version 0, the server would ignore the limit and send everything at once.
-        Freshness::Cached => page_of(0).query("resourceVersion", "1").query("resourceVersionMatch", "NotOlderThan"),
+        Freshness::Cached => page_of(0).at("1").matching(VersionMatch::NotOlderThan),
     };
     let mut taken = 0;
     loop {
-        let Page { position, objects } = Page::get(client, decode, request).await?;
+        let Page { position, objects } = Page::get(client, collection, &params, LIST_TIMEOUT, decode).await?;
         taken += objects.len();
         take(objects).await;
         if position.r#continue.is_empty() {
-            return position.resource_version.parse().map_err(Error::no_answer);
+            return position.resource_version.parse().map_err(ApiError::no_answer);
         }
         let count = taken.saturating_add(position.remaining_item_count);
-        request = page_of(count).query("continue", &position.r#continue);
+        params = page_of(count).continue_token(&position.r#continue);
     }
 }
 
@@ -115,23 +120,23 @@ pub async fn read_history(
     client: &Client,
     Reference { id, uid, version }: &Reference,
     groups: GroupApiVersion,
-) -> Result<Option<Meta>, Error> {
-    let (Some(version), Some(_)) = (version, id.path(groups)) else { return Ok(None) };
-    let request = Source::new(id.neighbours(id.kind), groups).request(Verb::Watch);
-    let request = request.query("fieldSelector", &format!("metadata.name={}", id.name));
+) -> Result<Option<Meta>, ApiError> {
+    let Some(version) = version.filter(|_| id.is_valid()) else { return Ok(None) };
+    let collection = collection::of(&id.neighbours(id.kind), groups);
+    let params = WatchParams::default().fields(&format!("metadata.name={}", id.name)).disable_bookmarks();
     let replay = async {
-        let mut events = client.watch(request.query("resourceVersion", &version.to_string())).await?;
+        let mut events = Watch::open(client, &collection, params, &version.to_string()).await?;
         let deadline = Instant::now() + REPLAY;
         while let Ok(event) = tokio::time::timeout_at(deadline, events.next()).await {
-            let event = event?.ok_or_else(|| Error::NoAnswer("the watch ended early".into()))?;
+            let event = event?.ok_or_else(|| ApiError::no_answer(anyhow!("the watch ended early")))?;
             if let (_, WatchEvent::Deleted(last)) = decode_event(id.kind, &event)? {
                 return Ok(Some(last).filter(|last| Some(&last.uid) == uid.as_ref()));
             }
         }
-        Ok::<_, Error>(None)
+        Ok::<_, ApiError>(None)
     };
     match replay.await {
-        Err(error) if error.has_code(StatusCode::GONE) => Ok(None),
+        Err(ApiError::Expired(_)) => Ok(None),
         result => result,
     }
 }
@@ -142,7 +147,7 @@ pub async fn fill<Done: Future>(
     source: &Source,
     freshness: Freshness,
     tell: impl Fn(WatchEvent) -> Done,
-) -> Result<Version, Error> {
+) -> Result<Version, ApiError> {
     let mut present = Vec::new();
     let take = |objects: Vec<Object>| {
         present.extend(objects.iter().map(|object| object.meta().id.clone()));
@@ -159,11 +164,11 @@ pub async fn watch<Done: Future>(
     source: &Source,
     mut position: Version,
     tell: impl Fn(WatchEvent) -> Done,
-) -> Result<Infallible, Error> {
+) -> Result<Infallible, ApiError> {
     loop {
         let began = Instant::now();
-        let request = source.request(Verb::Watch).query("resourceVersion", &position.to_string());
-        match client.watch(request.query("allowWatchBookmarks", "true")).await {
+        let params = WatchParams { label_selector: source.label_selector.clone(), ..WatchParams::default() };
+        match Watch::open(client, &source.collection(), params, &position.to_string()).await {
             Ok(mut events) => {
                 while let Some(event) = events.next().await? {
                     let (version, event) = decode_event(source.scope.kind, &event)?;
@@ -171,28 +176,25 @@ pub async fn watch<Done: Future>(
                     tell(event).await;
                 }
             }
-            Err(error) if error.has_code(StatusCode::TOO_MANY_REQUESTS) => {}
+            Err(ApiError::Throttled(_)) => {}
             Err(error) => return Err(error),
         }
         match began.elapsed() {
             lasted if FULL_WATCH.contains(&lasted) => drop(tell(WatchEvent::Renewed).await),
-            lasted if lasted > FULL_WATCH.end => return Err(Error::NoAnswer("this process was paused".into())),
+            lasted if lasted > FULL_WATCH.end => return Err(ApiError::no_answer(anyhow!("this process was paused"))),
             // A server that shuts down ends its watches early, but so do proxies, and a server that is very busy.
             lasted => {
                 tokio::time::sleep(WATCH_PAUSE.saturating_sub(lasted)).await;
                 if probe(client, source).await? < position {
-                    return Err(Error::NoAnswer("it has gone back in time".into()));
+                    return Err(ApiError::no_answer(anyhow!("it has gone back in time")));
                 }
             }
         }
     }
 }
 
-fn decode_event(kind: Kind, event: &Event) -> Result<(Version, WatchEvent), Error> {
-    if event.r#type == EventType::Error {
-        return Err(event.error());
-    }
-    let object = decode::object(kind, &event.object).map_err(Error::no_answer)?;
+fn decode_event(kind: Kind, event: &Event) -> Result<(Version, WatchEvent), ApiError> {
+    let object = decode::object(kind, &event.object).map_err(ApiError::no_answer)?;
     let version = object.meta().version;
     let event = match event.r#type {
         EventType::Deleted => WatchEvent::Deleted(object.meta().clone()),

@@ -6,6 +6,7 @@ mod queue;
 use std::sync::LazyLock;
 use std::time::Duration;
 
+use tracing::level_filters::LevelFilter;
 use tracing::{Level, Subscriber};
 use tracing_subscriber::{Layer, filter::Targets, fmt::MakeWriter, layer::SubscriberExt};
 
@@ -67,7 +68,9 @@ fn levels(verbosity: u32) -> Targets {
         2..=4 => Level::DEBUG,
         _ => Level::TRACE,
     };
-    Targets::new().with_default(Level::WARN).with_targets(OWN_CRATES.map(|name| (name, own)))
+    // kube warns with the whole body of a reply that it cannot decode, which may be a secret.
+    let libraries = Targets::new().with_default(Level::WARN).with_target("kube", LevelFilter::OFF);
+    libraries.with_targets(OWN_CRATES.map(|name| (name, own)))
 }
 
 #[cfg(test)]
@@ -110,6 +113,7 @@ mod tests {
                 tracing::trace!("ours");
                 tracing::warn!(target: "hyper", "a library's warning");
                 tracing::info!(target: "hyper", "secret");
+                tracing::warn!(target: "kube_client::client", "secret");
             });
             assert_eq!(text.lines().count(), lines, "--v={verbosity}: {text}");
             assert!(!text.contains("secret"), "{text}");

@@ -35,12 +35,14 @@ pub enum Outcome {
 
 pub struct Executor {
     client: Client,
+    events: kube::Client,
     guard: LeaseGuard,
 }
 
 impl Executor {
-    pub fn new(client: Client, guard: LeaseGuard) -> Executor {
-        Executor { client, guard }
+    pub fn new(config: &connection::Config, client: Client, guard: LeaseGuard) -> Executor {
+        let events = connection::client(config, connection::Options { guard: guard.clone(), ..Default::default() });
+        Executor { client, events, guard }
     }
 
     pub async fn take(&self, spec: Spec, resource: &Resource, namespace: &Text, new: NewSnapshot) -> Result<Outcome> {
@@ -123,9 +125,10 @@ impl Executor {
         let ScheduleId { kind, namespace, name, uid, .. } = id;
         let about =
             json!({"apiVersion": API_VERSION, "kind": kind.name(), "namespace": namespace, "name": name, "uid": uid});
+        let about = serde_json::from_value(about).unwrap_or_default();
         let event =
             EventRecord { about, component: "snapshot-scheduler".into(), is_warning, reason, message, count: 1 };
-        event.send(&self.client, &self.guard).await;
+        event.send(&self.events, &self.guard).await;
     }
 
     pub async fn get<T: DeserializeOwned>(&self, collection: &str, name: &str) -> Result<Option<T>> {

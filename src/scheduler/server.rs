@@ -59,7 +59,7 @@ async fn run(options: &Options) -> Result<()> {
     let (mut lease, reconciler) = (None, OnceCell::new());
     // Only the leader watches, so a standby costs next to nothing and never takes over with an old cache.
     let lead = async |guard| {
-        let (executor, Shared { cache, clock, .. }) = (Executor::new(client.clone(), guard), &shared);
+        let (executor, Shared { cache, clock, .. }) = (Executor::new(&config, client.clone(), guard), &shared);
         let reconciler =
             reconciler.get_or_init(|| Reconciler::new(cache.clone(), clock.clone(), executor, options.rate));
         tokio::join!(watches::run(&client, cache), clock.follow(&client), reconciler.run());
@@ -73,7 +73,7 @@ async fn run(options: &Options) -> Result<()> {
         };
         let identity = format!("{}-{:012x}", gethostname::gethostname().to_string_lossy(), fastrand::u64(..1 << 48));
         let namespace = rules.namespace.clone();
-        let candidate = Candidate { client: client.clone(), identity, rules, observer: Arc::new(()) };
+        let candidate = Candidate { config: config.clone(), identity, rules, observer: Arc::new(()) };
         let lease = lease.insert(Lease::new(candidate, namespace, LEASE.into(), PROGRAM.into()));
         // A write of the last leader's that lands late does no harm: it makes the snapshot that we would, or deletes
         // one that it had checked.

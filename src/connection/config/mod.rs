@@ -8,9 +8,9 @@ mod proxy;
 mod tls;
 mod url;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use anyhow::{Context as _, Result, bail, ensure};
 use http::{HeaderMap, HeaderName, HeaderValue, Uri, header};
@@ -24,6 +24,7 @@ pub use self::file::Kubeconfig;
 use self::file::{Cluster, Context, Text, User};
 use self::tls::Trust;
 pub(crate) use self::url::with_port;
+use crate::transport::Pool;
 
 const SERVICE_ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 
@@ -38,6 +39,9 @@ pub struct Config {
     pub(crate) trust: Arc<Trust>,
     pub(crate) credentials: Arc<Credentials>,
     pub(crate) headers: HeaderMap,
+    pub(crate) pool: Arc<Pool>,
+    /// Those of the server's that were passed on.
+    pub(crate) warnings: Arc<Mutex<HashSet<String>>>,
 }
 
 /// kubectl's flags of these names, which win over the kubeconfig.
@@ -103,6 +107,8 @@ impl Config {
             credentials: Credentials::new(source).await?,
             server,
             headers,
+            pool: Arc::default(),
+            warnings: Arc::default(),
         })
     }
 }

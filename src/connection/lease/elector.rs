@@ -8,18 +8,24 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::anyhow;
-use http::StatusCode;
 use jiff::Timestamp;
+use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::api::core::v1::ObjectReference;
+use kube::api::{GetParams, PostParams, WatchParams};
+use kube::core::Request;
+use kube::{Client, Resource};
 use serde_json::{Value, json};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 
 use super::record;
-use crate::client::{Client, Error, Request, Verb, WRITE_TIMEOUT};
+use crate::client::{Options, Timeouts, WRITE_TIMEOUT, client};
+use crate::config::Config;
+use crate::error::{ApiError, optional};
 use crate::events::EventRecord;
 use crate::guard::LeaseGuard;
 use crate::observer::Observer;
-use crate::watch::EventType;
+use crate::watching::{EventType, Watch};
 
 /// How long a process that is stopping spends on giving up its lease.
 const RELEASE_TIMEOUT: Duration = Duration::from_secs(5);
@@ -37,7 +43,7 @@ pub struct Election {
 /// This process, as it stands for any lease.
 #[derive(Clone)]
 pub struct Candidate {
-    pub client: Client,
+    pub config: Config,
     pub identity: String,
     pub rules: Election,
     pub observer: Arc<dyn Observer>,
@@ -46,6 +52,7 @@ pub struct Candidate {
 #[derive(Clone)]
 pub struct Elector {
     candidate: Candidate,
+    client: Client,
     namespace: String,
     name: String,
     component: String,
@@ -62,7 +69,10 @@ impl Elector {
     pub fn new(candidate: Candidate, namespace: String, name: String, component: String) -> Elector {
         candidate.observer.set_leading(&name, false);
         let now = Instant::now();
+        let (timeouts, observer) = (Timeouts::all(candidate.rules.renew_deadline), candidate.observer.clone());
+        let own_connections = Config { pool: Arc::default(), ..candidate.config.clone() };
         Elector {
+            client: client(&own_connections, Options { timeouts, observer, ..Options::default() }),
             candidate,
             namespace,
             name,
@@ -85,7 +95,7 @@ impl Elector {
         let mut doubt = Duration::ZERO;
         loop {
             let Err(error) = self.try_acquire(&mut doubt).await else { break };
-            if !error.has_code(StatusCode::CONFLICT) {
+            if !matches!(error, ApiError::Conflict(_) | ApiError::Exists(_)) {
                 tracing::warn!(lease = self.name, namespace = self.namespace, %error, "cannot stand for election; trying again");
                 sleep(self.candidate.rules.retry_period.min(Duration::from_secs(1))).await;
             }
@@ -102,7 +112,7 @@ impl Elector {
         let Election { lease_duration, retry_period, renew_deadline, .. } = self.candidate.rules;
         // client-go tries for a renew deadline, starting a retry period after its last success.
         let patience = lease_duration.max(retry_period + renew_deadline);
-        let mut attempts: JoinSet<(Result<bool, Error>, Elector)> = JoinSet::new();
+        let mut attempts: JoinSet<(Result<bool, ApiError>, Elector)> = JoinSet::new();
         let (mut failure, mut has_lapsed) = (None::<String>, false);
         let (mut next, mut last_success) = (self.renewed + retry_period, Instant::now());
         let cause = loop {
@@ -156,20 +166,20 @@ impl Elector {
                     .await
                 {
                     Ok(()) => self.announce("stopped leading", false).await,
-                    Err(error) if error.has_code(StatusCode::CONFLICT) => continue,
+                    Err(ApiError::Conflict(_)) => continue,
                     Err(error) => return Err(error),
                 }
                 break;
             }
             Ok(())
         };
-        if let Err(error) = timeout(RELEASE_TIMEOUT, release).await.map_err(Error::no_answer).flatten() {
+        if let Err(error) = timeout(RELEASE_TIMEOUT, release).await.map_err(ApiError::no_answer).flatten() {
             tracing::warn!(lease = self.name, %error, "cannot release the lease; the next leader must wait for it to expire");
         }
         self.candidate.observer.set_leading(&self.name, false);
     }
 
-    async fn try_acquire(&mut self, doubt: &mut Duration) -> Result<(), Error> {
+    async fn try_acquire(&mut self, doubt: &mut Duration) -> Result<(), ApiError> {
         self.fetch().await?;
         while !self.is_ours() && Instant::now() < self.expires {
             *doubt = WRITE_TIMEOUT;
@@ -187,16 +197,15 @@ impl Elector {
 
     /// Watches the lease until it may be free.
     async fn stand_by(&mut self) {
-        let (client, began) = (self.candidate.client.clone(), Instant::now());
-        let request = Request::new(Verb::Watch, "leases", self.collection())
-            .query("fieldSelector", &format!("metadata.name={}", self.name));
+        let (began, leases) = (Instant::now(), self.leases());
+        let params = WatchParams::default().fields(&format!("metadata.name={}", self.name)).disable_bookmarks();
         // With no version, the server must first show its cache to be current, which an old etcd does not let it do.
-        let request =
-            request.query("resourceVersion", self.record["metadata"]["resourceVersion"].as_str().unwrap_or("0"));
-        if let Ok(Ok(mut events)) = timeout_at(self.expires, client.watch(request)).await {
+        let version = self.record["metadata"]["resourceVersion"].as_str().unwrap_or("0");
+        if let Ok(Ok(mut events)) = timeout_at(self.expires, Watch::open(&self.client, &leases, params, version)).await
+        {
             while let Ok(Ok(Some(event))) = timeout_at(self.expires, events.next()).await {
                 if !matches!(event.r#type, EventType::Added | EventType::Modified)
-                    || self.observe(event.object.as_bytes()).is_err()
+                    || self.observe(&event.object).is_err()
                 {
                     break;
                 }
@@ -212,9 +221,9 @@ impl Elector {
     }
 
     /// False if the lease has passed to another.
-    async fn renew(&mut self) -> Result<bool, Error> {
+    async fn renew(&mut self) -> Result<bool, ApiError> {
         match self.hold(json!({})).await {
-            Err(error) if error.has_code(StatusCode::CONFLICT) || error.is_object_missing() => self.fetch().await?,
+            Err(ApiError::Conflict(_) | ApiError::Exists(_) | ApiError::Missing(_)) => self.fetch().await?,
             result => return result.map(|()| true),
         }
         if !self.is_ours() && !self.record.is_null() {
@@ -223,7 +232,7 @@ impl Elector {
         self.hold(json!({})).await.map(|()| true)
     }
 
-    async fn hold(&mut self, mut spec: Value) -> Result<(), Error> {
+    async fn hold(&mut self, mut spec: Value) -> Result<(), ApiError> {
         let (began, rules) = (Instant::now(), &self.candidate.rules);
         spec["holderIdentity"] = self.candidate.identity.as_str().into();
         spec["leaseDurationSeconds"] = (rules.lease_duration.as_secs_f64().ceil() as u64).into();
@@ -234,13 +243,12 @@ impl Elector {
         Ok(())
     }
 
-    async fn write(&mut self, spec: Value) -> Result<(), Error> {
-        let (verb, path, mut record) = match &self.record {
+    async fn write(&mut self, spec: Value) -> Result<(), ApiError> {
+        let mut record = match &self.record {
             Value::Null => {
-                let new = json!({ "apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": { "name": self.name } });
-                (Verb::Create, self.collection(), new)
+                json!({ "apiVersion": Lease::api_version(&()), "kind": "Lease", "metadata": { "name": self.name } })
             }
-            record => (Verb::Update, self.path(), record.clone()),
+            record => record.clone(),
         };
         for (field, value) in spec.as_object().into_iter().flatten() {
             record["spec"][field] = value.clone();
@@ -248,23 +256,30 @@ impl Elector {
         for (label, value) in &self.candidate.rules.labels {
             record["metadata"]["labels"][label] = value.as_str().into();
         }
-        self.send(Request::new(verb, "leases", path).body(&record)).await
+        let (leases, params, body) = (self.leases(), PostParams::default(), record.to_string().into_bytes());
+        self.send(match self.record {
+            Value::Null => leases.create(&params, body),
+            _ => leases.replace(&self.name, &params, body),
+        })
+        .await
     }
 
-    async fn fetch(&mut self) -> Result<(), Error> {
-        match self.send(Request::new(Verb::Get, "leases", self.path())).await {
-            Err(error) if error.is_object_missing() => self.record = Value::Null,
-            result => result?,
+    async fn fetch(&mut self) -> Result<(), ApiError> {
+        if optional(self.send(self.leases().get(&self.name, &GetParams::default())).await)?.is_none() {
+            self.record = Value::Null;
         }
         Ok(())
     }
 
-    async fn send(&mut self, request: Request) -> Result<(), Error> {
-        let reply = self.candidate.client.send(request.timeout(self.candidate.rules.renew_deadline)).await?;
+    async fn send(
+        &mut self,
+        request: Result<http::Request<Vec<u8>>, kube::core::request::Error>,
+    ) -> Result<(), ApiError> {
+        let reply = self.client.request_text(request.map_err(kube::Error::BuildRequest)?).await?;
         self.observe(&reply)
     }
 
-    fn observe(&mut self, json: &[u8]) -> Result<(), Error> {
+    fn observe(&mut self, json: &str) -> Result<(), ApiError> {
         let old = std::mem::replace(&mut self.record, record::parse(json)?);
         if old["spec"] != self.record["spec"] {
             let seconds = self.record["spec"]["leaseDurationSeconds"].as_u64().filter(|_| !self.holder().is_empty());
@@ -274,12 +289,16 @@ impl Elector {
     }
 
     fn announce(&self, what: &str, is_leading: bool) -> impl Future<Output = ()> + use<> {
-        let Candidate { client, identity, observer, .. } = self.candidate.clone();
+        let (client, Candidate { identity, observer, .. }) = (self.client.clone(), &self.candidate);
         tracing::info!(lease = self.name, namespace = self.namespace, identity, "{what}");
         observer.set_leading(&self.name, is_leading);
-        let uid = &self.record["metadata"]["uid"];
         let report = EventRecord {
-            about: json!({ "apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "namespace": self.namespace, "name": self.name, "uid": uid }),
+            about: ObjectReference {
+                namespace: Some(self.namespace.clone()),
+                name: Some(self.name.clone()),
+                uid: self.record["metadata"]["uid"].as_str().map(Into::into),
+                ..Lease::default().object_ref(&())
+            },
             component: self.component.clone(),
             is_warning: false,
             reason: "LeaderElection",
@@ -297,12 +316,8 @@ impl Elector {
         self.holder() == self.candidate.identity
     }
 
-    fn collection(&self) -> String {
-        format!("/apis/coordination.k8s.io/v1/namespaces/{}/leases", self.namespace)
-    }
-
-    fn path(&self) -> String {
-        format!("{}/{}", self.collection(), self.name)
+    fn leases(&self) -> Request {
+        Request::new(Lease::url_path(&(), Some(&self.namespace)))
     }
 }
 

@@ -32,7 +32,8 @@ pub struct Lease {
 
 impl Lease {
     pub fn new(candidate: Candidate, namespace: String, name: String, component: String) -> Lease {
-        let candidate = Candidate { client: candidate.client.separate(), ..candidate };
+        // A client runs where it was made.
+        let _on_its_thread = THREAD.enter();
         Lease { elector: Elector::new(candidate, namespace, name, component), task: JoinSet::new() }
     }
 
@@ -74,7 +75,7 @@ mod tests {
     use hyper_util::rt::TokioIo;
 
     use super::*;
-    use crate::{Client, Config, Kubeconfig, Overrides};
+    use crate::{Config, Kubeconfig, Options, Overrides, client, is_ready};
 
     /// Has no lease, accepts every write, and tells of each update.
     async fn serve(listener: std::net::TcpListener, updates: mpsc::Sender<()>) {
@@ -108,9 +109,8 @@ mod tests {
             Builder::new_current_thread().enable_all().build().unwrap().block_on(serve(listener, updates))
         });
         let config = Config::load("test", &Kubeconfig::default(), &overrides).await.unwrap();
-        let client = Client::new(&config, None, Arc::new(())).unwrap();
-        // So the client has a connection that depends on this thread.
-        client.is_ready().await;
+        // So there is a connection that depends on this thread.
+        is_ready(&client(&config, Options::default())).await;
         let rules = Election {
             namespace: "default".into(),
             lease_duration: Duration::from_secs(900),
@@ -118,7 +118,7 @@ mod tests {
             retry_period: Duration::from_millis(10),
             labels: Default::default(),
         };
-        let candidate = Candidate { client, identity: "us".into(), rules, observer: Arc::new(()) };
+        let candidate = Candidate { config, identity: "us".into(), rules, observer: Arc::new(()) };
         let mut lease = Lease::new(candidate, "default".into(), "lock".into(), "test".into());
         let (guard, _) = lease.acquire().await;
 

@@ -21,11 +21,15 @@ pub enum Protocol {
     Http2,
 }
 
-pub async fn dial(config: &Config, credential: &Credential) -> Result<(Box<dyn Stream>, Protocol)> {
+/// `newest` is the latest protocol to offer.
+pub async fn dial(config: &Config, credential: &Credential, newest: Protocol) -> Result<(Box<dyn Stream>, Protocol)> {
     let stream = reach(config).await?;
     let Some(name) = &config.tls_name else { return Ok((stream, Protocol::Http1)) };
     let mut tls = config.trust.client_config(credential.certificate.clone())?;
-    tls.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
+    tls.alpn_protocols = match newest {
+        Protocol::Http1 => vec![b"http/1.1".into()],
+        Protocol::Http2 => vec![b"h2".into(), b"http/1.1".into()],
+    };
     let stream = TlsConnector::from(Arc::new(tls)).connect(name.clone(), stream).await.map_err(with_remedy)?;
     let protocol = if stream.get_ref().1.alpn_protocol() == Some(b"h2") { Protocol::Http2 } else { Protocol::Http1 };
     Ok((Box::new(stream), protocol))

@@ -12,75 +12,67 @@ use http::{Method, Request, Response, StatusCode, Version, header};
 use http_body_util::Full;
 use tokio::time::Instant;
 
-pub use self::pool::Body;
-use self::pool::Pool;
+use self::pool::Slot;
+pub use self::pool::{Body, Pool};
 use crate::config::{Config, Credential};
-use crate::guard::{LeaseGuard, NotLeader};
+use crate::error::ApiError;
+use crate::guard::LeaseGuard;
 
 /// How often a request is sent again that the connection turned away, and by how much the pause grows each time.
 const REPEATS: u32 = 10;
 const PAUSE: Duration = Duration::from_millis(20);
 
-pub struct Transport {
-    pub config: Config,
-    pool: Pool,
+/// The request's URI is a path and a query. With a guard that does not hold, the error is [`ApiError::NotLeader`].
+pub async fn send(config: &Config, request: &Request<Bytes>, guard: Option<&LeaseGuard>) -> Result<Response<Body>> {
+    let (began, credentials) = (Instant::now(), &config.credentials);
+    let credential = credentials.get().await?;
+    let mut response = send_as(config, &credential, request, guard).await?;
+    if response.status() == StatusCode::UNAUTHORIZED {
+        let newer = credentials.replace(credential.clone()).await?;
+        if !newer.is_same(&credential) {
+            response = send_as(config, &newer, request, guard).await?;
+        }
+    }
+    // This is how Go's servers answer plain HTTP on a TLS port.
+    ensure!(
+        (response.version(), response.status(), &config.tls_name) != (Version::HTTP_10, StatusCode::BAD_REQUEST, &None),
+        "it expects TLS; start the kubeconfig's server with https://"
+    );
+    let (status, milliseconds) = (response.status().as_u16(), began.elapsed().as_millis());
+    tracing::trace!(method = %request.method(), url = %request.uri(), status, milliseconds, "request");
+    Ok(response)
 }
 
-impl Transport {
-    pub fn new(config: Config) -> Transport {
-        Transport { config, pool: Pool::default() }
-    }
-
-    /// The request's URI is a path and a query. With a guard that does not hold, the error is [`NotLeader`].
-    pub async fn send(&self, request: &Request<Bytes>, guard: Option<&LeaseGuard>) -> Result<Response<Body>> {
-        let (began, credentials) = (Instant::now(), &self.config.credentials);
-        let credential = credentials.get().await?;
-        let mut response = self.send_as(&credential, request, guard).await?;
-        if response.status() == StatusCode::UNAUTHORIZED {
-            let newer = credentials.replace(credential.clone()).await?;
-            if !newer.is_same(&credential) {
-                response = self.send_as(&newer, request, guard).await?;
-            }
-        }
-        // This is how Go's servers answer plain HTTP on a TLS port.
-        ensure!(
-            (response.version(), response.status(), &self.config.tls_name)
-                != (Version::HTTP_10, StatusCode::BAD_REQUEST, &None),
-            "it expects TLS; start the kubeconfig's server with https://"
-        );
-        let (status, milliseconds) = (response.status().as_u16(), began.elapsed().as_millis());
-        tracing::trace!(method = %request.method(), url = %request.uri(), status, milliseconds, "request");
-        Ok(response)
-    }
-
-    async fn send_as(
-        &self,
-        credential: &Arc<Credential>,
-        request: &Request<Bytes>,
-        guard: Option<&LeaseGuard>,
-    ) -> Result<Response<Body>> {
-        let server = self.config.server.to_string();
-        let mut request = request.clone().map(Full::new);
-        *request.uri_mut() = format!("{}{}", server.trim_end_matches('/'), request.uri()).parse()?;
-        request.headers_mut().extend(self.config.headers.clone());
-        request.headers_mut().extend(credential.authorization.clone().map(|value| (header::AUTHORIZATION, value)));
-        let mut repeats = 0;
-        loop {
-            let slot = self.pool.slot(&self.config, credential).await?;
-            // Last of all, as a login or a new connection can take long.
-            ensure!(guard.is_none_or(LeaseGuard::holds), NotLeader);
-            // A connection may have died while it was idle, and a read does no harm twice.
-            let is_harmless = slot.is_reused && request.method() == Method::GET;
-            match slot.send(request.clone()).await {
-                Err(error) if repeats < REPEATS && (was_turned_away(&error) || is_harmless && is_lost(&error)) => {
-                    tracing::debug!(method = %request.method(), url = %request.uri(), %error, "sending a request again");
-                    if repeats > 0 {
-                        tokio::time::sleep(PAUSE * repeats).await;
-                    }
-                    repeats += 1;
+async fn send_as(
+    config: &Config,
+    credential: &Arc<Credential>,
+    request: &Request<Bytes>,
+    guard: Option<&LeaseGuard>,
+) -> Result<Response<Body>> {
+    let server = config.server.to_string();
+    let mut request = request.clone().map(Full::new);
+    *request.uri_mut() = format!("{}{}", server.trim_end_matches('/'), request.uri()).parse()?;
+    request.headers_mut().extend(config.headers.clone());
+    request.headers_mut().extend(credential.authorization.clone().map(|value| (header::AUTHORIZATION, value)));
+    let mut repeats = 0;
+    loop {
+        let slot = match request.headers().contains_key(header::UPGRADE) {
+            true => Slot::for_upgrade(config, credential).await?,
+            false => config.pool.slot(config, credential).await?,
+        };
+        // Last of all, as a login or a new connection can take long.
+        ensure!(guard.is_none_or(LeaseGuard::holds), ApiError::NotLeader);
+        // A connection may have died while it was idle, and a read does no harm twice.
+        let is_harmless = slot.is_reused && request.method() == Method::GET;
+        match slot.send(request.clone()).await {
+            Err(error) if repeats < REPEATS && (was_turned_away(&error) || is_harmless && is_lost(&error)) => {
+                tracing::debug!(method = %request.method(), url = %request.uri(), %error, "sending a request again");
+                if repeats > 0 {
+                    tokio::time::sleep(PAUSE * repeats).await;
                 }
-                response => return Ok(response?),
+                repeats += 1;
             }
+            response => return Ok(response?),
         }
     }
 }

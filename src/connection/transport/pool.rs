@@ -67,9 +67,7 @@ impl Pool {
         if let Some(slot) = self.free_slot(credential) {
             return Ok(slot);
         }
-        let sender = timeout(CONNECT_TIMEOUT, Sender::open(config, credential)).await.context("cannot connect")??;
-        let connection =
-            Arc::new(Connection { sender, credential: credential.clone(), last_used: Instant::now().into() });
+        let connection = Connection::open(config, credential, Protocol::Http2).await?;
         lock(&self.connections).push(connection.clone());
         Ok(Slot { connection, is_reused: false })
     }
@@ -90,12 +88,20 @@ impl Pool {
     }
 }
 
+impl Connection {
+    async fn open(config: &Config, credential: &Arc<Credential>, newest: Protocol) -> Result<Arc<Connection>> {
+        let sender =
+            timeout(CONNECT_TIMEOUT, Sender::open(config, credential, newest)).await.context("cannot connect")??;
+        Ok(Arc::new(Connection { sender, credential: credential.clone(), last_used: Instant::now().into() }))
+    }
+}
+
 impl Sender {
-    async fn open(config: &Config, credential: &Credential) -> Result<Sender> {
-        let (stream, protocol) = dial(config, credential).await?;
+    async fn open(config: &Config, credential: &Credential, newest: Protocol) -> Result<Sender> {
+        let (stream, protocol) = dial(config, credential, newest).await?;
         if let Protocol::Http1 = protocol {
             let (sender, task) = http1::handshake(TokioIo::new(stream)).await?;
-            tokio::spawn(task);
+            tokio::spawn(task.with_upgrades());
             return Ok(Sender::Http1(Mutex::new(sender)));
         }
         let mut http2 = http2::Builder::new(TokioExecutor::new());
@@ -130,6 +136,11 @@ impl Sender {
 }
 
 impl Slot {
+    /// On a connection of its own, as only HTTP/1.1 can be upgraded, and is then used up.
+    pub async fn for_upgrade(config: &Config, credential: &Arc<Credential>) -> Result<Slot> {
+        Ok(Slot { connection: Connection::open(config, credential, Protocol::Http1).await?, is_reused: false })
+    }
+
     /// The slot stays taken until the response's body is dropped.
     pub async fn send(self, mut request: Request<Full<Bytes>>) -> hyper::Result<Response<Body>> {
         let response = match &self.connection.sender {

@@ -15,7 +15,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
-use connection::RateLimiter;
+use connection::{RateLimiter, prepaid};
 use snapshot_core::api::Timestamp;
 use snapshot_core::plan::{self, Now, Outcome, Settings};
 use snapshot_core::state::{Role, RunningStep, Trust};
@@ -162,17 +162,17 @@ impl Engine {
         let groups = self.dispatcher.state.groups.version();
         for (role, job) in self.dispatcher.jobs.drain(..) {
             let Some(actor) = self.actors.get(&role) else { continue };
-            let (executor, mut lasting) = (actor.executor.prepaid(), actor.lasting.subscribe());
+            let (executor, mut lasting) = (actor.executor.clone(), actor.lasting.subscribe());
             match job {
                 Job::Step(running, mut secrets) => self.tasks.spawn(async move {
                     let outcome = tokio::select! {
-                        outcome = executor.run(&running.step, groups, &mut secrets) => outcome,
+                        outcome = prepaid(executor.run(&running.step, groups, &mut secrets)) => outcome,
                         _ = lasting.changed() => Outcome::InDoubt("given up, along with the lease".into()),
                     };
                     Done::Step(running, outcome, secrets)
                 }),
                 Job::Event(record, permit) => self.tasks.spawn(async move {
-                    record.send(&executor.client, &executor.guard).await;
+                    prepaid(record.send(&executor.client, &executor.guard)).await;
                     Done::Event(permit)
                 }),
             };

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use backon::{BackoffBuilder, ExponentialBuilder};
-use connection::{Client, Error};
+use connection::{ApiError, Doubt};
 use futures::future::join_all;
-use http::StatusCode;
+use kube::Client;
 use snapshot_core::api::{GroupApiVersion, Kind};
 use tokio::time::{Instant, sleep, timeout_at};
 
@@ -25,7 +25,7 @@ pub enum GroupApi {
 }
 
 /// What keeps each of the kinds from being listed.
-async fn obstacles(client: &Client, kinds: &[Kind], groups: GroupApiVersion) -> Vec<(Kind, Error)> {
+async fn obstacles(client: &Client, kinds: &[Kind], groups: GroupApiVersion) -> Vec<(Kind, ApiError)> {
     let probe = async |kind: &Kind| {
         Some((*kind, reflector::probe(client, &Source::new(kind.everywhere(), groups)).await.err()?))
     };
@@ -50,12 +50,8 @@ pub async fn wait_for_crds(client: &Client, kinds: &[Kind], limit: Duration) -> 
         }
     };
     if timeout_at(Instant::now() + limit, wait).await.is_err() {
-        let silence = || {
-            explain(
-                &kinds.iter().map(|kind| (*kind, Error::NoAnswer("the request timed out".into()))).collect::<Vec<_>>(),
-                "",
-            )
-        };
+        let silence =
+            || explain(&kinds.iter().map(|kind| (*kind, ApiError::InDoubt(Doubt::TimedOut))).collect::<Vec<_>>(), "");
         bail!(
             "the snapshot API is still unusable after {limit:?} (--retry-crd-interval-max): {}",
             why.unwrap_or_else(silence)
@@ -66,7 +62,7 @@ pub async fn wait_for_crds(client: &Client, kinds: &[Kind], limit: Duration) -> 
 
 pub async fn group_api(client: &Client, kinds: &[Kind]) -> GroupApi {
     // A server that is starting forbids everything until it has read its roles.
-    let was_ready = client.is_ready().await;
+    let was_ready = connection::is_ready(client).await;
     let mut found = Vec::new();
     for version in [GroupApiVersion::V1, GroupApiVersion::V1Beta2] {
         match obstacles(client, kinds, version).await {
@@ -74,8 +70,9 @@ pub async fn group_api(client: &Client, kinds: &[Kind]) -> GroupApi {
             some => found.push(some),
         }
     }
-    let is_definite = |(_, error): &(Kind, Error)| {
-        error.has_code(StatusCode::NOT_FOUND) || (was_ready && error.has_code(StatusCode::FORBIDDEN))
+    let is_definite = |(_, error): &(Kind, ApiError)| {
+        matches!(error, ApiError::Unserved(_) | ApiError::Missing(_))
+            || (was_ready && matches!(error, ApiError::Forbidden(_)))
     };
     let how_to_install = "apply deploy/crds/groups.yaml, as neither v1 nor v1beta2 is served";
     match found.iter().find(|obstacles| !obstacles.iter().any(is_definite)) {
@@ -95,18 +92,16 @@ pub async fn may_have_groups(client: &Client, kind: Kind) -> bool {
 }
 
 /// Each problem once, with the resources that have it and its remedy.
-fn explain(obstacles: &[(Kind, Error)], how_to_install: &str) -> String {
-    let problem = |error: &Error| match error {
-        _ if error.has_code(StatusCode::NOT_FOUND) => format!("the CRD is missing or too old; {how_to_install}"),
-        _ if error.has_code(StatusCode::FORBIDDEN) => {
+fn explain(obstacles: &[(Kind, ApiError)], how_to_install: &str) -> String {
+    let problem = |error: &ApiError| match error {
+        ApiError::Unserved(_) | ApiError::Missing(_) => format!("the CRD is missing or too old; {how_to_install}"),
+        ApiError::Forbidden(_) => {
             "listing is forbidden; give this service account get, list and watch through RBAC".into()
         }
-        _ if error.has_code(StatusCode::UNAUTHORIZED) => {
-            "the API server refuses our credentials; check the token or the kubeconfig".into()
-        }
+        ApiError::Unauthorized(_) => "the API server refuses our credentials; check the token or the kubeconfig".into(),
         _ => format!("{error}; check that the API server is up and can be reached"),
     };
-    let name = |(kind, _): &(Kind, Error)| format!("{}.{}", kind.resource(), kind.family().names().api_group);
+    let name = |(kind, _): &(Kind, ApiError)| format!("{}.{}", kind.resource(), kind.family().names().api_group);
     let alike = obstacles.chunk_by(|a, b| problem(&a.1) == problem(&b.1));
     alike
         .map(|alike| format!("{}: {}", alike.iter().map(name).collect::<Vec<_>>().join(", "), problem(&alike[0].1)))

@@ -18,7 +18,7 @@ use self::watches::Watches;
 use crate::engine::Engine;
 use crate::metrics::Metrics;
 use crate::options::{self, Options, Program};
-use connection::{Candidate, Client, RateLimiter};
+use connection::{Candidate, RateLimiter};
 use snapshot_core::api::names;
 use snapshot_core::plan::Settings;
 
@@ -93,18 +93,19 @@ async fn start(program: &str, options: &Options, stopping: watch::Receiver<bool>
     }
 
     let config = connection::config(program, options.kubeconfig.as_deref()).await?;
-    let client = Client::new(&config, None, metrics.clone())?.limited_by(limiter);
-    Watches::new(options, client.clone(), engine.clone()).fill(tasks).await?;
+    let client_options =
+        connection::Options { rate_limiter: Some(limiter), observer: metrics.clone(), ..Default::default() };
+    Watches::new(options, connection::client(&config, client_options.clone()), engine.clone()).fill(tasks).await?;
     filled.send_replace(true);
     tracing::info!("the cache is filled");
 
     let candidate = options.election.clone().map(|rules| Candidate {
-        client: client.clone(),
+        config: config.clone(),
         identity: names::identity(&gethostname::gethostname().to_string_lossy(), fastrand::u64(..)),
         rules,
         observer: metrics.clone(),
     });
-    Ok(Roles { client, engine, candidate, metrics, stopping, served: Arc::default() })
+    Ok(Roles { config, client_options, engine, candidate, metrics, stopping, served: Arc::default() })
 }
 
 fn settings(options: &Options) -> Settings {

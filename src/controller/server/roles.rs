@@ -10,10 +10,10 @@ use tokio::sync::watch;
 use super::Tasks;
 use crate::csi::{Closed, Driver};
 use crate::engine::Handle;
-use crate::executor::Executor;
+use crate::executor::{self, Executor};
 use crate::metrics::Metrics;
 use crate::options::{Options, Socket};
-use connection::{Candidate, Client, Lease};
+use connection::{Candidate, Config, Lease, LeaseGuard};
 use snapshot_core::api::{Text, names};
 use snapshot_core::plan::WRITE_TIMEOUT;
 use snapshot_core::state::Role;
@@ -22,7 +22,8 @@ const RECONNECT_PAUSE: Duration = Duration::from_millis(250);
 
 #[derive(Clone)]
 pub struct Roles {
-    pub client: Client,
+    pub config: Config,
+    pub client_options: connection::Options,
     pub engine: Handle,
     /// None without leader election.
     pub candidate: Option<Candidate>,
@@ -111,10 +112,11 @@ impl Roles {
         doubt: Duration,
         end: impl Future<Output = ()>,
     ) -> Result<Duration> {
-        let mut executor = Executor::new(self.client.clone(), driver);
-        let role = executor.role();
+        let role = executor::role(driver.as_ref());
+        let executor =
+            |guard| Executor::new(&self.config, connection::Options { guard, ..self.client_options.clone() }, driver);
         let Some((candidate, namespace)) = self.candidate.clone().zip(namespace) else {
-            self.engine.lead(executor, doubt).await;
+            self.engine.lead(executor(LeaseGuard::default()), doubt).await;
             end.await;
             return Ok(self.engine.resign(role).await);
         };
@@ -130,9 +132,8 @@ impl Roles {
         };
         let mut doubt = WRITE_TIMEOUT;
         if let Some((guard, inherited)) = acquired {
-            executor.guard = guard;
             let leadership = async {
-                self.engine.lead(executor, inherited).await;
+                self.engine.lead(executor(guard), inherited).await;
                 end.await;
                 self.engine.resign(role).await
             };

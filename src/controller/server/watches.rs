@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use anyhow::Result;
 use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
-use connection::{Client, Error};
+use connection::ApiError;
 use futures::future::{select_all, try_join, try_join_all};
+use kube::Client;
 use snapshot_core::api::{Family, GroupApiVersion, Kind, Version, names};
 use snapshot_core::plan::Groups;
 use tokio::sync::oneshot;
@@ -37,7 +38,7 @@ pub struct Watches {
 /// A kind, and the version that its list showed.
 type Listed = (Source, Version);
 /// A kind that could not be listed or watched, and why.
-type Lost = (Source, Error);
+type Lost = (Source, ApiError);
 
 impl Watches {
     pub fn new(options: &Options, client: Client, engine: Handle) -> Watches {

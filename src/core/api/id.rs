@@ -96,11 +96,14 @@ impl Id {
         Scope { kind, namespace: self.namespace.clone() }
     }
 
-    /// None if no object can have this name. Users write names into specs, and those must not steer a request.
-    pub fn path(&self, groups: GroupApiVersion) -> Option<String> {
+    /// Whether an object can have this name. Users write names into specs, and those must not steer a request.
+    pub fn is_valid(&self) -> bool {
         let namespaced = matches!(self.kind, Kind::Snapshot(_) | Kind::Claim);
-        (text::is_dns_subdomain(&self.name) && (!namespaced || text::is_dns_label(&self.namespace)))
-            .then(|| format!("{}/{}", self.neighbours(self.kind).path(groups), self.name))
+        text::is_dns_subdomain(&self.name) && (!namespaced || text::is_dns_label(&self.namespace))
+    }
+
+    pub fn path(&self, groups: GroupApiVersion) -> Option<String> {
+        self.is_valid().then(|| format!("{}/{}", self.neighbours(self.kind).path(groups), self.name))
     }
 }
 

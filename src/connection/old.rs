@@ -15,15 +15,13 @@ use tokio::io::AsyncBufRead;
 use tokio::time::{Instant, timeout_at};
 use tokio_util::io::{StreamReader, SyncIoBridge};
 
+use crate::WRITE_TIMEOUT;
 use crate::config::Config;
-use crate::guard::{LeaseGuard, NotLeader};
+use crate::guard::LeaseGuard;
 use crate::observer::Observer;
 use crate::rate_limit::{RateLimit, RateLimiter};
-use crate::transport::{Body, Transport};
+use crate::transport::{self, Body};
 
-/// The API server is told to give up on a write after this long, so none lands later. It is the most that the server
-/// allows: each admission webhook may take 30 s.
-pub const WRITE_TIMEOUT: Duration = Duration::from_secs(34);
 const READ_TIMEOUT: Duration = Duration::from_secs(10);
 /// What [`Error::NoAnswer`] says at a request's deadline.
 pub const TIMED_OUT: &str = "the request timed out";
@@ -36,7 +34,7 @@ const THROTTLED_PATIENCE: Duration = Duration::from_secs(5);
 
 #[derive(Clone)]
 pub struct Client {
-    transport: Arc<Transport>,
+    config: Config,
     rate_limiter: Arc<RateLimiter>,
     /// Whether the caller has spent a token for the next request.
     is_paid: Option<Arc<AtomicBool>>,
@@ -169,8 +167,12 @@ impl Request {
 impl Client {
     /// Each client has connections and a rate limit of its own.
     pub fn new(config: &Config, rate_limit: Option<&RateLimit>, observer: Arc<dyn Observer>) -> anyhow::Result<Client> {
-        let transport = Arc::new(Transport::new(config.clone()));
-        Ok(Client { transport, rate_limiter: Arc::new(RateLimiter::new(rate_limit)), is_paid: None, observer })
+        Ok(Client {
+            config: config.clone(),
+            rate_limiter: Arc::new(RateLimiter::new(rate_limit)),
+            is_paid: None,
+            observer,
+        })
     }
 
     /// The same client, under a rate limit that the caller can see too.
@@ -181,17 +183,6 @@ impl Client {
     /// The same client, for a caller that has spent the token for its first request.
     pub fn prepaid(&self) -> Client {
         Client { is_paid: Some(Arc::new(true.into())), ..self.clone() }
-    }
-
-    /// A client that shares no connection and no rate limit with this one.
-    pub(crate) fn separate(&self) -> Client {
-        let transport = Arc::new(Transport::new(self.transport.config.clone()));
-        Client {
-            transport,
-            rate_limiter: Arc::new(RateLimiter::new(None)),
-            is_paid: None,
-            observer: self.observer.clone(),
-        }
     }
 
     pub async fn send(&self, request: Request) -> Result<Bytes, Error> {
@@ -253,7 +244,7 @@ impl Client {
                 self.rate_limiter.acquire().await;
             }
             let (deadline, http) = (Instant::now() + request.timeout, request.to_http().map_err(Error::no_answer)?);
-            let response = match within(deadline, self.transport.send(&http, request.guard.as_ref())).await {
+            let response = match within(deadline, transport::send(&self.config, &http, request.guard.as_ref())).await {
                 Err(Error::NotLeader) => return Err(Error::NotLeader),
                 response => response,
             };
@@ -284,5 +275,5 @@ pub(crate) async fn within<T, E: Into<anyhow::Error>>(
     let result = timeout_at(deadline, work).await.map_err(|_| Error::NoAnswer(TIMED_OUT.into()))?;
     result
         .map_err(Into::into)
-        .map_err(|error| if error.is::<NotLeader>() { Error::NotLeader } else { Error::no_answer(error) })
+        .map_err(|error| if error.is::<crate::ApiError>() { Error::NotLeader } else { Error::no_answer(error) })
 }
