@@ -84,6 +84,7 @@ impl From<AccessFlags> for Access {
             },
             request_timeout: flags.request_timeout,
             chunk_size: flags.chunk_size,
+            on_warning: Some(|text| crate::terminal::warn(text)),
         }
     }
 }

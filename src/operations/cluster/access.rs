@@ -2,10 +2,12 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, ensure};
-use connection::{Client, Config, Kubeconfig, Overrides};
+use connection::{Config, Kubeconfig, Observer, Options, Overrides, Timeouts};
+use jiff::{SignedDuration, Timestamp};
 
 use super::Cluster;
 use crate::support::name;
@@ -19,6 +21,32 @@ pub struct Access {
     pub overrides: Overrides,
     pub request_timeout: Duration,
     pub chunk_size: u32,
+    /// Is told of each `Warning` header of the server, once.
+    pub on_warning: Option<fn(&str)>,
+}
+
+/// What the headers of the server's replies tell.
+pub(super) struct Replies {
+    /// How far the server's clock is ahead of ours, in milliseconds.
+    clock_offset: AtomicI64,
+    on_warning: Option<fn(&str)>,
+}
+
+impl Replies {
+    pub fn server_time(&self) -> Timestamp {
+        let now = Timestamp::now();
+        now.checked_add(SignedDuration::from_millis(self.clock_offset.load(Ordering::Relaxed))).unwrap_or(now)
+    }
+}
+
+impl Observer for Replies {
+    fn set_server_time(&self, date: Timestamp) {
+        self.clock_offset.store(date.as_millisecond() - Timestamp::now().as_millisecond(), Ordering::Relaxed);
+    }
+
+    fn warn(&self, text: &str) {
+        self.on_warning.inspect(|tell| tell(text));
+    }
 }
 
 impl Access {
@@ -33,15 +61,19 @@ impl Access {
         let config = Config::load("kubectl-volumesnapshot", &kubeconfig, &self.overrides).await?;
         let namespace = name::namespace(self.namespace.as_deref().unwrap_or(&config.default_namespace))
             .map_err(|rule| anyhow!("the context's namespace is invalid: {rule}"))?;
+        let timeout = if self.request_timeout.is_zero() { connection::LONGEST } else { self.request_timeout };
+        let replies = Arc::new(Replies { clock_offset: 0.into(), on_warning: self.on_warning });
+        let options = Options { timeouts: Timeouts::all(timeout), observer: replies.clone(), ..Options::default() };
         Ok(Cluster {
             namespace: namespace.into(),
             server: config.server.to_string(),
-            client: Client::new(&config, None, Arc::new(()))?,
-            timeout: if self.request_timeout.is_zero() { connection::LONGEST } else { self.request_timeout },
+            client: connection::client(&config, options),
+            old_client: connection::Client::new(&config, None, Arc::new(()))?,
+            timeout,
             page: Some(self.chunk_size).filter(|size| *size > 0),
             flags: self.flags(),
             groups: Default::default(),
-            clock_offset: Default::default(),
+            replies,
         })
     }
 

@@ -1,5 +1,7 @@
 //! Objects as JSON, on their way to the API server or to the user.
 
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use snapshot_core::api::{GroupApiVersion, Kind};
@@ -19,6 +21,15 @@ impl Metadata {
         let labels = Value::from_iter(self.labels.iter().cloned());
         json!({"name": self.name, "generateName": self.generate_name, "namespace": self.namespace, "labels": labels})
     }
+}
+
+pub fn json(object: &impl Serialize) -> Value {
+    json!(object)
+}
+
+/// An object that is held untyped, as its own type.
+pub fn typed<K: DeserializeOwned>(object: &impl Serialize) -> anyhow::Result<K> {
+    Ok(serde_json::from_value(json(object))?)
 }
 
 pub fn manifest(kind: Kind, groups: GroupApiVersion, metadata: Value, spec: Value) -> Value {

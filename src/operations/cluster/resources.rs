@@ -146,7 +146,7 @@ impl Objects<'_> {
     pub async fn follow_log(&self, name: &str, container: &str, mut on_line: impl FnMut(&str)) -> anyhow::Result<()> {
         let path = format!("{}/log?follow=true&container={container}", self.path(Some(name))?);
         let request = Request::new(Verb::Get, "", path).timeout(connection::LONGEST);
-        let (mut log, mut line) = (self.cluster.client.stream(request).await?, Vec::new());
+        let (mut log, mut line) = (self.cluster.old_client.stream(request).await?, Vec::new());
         while (&mut log).take(LONGEST_LINE).read_until(b'\n', &mut line).await? > 0 {
             on_line(String::from_utf8_lossy(&line).trim_end());
             line.clear();

@@ -18,3 +18,16 @@ impl Selector {
         Selector { labels: None, fields: Some(fields.into()) }
     }
 }
+
+/// By labels. An empty one matches all.
+impl From<&str> for Selector {
+    fn from(labels: &str) -> Selector {
+        Selector { labels: Some(labels.to_owned()).filter(|labels| !labels.is_empty()), fields: None }
+    }
+}
+
+impl From<&Option<String>> for Selector {
+    fn from(labels: &Option<String>) -> Selector {
+        labels.as_deref().unwrap_or_default().into()
+    }
+}

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result};
-use serde_json::Value;
+use serde::Serialize;
 
 use crate::cluster::{Cluster, NamespaceState, Selector, if_allowed};
 use crate::domain::drivers::KnownDrivers;
@@ -34,16 +34,16 @@ pub struct Survey {
     pub namespaces: BTreeMap<Text, NamespaceState>,
 }
 
-pub fn record<T: Record>(kind: Kind, json: &Value) -> Result<T> {
-    match decode::object(kind, &json.to_string())? {
+pub fn record<T: Record>(kind: Kind, object: &impl Serialize) -> Result<T> {
+    match decode::object(kind, &serde_json::to_string(object)?)? {
         Object::Unreadable(unreadable) => anyhow::bail!("{} cannot be read: {}", unreadable.meta.id, unreadable.why),
         object => T::of(&object).cloned().context("the API server sent an object of another kind"),
     }
 }
 
 /// The record of an object that may be yet to be created.
-pub fn draft<T: Record>(kind: Kind, manifest: &Value) -> Result<T> {
-    let mut json = manifest.clone();
+pub fn draft<T: Record>(kind: Kind, manifest: &impl Serialize) -> Result<T> {
+    let mut json = serde_json::to_value(manifest)?;
     json["metadata"]["resourceVersion"] = "1".into();
     record(kind, &json)
 }
