@@ -1,15 +1,15 @@
 //! End-to-end test support: a real control plane on loopback, a scriptable CSI driver, and the built binaries.
 //!
-//! It knows the product only from outside: it runs the binaries and handles objects as JSON.
+//! It links none of the product: it runs the binaries and handles objects as JSON.
 //! Setting something up returns a `Result`. A step that a test relies on panics, and says what it saw.
 
 pub mod api;
+pub mod case;
 mod class_terms;
 pub mod cluster;
 pub mod command;
 pub mod deployment;
 pub mod driver;
-pub mod form;
 pub mod groups;
 pub mod manual;
 pub mod names;
@@ -32,6 +32,7 @@ pub mod prelude {
     pub use tonic::Code;
 
     pub use crate::api::{Api, Fields, Handle, Kind, kind, merged};
+    pub use crate::case::Need;
     pub use crate::cluster::{Account, Cluster, Crds};
     pub use crate::deployment::{Deployment, Mode, Server};
     pub use crate::driver::{ANY, Act, Driver, Profile, Rpc};

@@ -40,6 +40,10 @@ pub fn helm() -> Result<PathBuf> {
     find("helm", "kubernetes-helm=4.2.0")
 }
 
+pub fn bubblewrap() -> Result<PathBuf> {
+    find("bwrap", "bubblewrap=0.11.1")
+}
+
 /// The library that fakes a process's clock, where Debian or Fedora installs it.
 pub fn libfaketime() -> Option<PathBuf> {
     let folders = [format!("/usr/lib/{}-linux-gnu", env::consts::ARCH), "/usr/lib64".into(), "/usr/lib".into()];

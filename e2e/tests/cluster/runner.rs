@@ -5,7 +5,8 @@ use std::sync::{Arc, LazyLock};
 
 pub use anyhow::{Context, Result, anyhow, ensure};
 pub use e2e::api::{Fields, Kind, kind};
-use futures::{FutureExt, future::LocalBoxFuture};
+pub use e2e::case::Outcome;
+use e2e::case::{Case, Need, name_of};
 use libtest_mimic::{Arguments, Completion, Trial};
 pub use serde_json::{Value, json};
 use tokio::runtime::Runtime;
@@ -21,72 +22,63 @@ const AT_ONCE: usize = 4;
 static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().expect("a runtime"));
 static INTERRUPTED: SetOnce<()> = SetOnce::const_new();
 
-pub enum Outcome {
-    Passed,
-    Skipped(&'static str),
-}
+pub type Scenario = Case<Test, Classes, Result<Outcome>>;
 
 #[derive(Clone)]
-pub struct Scenario {
-    name: &'static str,
-    is_per_class: bool,
-    body: Arc<dyn Fn(Test) -> LocalBoxFuture<'static, Result<Outcome>> + Send + Sync>,
+pub enum Classes {
+    First,
+    Each,
 }
 
 /// Runs once. [`Test::class`] is the first snapshot class.
-pub fn once<F, Done>(body: F) -> Scenario
-where
-    F: Fn(Test) -> Done + Send + Sync + 'static,
-    Done: Future<Output = Result<Outcome>> + 'static,
-{
-    let name = std::any::type_name::<F>().trim_start_matches("cluster::");
-    Scenario { name, is_per_class: false, body: Arc::new(move |test| body(test).boxed_local()) }
+pub fn once<F: Future<Output = Result<Outcome>> + 'static>(
+    body: impl Fn(Test) -> F + Send + Sync + 'static,
+) -> Scenario {
+    Case::new(name_of(&body), Classes::First, body)
 }
 
 /// Runs once for each snapshot class.
-pub fn per_class<F, Done>(body: F) -> Scenario
-where
-    F: Fn(Test) -> Done + Send + Sync + 'static,
-    Done: Future<Output = Result<Outcome>> + 'static,
-{
-    Scenario { is_per_class: true, ..once(body) }
+pub fn per_class<F: Future<Output = Result<Outcome>> + 'static>(
+    body: impl Fn(Test) -> F + Send + Sync + 'static,
+) -> Scenario {
+    Case::new(name_of(&body), Classes::Each, body)
 }
 
-impl Scenario {
-    fn trials(self, cluster: &Arc<Cluster>) -> Vec<Trial> {
-        let classes = if self.is_per_class { &cluster.snapshot_classes[..] } else { &cluster.snapshot_classes[..1] };
-        let trial = |class: &Value| {
-            let name = if self.is_per_class { format!("{}::{}", self.name, class.name()) } else { self.name.into() };
-            let (scenario, cluster, class) = (self.clone(), cluster.clone(), class.name().to_owned());
-            Trial::ignorable_test(name, move || match RUNTIME.block_on(scenario.run(cluster, class)) {
-                Ok(Outcome::Passed) => Ok(Completion::Completed),
-                Ok(Outcome::Skipped(reason)) => Ok(Completion::ignored_with(reason)),
-                Err(error) => Err(format!("{error:#}").into()),
-            })
-        };
-        classes.iter().map(trial).collect()
+fn trials(scenario: Scenario, cluster: &Arc<Cluster>) -> Vec<Trial> {
+    let trial = |scenario: Scenario, class: &Value| {
+        let (cluster, class) = (cluster.clone(), class.name().to_owned());
+        scenario.trial(&RUNTIME, async |scenario| perform(scenario, cluster, class).await)
+    };
+    let named = |class: &Value| {
+        let mut scenario = scenario.clone();
+        scenario.name = format!("{}::{}", scenario.name, class.name());
+        trial(scenario, class)
+    };
+    match scenario.setup {
+        Classes::First => vec![trial(scenario, &cluster.snapshot_classes[0])],
+        Classes::Each => cluster.snapshot_classes.iter().map(named).collect(),
     }
+}
 
-    async fn run(self, cluster: Arc<Cluster>, class: String) -> Result<Outcome> {
-        if INTERRUPTED.initialized() {
-            return Ok(Outcome::Skipped("the run was interrupted"));
+async fn perform(scenario: Scenario, cluster: Arc<Cluster>, class: String) -> Result<Outcome> {
+    if INTERRUPTED.initialized() {
+        return Ok(Outcome::Skipped("the run was interrupted"));
+    }
+    let test = Test::new(cluster, class).await?;
+    let outcome = tokio::select! {
+        outcome = scenario.play(test.clone()) => outcome,
+        _ = INTERRUPTED.wait() => Err(anyhow!("the run was interrupted")),
+    };
+    let outcome = match outcome {
+        Err(error) => {
+            let warnings = test.cluster.warnings(&test.namespace, "", 10).await;
+            Err(anyhow!("{error:#}\nThe namespace's latest warnings:\n{warnings}"))
         }
-        let test = Test::new(cluster, class).await?;
-        let outcome = tokio::select! {
-            outcome = (self.body)(test.clone()) => outcome,
-            _ = INTERRUPTED.wait() => Err(anyhow!("the run was interrupted")),
-        };
-        let outcome = match outcome {
-            Err(error) => {
-                let warnings = test.cluster.warnings(&test.namespace, "", 10).await;
-                Err(anyhow!("{error:#}\nThe namespace's latest warnings:\n{warnings}"))
-            }
-            outcome => outcome,
-        };
-        match (outcome, test.remove().await) {
-            (Err(error), Err(left)) => Err(anyhow!("{error:#}\n{left:#}")),
-            (outcome, removal) => removal.and(outcome),
-        }
+        outcome => outcome,
+    };
+    match (outcome, test.remove().await) {
+        (Err(error), Err(left)) => Err(anyhow!("{error:#}\n{left:#}")),
+        (outcome, removal) => removal.and(outcome),
     }
 }
 
@@ -108,10 +100,13 @@ fn catch_signals() -> Result<()> {
 
 pub fn run(modules: impl IntoIterator<Item = Vec<Scenario>>) -> ExitCode {
     let mut arguments = Arguments::from_args();
-    // KUBECONFIG alone is no order: many shells have it set.
-    if std::env::var_os("E2E_CLUSTER").is_none() {
-        let skip = || Ok(Completion::ignored_with("`make test-cluster` runs it"));
-        return libtest_mimic::run(&arguments, vec![Trial::ignorable_test("on_your_cluster", skip)]).exit_code();
+    let scenarios = modules.into_iter().flatten();
+    if let Some(reason) = Need::Cluster.unmet() {
+        let skipped = scenarios.map(|scenario| {
+            let reason = reason.clone();
+            Trial::ignorable_test(scenario.name, || Ok(Completion::ignored_with(reason)))
+        });
+        return libtest_mimic::run(&arguments, skipped.collect()).exit_code();
     }
     let cluster = match RUNTIME.block_on(Cluster::connect()).and_then(|cluster| catch_signals().map(|()| cluster)) {
         Ok(cluster) => Arc::new(cluster),
@@ -121,6 +116,6 @@ pub fn run(modules: impl IntoIterator<Item = Vec<Scenario>>) -> ExitCode {
         }
     };
     arguments.test_threads.get_or_insert(AT_ONCE);
-    let trials = modules.into_iter().flatten().flat_map(|scenario| scenario.trials(&cluster));
+    let trials = scenarios.flat_map(|scenario| trials(scenario, &cluster));
     libtest_mimic::run(&arguments, trials.collect()).exit_code()
 }

@@ -7,11 +7,11 @@ const CHART: &str = "deploy/chart";
 pub fn cases() -> Vec<Case> {
     vec![
         case(install_upgrade_and_uninstall_keep_snapshots).needs(Need::Pods),
-        case(every_option_at_once_takes_a_group).needs(Need::Time).needs(Need::Pods),
-        case(adopts_a_server_side_applied_install).needs(Need::Time).needs(Need::Pods).needs(Need::Upstream),
+        case(every_option_at_once_takes_a_group).long().needs(Need::Pods),
+        case(adopts_a_server_side_applied_install).long().needs(Need::Pods).needs(Need::Upstream),
         case(classes_arrive_with_their_crds_and_follow_the_values),
         case(the_guard_stays_as_long_as_the_crds),
-        case(replaces_the_piraeus_chart).needs(Need::Time).needs(Need::Pods),
+        case(replaces_the_piraeus_chart).long().needs(Need::Pods),
     ]
 }
 

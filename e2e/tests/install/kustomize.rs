@@ -8,7 +8,7 @@ pub fn cases() -> Vec<Case> {
         case(the_deployment_works_in_cluster).needs(Need::Pods),
         case(upstreams_image_works_in_our_deployment).needs(Need::Pods).needs(Need::Peer),
         case(direct_mode_in_another_namespace_serves_longhorns_classes).needs(Need::Pods),
-        case(over_v8_2_0_and_back).needs(Need::Time).needs(Need::Pods).needs(Need::Upstream),
+        case(over_v8_2_0_and_back).long().needs(Need::Pods).needs(Need::Upstream),
         case(over_v8_6_0).needs(Need::Pods).needs(Need::Upstream),
         case(components_combine_in_any_order),
         case(the_disruption_budget_is_opt_in),

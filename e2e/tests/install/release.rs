@@ -12,13 +12,13 @@ const IMAGE: &str = "registry.example.com:5000/storage/snapshot-controller";
 pub fn cases() -> Vec<Case> {
     let with_images = |case: Case| case.needs(Need::Program("buildah")).needs(Need::Pods);
     vec![
-        with_images(case(the_images_take_a_snapshot).needs(Need::Time)),
+        with_images(case(the_images_take_a_snapshot).long()),
         with_images(case(static_images_are_small_and_need_nothing).needs(Need::StaticBinaries)),
-        case(dist_is_complete).needs(Need::Time),
+        case(dist_is_complete).long(),
         case(the_copies_are_current),
         case(the_checkout_has_no_symlink),
         case(the_workflows_pass_actionlint),
-        case(a_release_joins_both_architectures).needs(Need::Time),
+        case(a_release_joins_both_architectures).long(),
         case(one_version_stamps_everything),
         case(the_flux_example_names_real_folders),
     ]

@@ -11,7 +11,7 @@ pub fn scenarios() -> Vec<Scenario> {
         exclusive(no_pod_is_ready_until_the_crds_are_served),
         exclusive(helm_installs_into_a_restricted_namespace).long(),
         exclusive(direct_mode_needs_no_sidecar),
-        exclusive(the_way_back_is_the_image_alone).long().needs_peer(),
+        exclusive(the_way_back_is_the_image_alone).long().needs(Need::Peer),
         shared(the_memory_limit_is_enforced),
     ]
 }

@@ -3,7 +3,7 @@
 use crate::support::*;
 
 pub fn tests() -> Vec<Case> {
-    vec![alone(a_snapshot_is_taken_explained_brought_back_and_restored).needs_peer()]
+    vec![alone(a_snapshot_is_taken_explained_brought_back_and_restored).needs(Need::Peer)]
 }
 
 async fn a_snapshot_is_taken_explained_brought_back_and_restored(t: Test) {

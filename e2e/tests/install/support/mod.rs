@@ -12,7 +12,7 @@ pub use e2e::command::Run;
 pub use e2e::prelude::*;
 pub use e2e::{paths, tools};
 pub use pod::{Image, Pod, http};
-pub use runner::{Case, Need, case, run};
+pub use runner::{Case, case, run};
 pub use site::{Site, Stored};
 
 /// The one version of the workspace.

@@ -3,7 +3,6 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
 use anyhow::{Result, ensure};
 use bytes::Bytes;
@@ -90,7 +89,7 @@ impl Pod {
         let endpoint = format!("--http-endpoint=127.0.0.1:{port}");
         args.push(&endpoint);
 
-        let process = Process::new(bubblewrap()?, args, cluster.logs.join(format!("{name}.log")))
+        let process = Process::new(tools::bubblewrap()?, args, cluster.logs.join(format!("{name}.log")))
             .env("KUBERNETES_SERVICE_HOST", "127.0.0.1")
             .env("KUBERNETES_SERVICE_PORT", &cluster.port.to_string());
         process.start()?;
@@ -120,14 +119,4 @@ pub async fn http(port: u16, method: Method, path: &str, body: &str) -> Result<S
     let text = String::from_utf8(response.collect().await?.to_bytes().into())?;
     ensure!(status == 200, "{path}: {status} {text}");
     Ok(text)
-}
-
-fn bubblewrap() -> Result<PathBuf> {
-    tools::find("bwrap", "bubblewrap=0.11.1")
-}
-
-/// Why no pod can run on this machine, if so.
-pub fn obstacle() -> Option<String> {
-    let attempt = || Command::new(bubblewrap()?).args(["--unshare-user", "--ro-bind", "/", "/", "true"]).succeeds();
-    attempt().err().map(|error| format!("bubblewrap does not work here: {error:#}"))
 }

@@ -13,47 +13,35 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use e2e::api::read_manifests;
+use e2e::case::name_of;
 pub use e2e::prelude::*;
 pub use e2e::proxy::Tunnel;
 use e2e::{cluster, paths};
-use futures::FutureExt;
-use futures::future::LocalBoxFuture;
 pub use helm::Release;
 pub use kubectl::{Kubectl, Output, Running};
 pub use kubelet::Kubelet;
-use libtest_mimic::{Arguments, Completion, Trial};
+use libtest_mimic::Arguments;
 pub use neighbours::{Applied, Bystander};
 use tokio::sync::{Mutex, OnceCell, Semaphore};
 
 const RBAC: &str = "rbac.authorization.k8s.io/v1";
 
-pub struct Case {
-    name: &'static str,
-    is_alone: bool,
-    skip: Option<&'static str>,
-    body: Box<dyn FnOnce(Test) -> LocalBoxFuture<'static, ()> + Send>,
+pub type Case = e2e::case::Case<Test, Isolation, ()>;
+
+#[derive(PartialEq)]
+pub enum Isolation {
+    Shared,
+    Alone,
 }
 
 /// A test in a namespace of its own, with the controller running.
-pub fn shared<F: Fn(Test) -> R + Send + 'static, R: Future<Output = ()> + 'static>(body: F) -> Case {
-    let name = std::any::type_name::<F>().trim_start_matches("plugins::");
-    Case { name, is_alone: false, skip: None, body: Box::new(move |test| body(test).boxed_local()) }
+pub fn shared<F: Fn(Test) -> R + Send + Sync + 'static, R: Future<Output = ()> + 'static>(body: F) -> Case {
+    Case::new(name_of(&body), Isolation::Shared, body)
 }
 
 /// A test on an emptied cluster, with no controller.
-pub fn alone<F: Fn(Test) -> R + Send + 'static, R: Future<Output = ()> + 'static>(body: F) -> Case {
-    Case { is_alone: true, ..shared(body) }
-}
-
-impl Case {
-    pub fn needs_peer(self) -> Case {
-        Case { skip: self.skip.or(paths::peer().is_none().then_some("PEER is not set")), ..self }
-    }
-
-    /// Leaves it out of the short form.
-    pub fn long(self) -> Case {
-        Case { skip: self.skip.or(e2e::form::reason_to_skip_long()), ..self }
-    }
+pub fn alone<F: Fn(Test) -> R + Send + Sync + 'static, R: Future<Output = ()> + 'static>(body: F) -> Case {
+    Case::new(name_of(&body), Isolation::Alone, body)
 }
 
 pub struct Stage {
@@ -93,16 +81,12 @@ pub fn run(cases: Vec<Case>) -> ExitCode {
     let queue = |name, places| Arc::new(Queue { name, places: Semaphore::new(places), stage: OnceCell::new() });
     let (shared, alone) = (queue("plugins", 6), queue("plugins::alone", 1));
     let trial = |(index, case): (usize, Case)| {
-        if let Some(reason) = case.skip {
-            return Trial::ignorable_test(case.name, move || Ok(Completion::ignored_with(reason)));
-        }
-        let (runtime, queue) = (runtime.handle().clone(), if case.is_alone { &alone } else { &shared }.clone());
-        Trial::test(case.name, move || {
-            runtime.block_on(async {
-                let _place = queue.places.acquire().await?;
-                let start = async || Stage::start(queue.name).await.map(Arc::new).map_err(|error| format!("{error:#}"));
-                Ok(queue.stage.get_or_init(start).await.clone()?.play(case, &format!("t{index}")).await?)
-            })
+        let queue = if case.setup == Isolation::Alone { &alone } else { &shared }.clone();
+        case.trial(&runtime, async move |case| {
+            let _place = queue.places.acquire().await?;
+            let start = async || Stage::start(queue.name).await.map(Arc::new).map_err(|error| format!("{error:#}"));
+            let stage = queue.stage.get_or_init(start).await.clone().map_err(anyhow::Error::msg)?;
+            stage.play(case, &format!("t{index}")).await
         })
     };
     libtest_mimic::run(&arguments, cases.into_iter().enumerate().map(trial).collect()).exit_code()
@@ -132,7 +116,7 @@ impl Stage {
 
     async fn play(self: Arc<Self>, case: Case, namespace: &str) -> anyhow::Result<()> {
         let api = &self.cluster.api;
-        let bystanders = if case.is_alone {
+        let bystanders = if case.setup == Isolation::Alone {
             self.cluster.wipe().await?;
             *self.provisioner.lock().await =
                 Provisioner::start(&self.cluster.api, &[&self.driver, &self.longhorn]).await?;
@@ -144,7 +128,7 @@ impl Stage {
         let oracle = Rc::new(Oracle { bystanders: bystanders.into(), ..Oracle::default() });
         let sandbox = Sandbox::new(&self.cluster.api, namespace, &self.driver).await;
         let admin = Kubectl::new(&self.cluster, &self.cluster.admin_kubeconfig(), namespace);
-        (case.body)(Test { stage: self.clone(), admin, sandbox, oracle: oracle.clone() }).await;
+        case.play(Test { stage: self.clone(), admin, sandbox, oracle: oracle.clone() }).await;
         for bystander in oracle.bystanders.take() {
             bystander.is_untouched().await;
         }

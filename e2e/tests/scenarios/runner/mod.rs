@@ -1,8 +1,5 @@
 //! Lists each scenario once per mode, gives it what it needs, and reports what went wrong.
 
-// Each scenario file uses its own part of this.
-#![allow(dead_code)]
-
 mod scenario;
 mod stage;
 
@@ -20,10 +17,9 @@ pub use e2e::prelude::*;
 use e2e::{paths, process, sandbox};
 use futures::FutureExt;
 pub use futures::future::join_all;
-use libtest_mimic::{Arguments, Completion, Trial};
+use libtest_mimic::Arguments;
 use scenario::Isolation;
-#[allow(unused_imports)]
-pub use scenario::{Need, Scenario, Test, exclusive, shared};
+pub use scenario::{Declare, Scenario, Test, exclusive, shared};
 use stage::Stage;
 use tokio::runtime::Runtime;
 use tokio::sync::Semaphore;
@@ -44,8 +40,8 @@ thread_local! {
 pub fn run(modules: Vec<Vec<Scenario>>) -> ExitCode {
     let mut arguments = Arguments::from_args();
     let _logs = paths::own_logs().expect("the test program can be locked");
-    let runtime = Arc::new(Runtime::new().expect("a runtime"));
-    let scenarios: Vec<_> = modules.into_iter().flatten().map(Arc::new).collect();
+    let runtime = Runtime::new().expect("a runtime");
+    let scenarios: Vec<_> = modules.into_iter().flatten().collect();
     keep_panics_for_reports();
 
     let mut modes = vec![Mode::Direct, Mode::Pair, Mode::OurController, Mode::OurSidecar];
@@ -57,16 +53,13 @@ pub fn run(modules: Vec<Vec<Scenario>>) -> ExitCode {
     let mut trials = Vec::new();
     // The modes run side by side, so that the scenarios with long waits come first in all of them.
     for scenario in &scenarios {
-        for &(mode, ref commons) in modes.iter().filter(|(mode, _)| scenario.is_listed(*mode)) {
-            let name = format!("{}::{}", mode.name(), scenario.name);
-            if let Some(reason) = scenario.reason_to_skip(mode) {
-                trials.push(Trial::ignorable_test(name, move || Ok(Completion::ignored_with(reason))));
-                continue;
-            }
-            let run = Run { name: name.clone(), mode, scenario: scenario.clone(), commons: commons.clone() };
-            let runtime = runtime.clone();
-            let trial = Trial::test(name, move || runtime.block_on(run.perform()).map_err(|e| format!("{e:#}").into()));
-            if !arguments.is_filtered_out(&trial) && matches!(scenario.isolation, Isolation::Shared) {
+        for (mode, commons) in &modes {
+            let Some(scenario) = scenario::listed(scenario, *mode) else { continue };
+            let shares = matches!(scenario.setup.isolation, Isolation::Shared) && scenario.reason_to_skip().is_none();
+            let (mode, its_commons) = (*mode, commons.clone());
+            let trial = scenario
+                .trial(&runtime, async move |scenario| Run { mode, scenario, commons: its_commons }.perform().await);
+            if shares && !arguments.is_filtered_out(&trial) {
                 commons.users.fetch_add(1, SeqCst);
             }
             trials.push(trial);
@@ -137,15 +130,14 @@ impl Commons {
 
 /// One scenario in one mode.
 struct Run {
-    name: String,
     mode: Mode,
-    scenario: Arc<Scenario>,
+    scenario: Scenario,
     commons: Arc<Commons>,
 }
 
 impl Run {
     async fn perform(self) -> Result<()> {
-        if let Isolation::Shared = self.scenario.isolation {
+        if let Isolation::Shared = self.scenario.setup.isolation {
             let _place = SHARED_PLACES.acquire().await?;
             let outcome = async {
                 let Running { system, stage, logs } = self.commons.enter(self.mode).await?;
@@ -157,31 +149,31 @@ impl Run {
         }
 
         let _place = EXCLUSIVE_PLACES.acquire().await?;
-        let mut stage = match &self.scenario.isolation {
+        let mut stage = match &self.scenario.setup.isolation {
             Isolation::Fresh(options) => Stage::fresh(options.clone()).await?,
             _ => Stage::standard().await?,
         };
-        let logs = paths::fresh_logs(&self.name)?;
-        if self.scenario.has_real_provisioner() {
+        let logs = paths::fresh_logs(&self.scenario.name)?;
+        if self.scenario.has(Need::RealProvisioner) {
             stage.provisioner = Provisioner::real(&stage.cluster, &stage.driver, &logs)?;
         }
         self.play(&stage, None, &logs).await?;
-        let denials = if self.scenario.expects_denials { String::new() } else { stage.denials() };
+        let denials = if self.scenario.setup.expects_denials { String::new() } else { stage.denials() };
         let complaints = denials + &panics_in(&logs);
         ensure!(complaints.is_empty(), "{complaints}");
-        if let Isolation::Exclusive = self.scenario.isolation {
+        if let Isolation::Exclusive = self.scenario.setup.isolation {
             stage.recycle().await;
         }
         Ok(())
     }
 
     async fn play(&self, stage: &Stage, system: Option<Arc<Deployment>>, logs: &Path) -> Result<()> {
-        let function = self.name.rsplit("::").next().unwrap_or_default().replace('_', "-");
+        let function = self.scenario.name.rsplit("::").next().unwrap_or_default().replace('_', "-");
         let namespace = format!("{function:.20}{:06x}", fastrand::u32(..1 << 24));
         let filter = if system.is_some() { namespace.as_str() } else { "" };
         let api = &stage.cluster.api;
         let scenario = async {
-            let sandbox = match &self.scenario.isolation {
+            let sandbox = match &self.scenario.setup.isolation {
                 Isolation::Fresh(options) if options.crds == Crds::None => {
                     api.create(sandbox::manifest(kind::NAMESPACE, "", &namespace)).await;
                     Sandbox::over(api, &namespace, &stage.driver)
@@ -191,7 +183,7 @@ impl Run {
             let (cluster, longhorn) = (stage.cluster.clone(), stage.longhorn.clone());
             let audit_mark = cluster.audit.mark();
             let test = Test { mode: self.mode, cluster, longhorn, sandbox, system, logs: logs.into(), audit_mark };
-            (self.scenario.body)(test).await
+            self.scenario.play(test).await
         };
         PANIC.set(Some(String::new()));
         let outcome = AssertUnwindSafe(scenario).catch_unwind().await;

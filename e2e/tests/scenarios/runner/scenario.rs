@@ -6,52 +6,31 @@ use std::process::Command;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
+use e2e::case::{Case, name_of};
 use e2e::cluster::{Options, Request};
 use e2e::deployment::Builder;
-use e2e::paths;
 use e2e::prelude::*;
-use futures::future::LocalBoxFuture;
 
-type Body = Box<dyn Fn(Test) -> LocalBoxFuture<'static, Result<()>> + Send + Sync>;
+pub type Scenario = Case<Test, Setup>;
 
-pub struct Scenario {
-    pub(super) name: String,
-    pub(super) body: Body,
+#[derive(Clone, Default)]
+pub struct Setup {
     pub(super) isolation: Isolation,
     pub(super) expects_denials: bool,
     modes: Option<&'static [Mode]>,
-    needs: Vec<Need>,
 }
 
+#[derive(Clone, Default)]
 pub(super) enum Isolation {
+    #[default]
     Shared,
     Exclusive,
     Fresh(Options),
 }
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum Need {
-    OurController,
-    /// The half that calls the driver, which in direct mode is the controller.
-    OurSidecar,
-    /// Both halves speak the present group API.
-    Groups,
-    /// Upstream's binaries.
-    Peer,
-    /// Upstream's binaries, from before the present group API.
-    OldPeer,
-    /// Upstream's manifests.
-    Upstream,
-    Faketime,
-    /// external-provisioner, which then serves the first driver in place of its imitation.
-    RealProvisioner,
-}
-
 /// A scenario that runs beside others, against its mode's running [`Test::system`].
 pub fn shared<F: Future<Output = Result<()>> + 'static>(body: impl Fn(Test) -> F + Send + Sync + 'static) -> Scenario {
-    let name = std::any::type_name_of_val(&body).trim_start_matches("scenarios::").to_owned();
-    let body: Body = Box::new(move |test| Box::pin(body(test)));
-    Scenario { name, body, isolation: Isolation::Shared, expects_denials: false, modes: None, needs: Vec::new() }
+    Case::new(name_of(&body), Setup::default(), body)
 }
 
 /// A scenario that has a control plane and drivers to itself, and starts its own processes with [`Test::deploy`].
@@ -59,79 +38,66 @@ pub fn shared<F: Future<Output = Result<()>> + 'static>(body: impl Fn(Test) -> F
 pub fn exclusive<F: Future<Output = Result<()>> + 'static>(
     body: impl Fn(Test) -> F + Send + Sync + 'static,
 ) -> Scenario {
-    Scenario { isolation: Isolation::Exclusive, ..shared(body) }
+    Case::new(name_of(&body), Setup { isolation: Isolation::Exclusive, ..Setup::default() }, body)
 }
 
-impl Scenario {
+/// What a scenario may declare, beyond what any case may.
+pub trait Declare {
     /// A new control plane with these CRDs, with or without those of groups, which nobody uses afterwards.
     /// With `Crds::None`, [`Sandbox::class`] is not made.
-    pub fn fresh(mut self, crds: Crds, groups: bool) -> Self {
-        self.needs.extend(matches!(crds, Crds::Upstream(_)).then_some(Need::Upstream));
-        Self { isolation: Isolation::Fresh(Options { crds, groups, ..Options::default() }), ..self }
-    }
-
+    fn fresh(self, crds: Crds, groups: bool) -> Self;
     /// A new control plane whose API server has these flags.
-    pub fn api_server_flags(self, flags: &[&str]) -> Self {
-        let api_server_flags = flags.iter().map(ToString::to_string).collect();
-        Self { isolation: Isolation::Fresh(Options { api_server_flags, ..Options::default() }), ..self }
+    fn api_server_flags(self, flags: &[&str]) -> Self;
+    /// The same scenario, under another name, with the real provisioner.
+    fn with_real_provisioner(self) -> Self;
+    /// Both halves must be ours.
+    fn ours(self) -> Self;
+    /// In other modes the scenario has no meaning or would repeat itself, and is not listed.
+    fn only(self, modes: &'static [Mode]) -> Self;
+    /// RBAC may refuse its processes a request, which otherwise fails an exclusive scenario.
+    fn expects_denials(self) -> Self;
+}
+
+impl Declare for Scenario {
+    fn fresh(mut self, crds: Crds, groups: bool) -> Self {
+        let is_upstreams = matches!(crds, Crds::Upstream(_));
+        self.setup.isolation = Isolation::Fresh(Options { crds, groups, ..Options::default() });
+        if is_upstreams { self.needs(Need::Upstream) } else { self }
     }
 
-    /// Where the need is not met, the scenario is reported as skipped.
-    pub fn needs(mut self, need: Need) -> Self {
-        self.needs.push(need);
+    fn api_server_flags(mut self, flags: &[&str]) -> Self {
+        let api_server_flags = flags.iter().map(ToString::to_string).collect();
+        self.setup.isolation = Isolation::Fresh(Options { api_server_flags, ..Options::default() });
         self
     }
 
-    /// The same scenario, under another name, with the real provisioner.
-    pub fn with_real_provisioner(self) -> Self {
-        Self { name: format!("{}_with_the_real_one", self.name), ..self }.needs(Need::RealProvisioner)
+    fn with_real_provisioner(mut self) -> Self {
+        self.name += "_with_the_real_one";
+        self.needs(Need::RealProvisioner)
     }
 
-    pub(super) fn has_real_provisioner(&self) -> bool {
-        self.needs.contains(&Need::RealProvisioner)
-    }
-
-    /// Both halves must be ours.
-    pub fn ours(self) -> Self {
+    fn ours(self) -> Self {
         self.needs(Need::OurController).needs(Need::OurSidecar)
     }
 
-    /// In other modes the scenario has no meaning or would repeat itself, and is not listed.
-    pub fn only(self, modes: &'static [Mode]) -> Self {
-        Self { modes: Some(modes), ..self }
+    fn only(mut self, modes: &'static [Mode]) -> Self {
+        self.setup.modes = Some(modes);
+        self
     }
 
-    /// RBAC may refuse its processes a request, which otherwise fails an exclusive scenario.
-    pub fn expects_denials(self) -> Self {
-        Self { expects_denials: true, ..self }
+    fn expects_denials(mut self) -> Self {
+        self.setup.expects_denials = true;
+        self
     }
+}
 
-    pub(super) fn is_listed(&self, mode: Mode) -> bool {
-        self.modes.is_none_or(|modes| modes.contains(&mode))
-    }
-
-    pub(super) fn reason_to_skip(&self, mode: Mode) -> Option<&'static str> {
-        // The pair runs the same plans as direct mode, and a control plane for each scenario is what costs the time.
-        let repeats_direct = mode == Mode::Pair && self.is_listed(Mode::Direct);
-        let is_long = repeats_direct && !matches!(self.isolation, Isolation::Shared);
-        if let Some(reason) = e2e::form::reason_to_skip_long().filter(|_| is_long) {
-            return Some(reason);
-        }
-        let peer = mode.needs_peer().then_some(Need::Peer);
-        peer.iter().chain(&self.needs).find_map(|need| match need {
-            Need::Peer if paths::peer().is_none() => Some("PEER names no folder with upstream's binaries"),
-            Need::Upstream if paths::upstream().is_none() => Some("UPSTREAM names no folder with upstream's manifests"),
-            Need::OurController if !mode.has_our_controller() => Some("the controller must be ours"),
-            Need::OurSidecar if !mode.has_our_sidecar() => Some("the sidecar must be ours"),
-            Need::Groups if !mode.has_groups() => Some("the peer's group API is too old"),
-            Need::OldPeer if paths::peer().is_none() || Mode::Upstream.has_groups() => {
-                Some("PEER names no folder with upstream's v8.2.0 binaries")
-            }
-            Need::RealProvisioner if paths::real_provisioner().is_none() => Some("PEER has no csi-provisioner"),
-            Need::Faketime if e2e::tools::libfaketime().is_none() => Some("libfaketime is not installed"),
-            _ => None,
-        })
-    }
+/// The scenario as it is listed for `mode`, if it is.
+pub(super) fn listed(scenario: &Scenario, mode: Mode) -> Option<Scenario> {
+    let is_meant_for = |mode| scenario.setup.modes.is_none_or(|modes| modes.contains(&mode));
+    let listed = scenario.in_mode(mode).filter(|_| is_meant_for(mode))?;
+    // The pair runs the same plans as direct mode, and a control plane for each scenario is what costs the time.
+    let repeats_direct = mode == Mode::Pair && is_meant_for(Mode::Direct);
+    Some(if repeats_direct && !matches!(scenario.setup.isolation, Isolation::Shared) { listed.long() } else { listed })
 }
 
 /// A scenario's world. It dereferences to its [`Sandbox`], whose driver has `Profile::Full`.
