@@ -1,3 +1,3 @@
-{{- if (.Values.podDisruptionBudget).enabled }}
+{{- if .Values.podDisruptionBudget.enabled }}
 {{ include "snapshot-controller.file" (list . "budget.yaml") }}
 {{- end }}

@@ -1,5 +1,5 @@
-{{- $own := .Values.drills | default dict }}
-{{- $image := $own.image | default dict }}
+{{- $own := .Values.drills }}
+{{- $image := $own.image }}
 {{- $repository := $image.repository | default (regexReplaceAll "[^/]+$" .Values.image.repository "kubectl-volumesnapshot") }}
 {{- $tagged := printf "%s:%s" $repository ($image.tag | default .Chart.AppVersion) }}
 {{- range $drill := $own.namespaces }}

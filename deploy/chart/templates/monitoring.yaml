@@ -1,7 +1,7 @@
 {{- if .Values.monitoring.enabled }}
 {{- $thresholds := .Values.monitoring.thresholds | default dict }}
 {{- $files := list "scrape.yaml" "alerts.yaml" }}
-{{- if (.Values.scheduler | default dict).enabled }}
+{{- if .Values.scheduler.enabled }}
 {{- $files = concat $files (list "scheduler-scrape.yaml" "scheduler-alerts.yaml") }}
 {{- end }}
 {{- $documents := list }}

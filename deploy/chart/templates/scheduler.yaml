@@ -1,5 +1,4 @@
-{{- /* An upgrade with --reuse-values may lack any of these values. */ -}}
-{{- $own := .Values.scheduler | default dict }}
+{{- $own := .Values.scheduler }}
 {{- if $own.enabled }}
 {{- if .Values.crds.install }}
 {{ include "snapshot-controller.file" (list . "scheduler-crds.yaml") }}
@@ -12,7 +11,7 @@
 {{- end }}
 
 {{- $deployment := include "snapshot-controller.file" (list . "scheduler-deployment.yaml") | fromYaml }}
-{{- $_ := dig "replicas" 1 $own | set $deployment.spec "replicas" }}
+{{- $_ := set $deployment.spec "replicas" $own.replicas }}
 
 {{- $pod := $deployment.spec.template }}
 {{- $_ := merge $pod.metadata.labels (.Values.podLabels | default dict) (.Values.commonLabels | default dict) }}
@@ -26,13 +25,13 @@
 {{- end }}
 
 {{- $container := first $pod.spec.containers }}
-{{- $image := $own.image | default dict }}
+{{- $image := $own.image }}
 {{- $repository := $image.repository | default (regexReplaceAll "[^/]+$" .Values.image.repository "snapshot-scheduler") }}
 {{- $tagged := printf "%s:%s" $repository ($image.tag | default .Chart.AppVersion) }}
 {{- $_ := list $tagged $image.digest | compact | join "@" | set $container "image" }}
 {{- $_ := set $container "imagePullPolicy" .Values.image.pullPolicy }}
 {{- $_ := concat $container.args ($own.extraArgs | default list) | set $container "args" }}
-{{- $_ := dig "resources" $container.resources $own | set $container "resources" }}
+{{- $_ := $own.resources | default dict | set $container "resources" }}
 ---
 {{ toYaml $deployment }}
 {{- end }}

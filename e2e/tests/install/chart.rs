@@ -16,7 +16,6 @@ pub fn cases() -> Vec<Case> {
         case(each_alert_threshold_can_be_set),
         case(only_kube_system_gets_the_critical_priority),
         case(a_copy_renders_alone_with_windows_line_ends),
-        case(the_first_releases_values_still_render),
         case(the_manual_names_every_value),
     ]
 }
@@ -106,6 +105,7 @@ async fn bad_values_are_refused() -> Result<()> {
     for (value, named) in [
         ("installCRDs=false", "installCRDs"),
         ("crds.instal=false", "instal"),
+        ("drills=null", "missing property 'drills'"),
         ("crds.waitSeconds=30s", "waitSeconds"),
         ("direct.timeout=120", "timeout"),
         ("image.digest=0123abc", "digest"),
@@ -208,17 +208,6 @@ async fn a_copy_renders_alone_with_windows_line_ends() -> Result<()> {
         .args(["-name", "*.yaml", "-exec", "sed", "-i", r"s/$/\r/", "{}", "+"])
         .succeeds()?;
     let values = ["groups.enabled=true", "monitoring.enabled=true", "crds.protect=true"];
-    assert_same(&template(copy, &values)?.objects()?, &render(&values)?);
-    Ok(())
-}
-
-/// `helm upgrade --reuse-values` renders the new templates with the old release's defaults.
-async fn the_first_releases_values_still_render() -> Result<()> {
-    let folder = tempfile::tempdir()?;
-    let copy = folder.path().join("chart");
-    Command::new("cp").args(["-R", "deploy/chart"]).arg(&copy).succeeds()?;
-    fs::write(copy.join("values.yaml"), include_str!("values-0.1.0.yaml"))?;
-    let values = ["monitoring.enabled=true", LONGHORN];
     assert_same(&template(copy, &values)?.objects()?, &render(&values)?);
     Ok(())
 }
