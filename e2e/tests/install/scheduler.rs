@@ -66,7 +66,7 @@ async fn a_drill_stays_within_its_namespace() -> Result<()> {
         .arg(folder.path())
         .succeeds()?;
     fs::write(folder.path().join("kustomization.yaml"), "namespace: shop\ncomponents: [drill]\n")?;
-    let built = kustomize(&folder.path().display().to_string())?.objects()?;
+    let built = kustomize(folder.path().display().to_string())?.objects()?;
     assert_same(&drill("replicas=2")?, &built);
     assert!(built.len() == 4 && built.iter().all(|object| object.text("/metadata/namespace") == "shop"));
 

@@ -13,8 +13,6 @@ use e2e::{paths, tools};
 use http_body_util::{BodyExt, Full};
 use hyper_util::{client::legacy::Client, rt::TokioExecutor};
 
-use super::Run;
-
 /// The files of a container, and how it starts.
 pub struct Image {
     /// Each is a path here, and its path in the container.
