@@ -18,6 +18,8 @@ triple := $(if $(filter arm64,$(ARCH)),aarch64,x86_64)-unknown-linux-gnu
 # Without BINARIES, a folder of binaries that are built already, `static` builds them.
 binaries := $(or $(BINARIES),$(or $(CARGO_TARGET_DIR),target)/$(triple)/release)
 archive := kubectl-volumesnapshot-$(VERSION)-linux-$(ARCH).tar.gz
+name-images = sed -e 's|$(DEFAULT_IMAGE)|$(IMAGE)|' -e 's|localhost/csi-snapshotter|$(SIDECAR_IMAGE)|' \
+	-e 's|localhost/snapshot-scheduler|$(SCHEDULER_IMAGE)|' -e 's|localhost/kubectl-volumesnapshot|$(PLUGIN_IMAGE)|'
 check-variables = $(if $(findstring :,$(notdir $(IMAGE))),$(error IMAGE takes no tag: the tag is the version, $(VERSION))) \
 	$(if $(filter amd64 arm64,$(ARCH)),,$(error ARCH is amd64 or arm64, not $(ARCH)))
 
@@ -60,10 +62,16 @@ archive: static ## Write the plugin archive for ARCH to dist/
 	cd $(DIST)/stage/plugins && tar --owner=0 --group=0 -czf ../../$(archive) *
 	rm -r $(DIST)/stage
 
-sbom: ## Write a bill of materials, from Cargo.lock, to dist/
-	mkdir -p $(DIST)
-	SYFT_CHECK_FOR_APP_UPDATE=false $(SYFT) scan file:Cargo.lock --source-name snapshot-controller \
+# Cargo.lock also has the crates of the tests, of the build and of other systems, so syft gets only the linked ones.
+sbom: ## Write a bill of materials of the binaries to dist/
+	rm -rf $(DIST)/stage && mkdir -p $(DIST)/stage
+	cargo tree --locked --edges normal,no-proc-macro --prefix none --format '{p}' \
+		--target x86_64-unknown-linux-gnu --target aarch64-unknown-linux-gnu > $(DIST)/stage/linked
+	awk 'NR == FNR { linked["\"" $$1 "\" \"" substr($$2, 2) "\""]; next } ($$4 " " $$7) in linked' \
+		$(DIST)/stage/linked RS= ORS='\n\n' Cargo.lock > $(DIST)/stage/Cargo.lock
+	SYFT_CHECK_FOR_APP_UPDATE=false $(SYFT) scan file:$(DIST)/stage/Cargo.lock --source-name snapshot-controller \
 		--source-version $(VERSION) --output spdx-json=$(DIST)/sbom.spdx.json
+	rm -r $(DIST)/stage
 
 dist: archive ## Write flat manifests, the chart and the plugin archive for IMAGE to dist/
 	$(MAKE) dist-files
@@ -74,11 +82,13 @@ dist-files: ## The part of dist that compiles nothing. It takes in the archives 
 	cp deploy/crds/groups.yaml $(DIST)/group-crds.yaml
 	cp deploy/crds/snapshots.yaml $(DIST)/crds.yaml
 	$(KUBECTL) kustomize deploy/controller -o $(DIST)/stage/controller.yaml
-	sed 's|$(DEFAULT_IMAGE)|$(IMAGE)|' $(DIST)/stage/controller.yaml > $(DIST)/snapshot-controller.yaml
+	$(name-images) $(DIST)/stage/controller.yaml > $(DIST)/snapshot-controller.yaml
 	$(KUBECTL) kustomize deploy/scheduler -o $(DIST)/stage/scheduler.yaml
-	sed 's|localhost/snapshot-scheduler|$(SCHEDULER_IMAGE)|' $(DIST)/stage/scheduler.yaml > $(DIST)/snapshot-scheduler.yaml
+	$(name-images) $(DIST)/stage/scheduler.yaml > $(DIST)/snapshot-scheduler.yaml
+	$(name-images) deploy/components/drill/drill.yaml > $(DIST)/snapshot-drill.yaml
+	$(name-images) deploy/examples/sidecar.yaml > $(DIST)/sidecar-example.yaml
 	cp -R deploy/chart $(DIST)/stage/chart
-	sed 's|$(DEFAULT_IMAGE)|$(IMAGE)|' deploy/chart/values.yaml > $(DIST)/stage/chart/values.yaml
+	$(name-images) deploy/chart/values.yaml > $(DIST)/stage/chart/values.yaml
 	$(HELM) package $(DIST)/stage/chart --destination $(DIST)
 	rm -r $(DIST)/stage
 	sed 's|@VERSION@|$(VERSION)|' deploy/krew/plugin.yaml > $(DIST)/volumesnapshot.yaml

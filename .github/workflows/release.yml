@@ -91,7 +91,8 @@ jobs:
       - uses: mamba-org/setup-micromamba@v2
         with:
           environment-name: release
-          create-args: kubernetes-client=1.34.3 kubernetes-helm=4.2.0 syft=1.44.0
+          create-args: kubernetes-client=1.34.3 kubernetes-helm=4.2.0 syft=1.44.0 cosign=3.0.4
+      - run: rustup toolchain install 1.95 --profile minimal && rustup default 1.95
       - uses: actions/download-artifact@v4
         with:
           pattern: plugins-*
@@ -111,19 +112,28 @@ jobs:
             echo "${digest#sha256:}  $name" >>dist/image-digests.txt
           done
       # A login shell, which has the programs installed above.
-      - shell: bash -el {0}
+      - shell: bash -elo pipefail {0}
         run: |
           make sbom dist-files IMAGE="$REGISTRY/snapshot-controller" \
             RELEASE_URL="$GITHUB_SERVER_URL/$GITHUB_REPOSITORY/releases/download/$GITHUB_REF_NAME"
           helm push "dist/snapshot-controller-$VERSION.tgz" "oci://$REGISTRY/charts"
+          chart=$REGISTRY/charts/snapshot-controller
+          digest=$(docker buildx imagetools inspect "$chart:$VERSION" --raw | sha256sum | cut -d' ' -f1)
+          echo "$digest  $chart" | cat dist/image-digests.txt - >published.txt
+      - name: Sign the images and the chart
+        shell: bash -el {0}
+        run: |
+          while read -r digest name; do
+            cosign sign --yes "$name@sha256:$digest"
+          done <published.txt
       - name: Attest the provenance of the files
         uses: actions/attest-build-provenance@v3
         with:
           subject-checksums: dist/SHA256SUMS
-      - name: Attest the provenance of the images
+      - name: Attest the provenance of the images and the chart
         uses: actions/attest-build-provenance@v3
         with:
-          subject-checksums: dist/image-digests.txt
+          subject-checksums: published.txt
       - run: gh release create "$GITHUB_REF_NAME" dist/* --verify-tag --generate-notes
         env:
           GH_TOKEN: ${{ github.token }}

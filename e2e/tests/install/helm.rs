@@ -12,6 +12,7 @@ pub fn cases() -> Vec<Case> {
         case(classes_arrive_with_their_crds_and_follow_the_values),
         case(the_guard_stays_as_long_as_the_crds),
         case(replaces_the_piraeus_chart).long().needs(Need::Pods),
+        case(replaces_the_home_operations_chart).long().needs(Need::Pods).needs(Need::Upstream),
     ]
 }
 
@@ -156,9 +157,9 @@ async fn adopts_a_server_side_applied_install() -> Result<()> {
     Ok(())
 }
 
-/// What matters of that chart: it owns all six CRDs, does not mark them to be kept, and has another selector.
-fn piraeus_stand_in(site: &Site) -> Result<String> {
-    let mut objects = kustomize("deploy/overlays/groups")?.objects()?;
+/// A chart with our objects under another selector, and none of them marked to be kept.
+fn stand_in(site: &Site, kustomization: &str) -> Result<String> {
+    let mut objects = kustomize(kustomization)?.objects()?;
     for object in &mut objects {
         let instance = json!({"app.kubernetes.io/instance": "snapshot-controller"});
         let changes = match object.text("/kind") {
@@ -171,15 +172,34 @@ fn piraeus_stand_in(site: &Site) -> Result<String> {
         *object = merged(object.take(), changes);
     }
     let documents: Vec<_> = objects.iter().map(Value::to_string).collect();
-    site.write("piraeus/templates/all.yaml", "{{ .Files.Get \"objects.yaml\" }}")?;
-    site.write("piraeus/objects.yaml", &documents.join("\n---\n"))?;
-    site.write("piraeus/Chart.yaml", "{apiVersion: v2, name: snapshot-controller, version: 5.2.0}")?;
-    Ok(site.cluster.file("piraeus").display().to_string())
+    site.write("other/templates/all.yaml", "{{ .Files.Get \"objects.yaml\" }}")?;
+    site.write("other/objects.yaml", &documents.join("\n---\n"))?;
+    site.write("other/Chart.yaml", "{apiVersion: v2, name: snapshot-controller, version: 5.2.0}")?;
+    Ok(site.cluster.file("other").display().to_string())
 }
 
+/// That chart has upstream's CRDs in its folder `crds/`, which Helm installs outside the release.
+async fn replaces_the_home_operations_chart() -> Result<()> {
+    let site = Site::start("helm-home-operations").await?;
+    let chart = stand_in(&site, "deploy/controller")?;
+    std::process::Command::new("cp").args(["-R", &upstream("v8.6.0", "crds"), &chart]).succeeds()?;
+    site.helm("install", &[&chart]).succeeds()?;
+    let stored = Stored::take(&site).await?;
+    site.guard_crds()?;
+
+    site.helm("upgrade", &[CHART, "--reset-values"]).fails_with("invalid ownership metadata")?;
+    site.follow("docs/upgrade.md#from-the-home-operations-chart")?;
+    assert!(site.deployment().exists().await);
+    site.helm("uninstall", &[]).succeeds()?;
+    assert_eq!(crd_count(&site).await, 6);
+    stored.assert_whole().await;
+    Ok(())
+}
+
+/// That chart owns all six CRDs.
 async fn replaces_the_piraeus_chart() -> Result<()> {
     let site = Site::start("helm-piraeus").await?;
-    let piraeus = piraeus_stand_in(&site)?;
+    let piraeus = stand_in(&site, "deploy/overlays/groups")?;
 
     // The trap that the manual warns of: annotations on the live CRDs do not stop an uninstall.
     site.helm("install", &[&piraeus]).succeeds()?;

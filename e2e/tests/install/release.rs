@@ -1,6 +1,7 @@
 //! The version, the files of `make dist`, and the images of `make image`.
 
 use std::fs;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -18,6 +19,8 @@ pub fn cases() -> Vec<Case> {
         case(the_copies_are_current),
         case(the_checkout_has_no_symlink),
         case(the_workflows_pass_actionlint),
+        case(licences_and_sources_are_allowed),
+        case(a_failing_ci_run_leaves_no_process),
         case(a_release_joins_both_architectures).long(),
         case(one_version_stamps_everything),
         case(the_flux_example_names_real_folders),
@@ -58,6 +61,8 @@ async fn one_version_stamps_everything() -> Result<()> {
         read_manifests(&deploy.join("examples/sidecar.yaml"))?,
     ]
     .concat();
+    let drill = fs::read_to_string(deploy.join("components/drill/drill.yaml"))?;
+    assert!(drill.contains(&format!("image: localhost/kubectl-volumesnapshot:{VERSION}\n")));
     for crd in of_kind(&objects, "CustomResourceDefinition") {
         assert_eq!(crd["metadata"]["labels"]["app.kubernetes.io/version"], VERSION);
     }
@@ -97,6 +102,16 @@ async fn dist_is_complete() -> Result<()> {
     assert_same(&flat, &serde_json::from_str::<Vec<_>>(&expected)?);
     assert_same(&flat, &template(dist.join(format!("snapshot-controller-{VERSION}.tgz")), &[])?.objects()?);
 
+    let registry = IMAGE.trim_end_matches("snapshot-controller");
+    for (file, program) in [
+        ("snapshot-scheduler.yaml", "snapshot-scheduler"),
+        ("snapshot-drill.yaml", "kubectl-volumesnapshot"),
+        ("sidecar-example.yaml", "csi-snapshotter"),
+    ] {
+        let image = format!("image: {registry}{program}:{VERSION}\n");
+        assert!(fs::read_to_string(dist.join(file))?.contains(&image), "{file} lacks {image}");
+    }
+
     let checked = Command::new("sha256sum").args(["--check", "SHA256SUMS"]).current_dir(dist).succeeds()?;
     assert_eq!(checked.lines().count(), dist.read_dir()?.count() - 1, "{checked}");
 
@@ -128,6 +143,31 @@ async fn the_workflows_pass_actionlint() -> Result<()> {
     Command::new(tools::find("actionlint", "actionlint=1.7.12")?).args(workflows).succeeds().map(drop)
 }
 
+async fn licences_and_sources_are_allowed() -> Result<()> {
+    let mut deny = Command::new(tools::find("cargo-deny", "cargo-deny=0.19.0")?);
+    deny.args(["--locked", "check", "licenses", "sources"]).succeeds().map(drop)
+}
+
+/// With stand-ins for its programs: the tests fail while the lint has a compiler running.
+async fn a_failing_ci_run_leaves_no_process() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    for (program, script) in [
+        ("apt-get", ""),
+        ("shellcheck", ""),
+        ("cargo", r#"[ "$1" = fmt ] || { exec >/dev/null 2>&1; sleep 600 & echo $! >"$COMPILER"; wait; }"#),
+        ("make", r#"until [ -s "$COMPILER" ]; do sleep 0.1; done; echo a test failed >&2; exit 1"#),
+    ] {
+        fs::write(folder.path().join(program), format!("#!/bin/sh\n{script}\n"))?;
+        fs::set_permissions(folder.path().join(program), fs::Permissions::from_mode(0o755))?;
+    }
+    let (path, compiler) = (format!("{}:/usr/bin:/bin", folder.path().display()), folder.path().join("compiler"));
+    Command::new("bash").arg(".ci/run").env("PATH", path).env("COMPILER", &compiler).fails_with("a test failed")?;
+    // A process that has ended has no command line, even before it is reaped.
+    let command_line = format!("/proc/{}/cmdline", fs::read_to_string(compiler)?.trim());
+    until("the compiler to end", || fs::read(&command_line).unwrap_or_default().is_empty()).await;
+    Ok(())
+}
+
 /// The release workflow's make targets, in its order, with stand-ins for the binaries.
 async fn a_release_joins_both_architectures() -> Result<()> {
     let (binaries, dist) = (tempfile::tempdir()?, tempfile::tempdir()?);
@@ -143,7 +183,9 @@ async fn a_release_joins_both_architectures() -> Result<()> {
     let platforms = krew.items("/spec/platforms").iter().map(|platform| platform.text("/selector/matchLabels/arch"));
     assert_eq!(Vec::from_iter(platforms), ["amd64", "arm64"]);
     let sbom: Value = serde_json::from_slice(&fs::read(dist.path().join("sbom.spdx.json"))?)?;
-    assert!(sbom.items("/packages").iter().any(|package| package["name"] == "rustls"));
+    let lists = |name| sbom.items("/packages").iter().any(|package| package["name"] == name);
+    assert_eq!(["rustls", "kube", "tonic"].map(lists), [true; 3]);
+    assert_eq!(["e2e", "proptest", "protox", "windows-sys"].map(lists), [false; 4], "these do not ship");
     let checked = Command::new("sha256sum").args(["--check", "SHA256SUMS"]).current_dir(&dist).succeeds()?;
     for file in ["sbom.spdx.json", "amd64.tar.gz", "arm64.tar.gz", "group-crds.yaml"] {
         assert!(checked.contains(&format!("{file}: OK")), "{checked}");
