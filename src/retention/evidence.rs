@@ -42,6 +42,8 @@ pub enum Phase {
     /// Of a PVC that has a volume. A pod can keep it so for ever.
     Terminating,
     RollingBack,
+    /// Its status cannot be decoded.
+    Unreadable,
     /// It has no data yet.
     Pending,
 }
@@ -67,6 +69,7 @@ impl Phase {
                 Some("it is being deleted, so no snapshot can be taken; its data goes once no pod uses it")
             }
             Phase::Lost => Some("it has lost its volume"),
+            Phase::Unreadable => Some("its status cannot be decoded"),
             Phase::Bound | Phase::Pending => None,
         }
     }

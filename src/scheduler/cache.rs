@@ -1,12 +1,13 @@
 //! The cluster as the watches last showed it, and what has changed in it.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
-use crate::records::{Claim, Content, Namespace, Schedule, ScheduleId, Snapshot};
-use crate::resource::Resource;
-use operations::cluster::object::Object;
-use operations::commands::schedule::api::ScheduleKind;
-use snapshot_core::api::text::shared;
+use crate::decode::Decoded;
+use crate::records::{Claim, Content, Namespace, Schedule, ScheduleId, Snapshot, key};
+use api::schedule::{self, ScheduleKind};
+use api::{GroupVersion, VolumeGroupSnapshot, VolumeGroupSnapshotContent, VolumeSnapshot, VolumeSnapshotContent};
+use k8s_openapi::api::core::v1::{self as core, PersistentVolumeClaim};
+use kube::Resource;
 use snapshot_core::api::{Family, Text, Uid};
 
 /// An object's namespace and name.
@@ -21,6 +22,25 @@ pub enum Watched {
     Contents(Family),
 }
 
+/// Where the snapshots of a family are served.
+#[derive(Clone, Copy, Debug)]
+pub enum SnapshotApi {
+    Single,
+    Group(GroupVersion),
+}
+
+/// A kind that the cache keeps.
+pub trait Cached: Resource + Sized {
+    fn watched(of: &Self::DynamicType) -> Watched;
+
+    fn store(cache: &mut Cache, of: &Self::DynamicType, decoded: &Decoded<Self>, exists: bool);
+
+    /// After the last object of a list.
+    fn complete(cache: &mut Cache, of: &Self::DynamicType) {
+        cache.complete(Self::watched(of));
+    }
+}
+
 /// The snapshots of one PVC name, or the groups of one namespace.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct SeriesKey {
@@ -31,8 +51,9 @@ pub struct SeriesKey {
 
 #[derive(Default)]
 pub struct Cache {
-    /// Where each kind is served, once it has been listed whole and until its watch fails.
-    listed: HashMap<Watched, Resource>,
+    /// The kinds that have been listed whole, and whose watch has not failed since.
+    listed: HashSet<Watched>,
+    group_version: Option<GroupVersion>,
     forbidden: HashSet<Watched>,
     /// A ClusterSnapshotSchedule has an empty namespace.
     pub schedules: BTreeMap<Key, Schedule>,
@@ -67,7 +88,7 @@ impl SeriesKey {
     }
 
     fn of_snapshot((namespace, _): &Key, snapshot: &Snapshot) -> SeriesKey {
-        SeriesKey { namespace: namespace.clone(), claim: snapshot.source.only_claim().map(|claim| claim.name.clone()) }
+        SeriesKey { namespace: namespace.clone(), claim: snapshot.marks.only_claim().map(|claim| claim.name.clone()) }
     }
 }
 
@@ -88,11 +109,16 @@ impl Cache {
     /// Until it is, a PVC that the cache lacks may exist, and nothing may be planned.
     pub fn is_filled(&self) -> bool {
         let needed = [Watched::Namespaces, Watched::Claims, Watched::Snapshots(Family::Single)];
-        needed.into_iter().all(|watched| self.listed(watched).is_some())
+        needed.into_iter().all(|watched| self.is_listed(watched))
     }
 
-    pub fn listed(&self, watched: Watched) -> Option<&Resource> {
-        self.listed.get(&watched)
+    pub fn is_listed(&self, watched: Watched) -> bool {
+        self.listed.contains(&watched)
+    }
+
+    pub fn snapshot_api(&self, family: Family) -> Option<SnapshotApi> {
+        let api = family.pick(Some(SnapshotApi::Single), self.group_version.map(SnapshotApi::Group));
+        api.filter(|_| self.is_listed(Watched::Snapshots(family)))
     }
 
     pub fn is_forbidden(&self, watched: Watched) -> bool {
@@ -122,22 +148,22 @@ impl Cache {
     /// Of every schedule, each with its name.
     pub fn snapshots_of(&self, key: &SeriesKey) -> Vec<(&Text, &Snapshot)> {
         let family = if key.claim.is_some() { Family::Single } else { Family::Group };
-        let names = self.series.get(key).filter(|_| self.listed(Watched::Snapshots(family)).is_some());
+        let names = self.series.get(key).filter(|_| self.is_listed(Watched::Snapshots(family)));
         let find =
             |name| Some((name, self.snapshots[family as usize].get(&(key.namespace.clone(), Text::clone(name)))?));
         names.into_iter().flatten().filter_map(find).collect()
     }
 
     pub fn place(&self, snapshot: &Snapshot) -> Option<&str> {
-        self.places[snapshot.source.family as usize].get(&snapshot.uid).map(|place| &**place)
+        self.places[snapshot.marks.family as usize].get(&snapshot.uid).map(|place| &**place)
     }
 
     pub fn is_restored(&self, namespace: &Text, name: &Text) -> bool {
         self.restores.values().any(|snapshot| snapshot.0 == *namespace && snapshot.1 == *name)
     }
 
-    pub fn complete(&mut self, watched: Watched, resource: Resource) {
-        self.listed.insert(watched, resource);
+    pub fn complete(&mut self, watched: Watched) {
+        self.listed.insert(watched);
         self.forbidden.remove(&watched);
         self.changes.note_everything();
     }
@@ -145,7 +171,7 @@ impl Cache {
     /// After its watch has failed.
     pub fn forget(&mut self, watched: Watched, is_forbidden: bool) {
         let is_news = if is_forbidden { self.forbidden.insert(watched) } else { self.forbidden.remove(&watched) };
-        if self.listed.remove(&watched).is_some() || is_news {
+        if self.listed.remove(&watched) || is_news {
             self.changes.note_everything();
         }
         match watched {
@@ -160,46 +186,10 @@ impl Cache {
         }
     }
 
-    pub fn put(&mut self, watched: Watched, object: &Object) {
-        self.change(watched, object, true);
-    }
-
-    pub fn remove(&mut self, watched: Watched, object: &Object) {
-        self.change(watched, object, false);
-    }
-
-    fn change(&mut self, watched: Watched, object: &Object, exists: bool) {
-        let key: Key = (shared(&object.metadata.namespace), object.metadata.name.as_str().into());
-        let live = exists.then_some(object);
-        match watched {
-            Watched::Schedules(kind) => {
-                set(&mut self.schedules, key, live.and_then(|object| Schedule::read(kind, object)));
-                self.changes.any = true;
-            }
-            Watched::Namespaces => {
-                let namespace = live.map(Namespace::read);
-                if self.namespaces.get(&key.1) != namespace.as_ref() {
-                    set(&mut self.namespaces, key.1, namespace);
-                    self.changes.note_everything();
-                }
-            }
-            Watched::Claims => {
-                self.changes.note(SeriesKey::of_claim(&key));
-                self.changes.note(SeriesKey::of_groups(&key.0));
-                if let Some(snapshot) = set(&mut self.restores, key.clone(), live.and_then(Claim::restores)) {
-                    self.note_snapshot(Family::Single, &snapshot);
-                }
-                set(&mut self.claims, key, live.map(Claim::read));
-            }
-            Watched::Snapshots(family) => {
-                self.set_snapshot(family, key, live.and_then(|object| Snapshot::read(family, object)));
-            }
-            Watched::Contents(family) => {
-                if let Some(Content { snapshot, snapshot_uid, place }) = Content::read(object) {
-                    set(&mut self.places[family as usize], snapshot_uid, exists.then_some(place));
-                    self.note_snapshot(family, &snapshot);
-                }
-            }
+    fn set_content(&mut self, family: Family, content: Option<Content>, exists: bool) {
+        if let Some(Content { snapshot, snapshot_uid, place }) = content {
+            set(&mut self.places[family as usize], snapshot_uid, exists.then_some(place));
+            self.note_snapshot(family, &snapshot);
         }
     }
 
@@ -221,13 +211,99 @@ impl Cache {
         let Some(mut snapshot) = snapshot else { return };
         // The snapshots of one PVC are neighbours by name. Sharing one copy of their source halves the cache.
         let neighbours = [all.range(..&key).next_back(), all.range(&key..).next()];
-        if let Some((_, twin)) = neighbours.into_iter().flatten().find(|(_, other)| other.source == snapshot.source) {
-            snapshot.source = twin.source.clone();
+        if let Some((_, twin)) = neighbours.into_iter().flatten().find(|(_, other)| other.marks == snapshot.marks) {
+            snapshot.marks = twin.marks.clone();
         }
         let series = SeriesKey::of_snapshot(&key, &snapshot);
         self.series.entry(series.clone()).or_default().insert(key.1.clone());
         self.changes.note(series);
         all.insert(key, snapshot);
+    }
+}
+
+impl Cached for schedule::Schedule {
+    fn watched(kind: &ScheduleKind) -> Watched {
+        Watched::Schedules(*kind)
+    }
+
+    fn store(cache: &mut Cache, kind: &ScheduleKind, decoded: &Decoded<Self>, exists: bool) {
+        set(&mut cache.schedules, key(decoded.meta()), Schedule::read(*kind, decoded).filter(|_| exists));
+        cache.changes.any = true;
+    }
+}
+
+impl Cached for core::Namespace {
+    fn watched(_: &()) -> Watched {
+        Watched::Namespaces
+    }
+
+    fn store(cache: &mut Cache, _: &(), decoded: &Decoded<Self>, exists: bool) {
+        let ((_, name), namespace) = (key(decoded.meta()), exists.then(|| Namespace::read(decoded.meta())));
+        if cache.namespaces.get(&name) != namespace.as_ref() {
+            set(&mut cache.namespaces, name, namespace);
+            cache.changes.note_everything();
+        }
+    }
+}
+
+impl Cached for PersistentVolumeClaim {
+    fn watched(_: &()) -> Watched {
+        Watched::Claims
+    }
+
+    fn store(cache: &mut Cache, _: &(), decoded: &Decoded<Self>, exists: bool) {
+        let (key, live) = (key(decoded.meta()), exists.then_some(decoded));
+        cache.changes.note(SeriesKey::of_claim(&key));
+        cache.changes.note(SeriesKey::of_groups(&key.0));
+        if let Some(snapshot) = set(&mut cache.restores, key.clone(), live.and_then(Claim::restores)) {
+            cache.note_snapshot(Family::Single, &snapshot);
+        }
+        set(&mut cache.claims, key, live.map(Claim::read));
+    }
+}
+
+impl Cached for VolumeSnapshot {
+    fn watched(_: &()) -> Watched {
+        Watched::Snapshots(Family::Single)
+    }
+
+    fn store(cache: &mut Cache, _: &(), decoded: &Decoded<Self>, exists: bool) {
+        cache.set_snapshot(Family::Single, key(decoded.meta()), Snapshot::read::<Self>(decoded).filter(|_| exists));
+    }
+}
+
+impl Cached for VolumeGroupSnapshot {
+    fn watched(_: &GroupVersion) -> Watched {
+        Watched::Snapshots(Family::Group)
+    }
+
+    fn store(cache: &mut Cache, _: &GroupVersion, decoded: &Decoded<Self>, exists: bool) {
+        cache.set_snapshot(Family::Group, key(decoded.meta()), Snapshot::read::<Self>(decoded).filter(|_| exists));
+    }
+
+    fn complete(cache: &mut Cache, version: &GroupVersion) {
+        cache.group_version = Some(*version);
+        cache.complete(Self::watched(version));
+    }
+}
+
+impl Cached for VolumeSnapshotContent {
+    fn watched(_: &()) -> Watched {
+        Watched::Contents(Family::Single)
+    }
+
+    fn store(cache: &mut Cache, _: &(), decoded: &Decoded<Self>, exists: bool) {
+        cache.set_content(Family::Single, decoded.object.as_ref().ok().and_then(Content::of_single), exists);
+    }
+}
+
+impl Cached for VolumeGroupSnapshotContent {
+    fn watched(_: &GroupVersion) -> Watched {
+        Watched::Contents(Family::Group)
+    }
+
+    fn store(cache: &mut Cache, _: &GroupVersion, decoded: &Decoded<Self>, exists: bool) {
+        cache.set_content(Family::Group, decoded.object.as_ref().ok().and_then(Content::of_group), exists);
     }
 }
 

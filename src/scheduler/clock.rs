@@ -1,12 +1,10 @@
 //! Our clock, and the API server's as a second opinion.
 
-use std::cell::Cell;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use connection::{Client, Request, Verb};
-use http::header::DATE;
+use connection::{Config, Observer, Options};
 use jiff::Timestamp;
-use jiff::fmt::rfc2822::DateTimeParser;
 use tokio::time::{Instant, sleep};
 
 const PERIOD: Duration = Duration::from_secs(30);
@@ -14,7 +12,7 @@ const RETRY: Duration = Duration::from_secs(1);
 
 /// What the API server's clock showed, and when. No step of our wall clock moves an `Instant`.
 #[derive(Default)]
-pub struct Clock(Cell<Option<(Timestamp, Instant)>>);
+pub struct Clock(Mutex<Option<(Timestamp, Instant)>>);
 
 #[derive(Clone, Copy)]
 pub struct Reading {
@@ -25,21 +23,32 @@ pub struct Reading {
 impl Clock {
     /// None until the API server has answered.
     pub fn read(&self) -> Option<Reading> {
-        let (then, since) = self.0.get()?;
+        let (then, since) = (*self.last())?;
         Some(Reading { own: Timestamp::now(), server: then.checked_add(since.elapsed()).ok()? })
     }
 
     /// Never ends.
-    pub async fn follow(&self, client: &Client) {
+    pub async fn follow(self: &Arc<Self>, config: &Config) {
+        let client = connection::client(config, Options { observer: self.clone(), ..Options::default() });
         loop {
-            // Any answer has a date, a refusal too.
-            let Ok(response) = client.exchange(Request::new(Verb::Get, "", "/version")).await else {
-                sleep(RETRY).await;
-                continue;
-            };
-            let date = response.headers().get(DATE).and_then(|date| DateTimeParser::new().parse_timestamp(date).ok());
-            self.0.set(Some((date.unwrap_or_else(Timestamp::now), Instant::now())));
-            sleep(PERIOD).await;
+            let asked = Instant::now();
+            let is_answered = client.apiserver_version().await.is_ok();
+            // Any answer has a date, a refusal too, unless a proxy takes it out.
+            let has_date = self.last().is_some_and(|(_, since)| since >= asked);
+            if is_answered && !has_date {
+                self.set_server_time(Timestamp::now());
+            }
+            sleep(if is_answered || has_date { PERIOD } else { RETRY }).await;
         }
+    }
+
+    fn last(&self) -> MutexGuard<'_, Option<(Timestamp, Instant)>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Observer for Clock {
+    fn set_server_time(&self, date: Timestamp) {
+        *self.last() = Some((date, Instant::now()));
     }
 }

@@ -1,23 +1,30 @@
 //! The requests that jobs send.
 
+use std::fmt::Debug;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use connection::{Client, EventRecord, LeaseGuard, Request, Verb};
+use api::schedule::{Schedule, Spec, Status};
+use api::{VolumeGroupSnapshot, VolumeSnapshot};
+use connection::{ApiError, Config, EventRecord, LeaseGuard, Options, Timeouts, optional};
 use futures::{StreamExt, TryStreamExt, stream};
-use http::StatusCode;
+use k8s_openapi::api::core::v1::{ObjectReference, PersistentVolumeClaim};
+use kube::api::{DeleteParams, ListParams, ObjectMeta, Patch, PatchParams, PostParams, Preconditions};
+use kube::core::NamespaceScope;
+use kube::{Api, Client, Resource, ResourceExt};
+use retention::evidence;
+use retention::marks::ClaimRef;
+use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
+use snapshot_core::api::Text;
 
+use crate::cache::SnapshotApi;
+use crate::decode::Decoded;
+use crate::manifest::Manifest;
 use crate::plan::{NewSnapshot, News};
-use crate::records::{ScheduleId, Snapshot};
-use crate::resource::{self, Resource};
-use operations::cluster::object::{Object, ObjectMeta};
-use operations::commands::schedule::api::{API_VERSION, Expression, Operator, Spec, Status};
-use operations::commands::schedule::marks::ClaimRef;
-use operations::domain::origin::Origin;
-use operations::domain::role::ROLE;
-use snapshot_core::api::{GroupApiVersion, Kind, Scope, Text};
+use crate::records::{self, ScheduleId, Snapshot};
+use crate::watches::PAGE_SIZE;
 
 /// An admission webhook may take 30 s.
 const WRITE_TIMEOUT: Duration = Duration::from_secs(40);
@@ -35,67 +42,92 @@ pub enum Outcome {
 
 pub struct Executor {
     client: Client,
-    events: kube::Client,
+    events: Client,
     guard: LeaseGuard,
 }
 
+/// A snapshot or a group, as the API server showed it just now.
+pub struct Live {
+    pub metadata: ObjectMeta,
+    /// None unless a schedule made it.
+    pub record: Option<Snapshot>,
+}
+
+/// A kind that is kept in namespaces.
+pub trait Namespaced: Resource<Scope: NamespaceScope> + Clone + Debug + Serialize + DeserializeOwned {}
+
+impl<K: Resource<Scope: NamespaceScope> + Clone + Debug + Serialize + DeserializeOwned> Namespaced for K {}
+
 impl Executor {
-    pub fn new(config: &connection::Config, client: Client, guard: LeaseGuard) -> Executor {
-        let events = connection::client(config, connection::Options { guard: guard.clone(), ..Default::default() });
-        Executor { client, events, guard }
+    pub fn new(config: &Config, guard: LeaseGuard) -> Executor {
+        let timeouts = Timeouts { get: READ_TIMEOUT, list: READ_TIMEOUT, write: WRITE_TIMEOUT };
+        let guarded = Options { guard: guard.clone(), ..Options::default() };
+        // Every write rests on a read, so one that is throttled starts again from that.
+        let client =
+            connection::client(config, Options { timeouts, write_patience: Duration::ZERO, ..guarded.clone() });
+        Executor { client, events: connection::client(config, guarded), guard }
     }
 
-    pub async fn take(&self, spec: Spec, resource: &Resource, namespace: &Text, new: NewSnapshot) -> Result<Outcome> {
-        let NewSnapshot { source, slot, skips_claims } = new;
-        let read = async |claim: &ClaimRef| {
-            let live: Option<Value> = self.get(&path(Kind::Claim, namespace), &claim.name).await?;
-            anyhow::Ok(live.filter(|live| live["metadata"]["uid"] == *claim.uid))
+    pub async fn take(&self, spec: &Spec, api: SnapshotApi, namespace: &Text, new: &NewSnapshot) -> Result<Outcome> {
+        let Some(claims) = self.claims_of(namespace, new).await? else { return Ok(Outcome::Postponed) };
+        let name = new.marks.name(new.slot);
+        let created = match Manifest::new(spec, api, new, &claims) {
+            Manifest::Single(snapshot) => self.create(&(), namespace, &snapshot).await,
+            Manifest::Group(version, group) => self.create(&version, namespace, &group).await,
         };
-        let claims: Vec<_> = stream::iter(&source.claims).map(read).buffered(READS_AT_ONCE).try_collect().await?;
-        let Some(claims) = claims.into_iter().collect::<Option<Vec<_>>>() else { return Ok(Outcome::Postponed) };
-
-        let mut manifest =
-            json!({"apiVersion": resource.api_version, "kind": resource.kind, "metadata": source.metadata(slot)});
-        let own = spec.snapshot_metadata.unwrap_or_default();
-        for (field, entries) in [("labels", own.labels), ("annotations", own.annotations)] {
-            entries.into_iter().for_each(|(key, value)| manifest["metadata"][field][key] = value.into());
+        match created {
+            Ok(()) => Ok(Outcome::Done),
+            Err(error) => self.check_exists(api, namespace, &name, error).await,
         }
-        if let Some((claim, live)) = source.only_claim().zip(claims.first()) {
-            let class = spec.volume_snapshot_class_name;
-            manifest["spec"] =
-                json!({"source": {"persistentVolumeClaimName": claim.name}, "volumeSnapshotClassName": class});
-            Origin::of_claim(live).record_on(&mut manifest);
-        } else {
-            let mut selector = spec.claims.selector.unwrap_or_default();
-            let no_role = Expression { key: ROLE.into(), operator: Operator::DoesNotExist, values: Vec::new() };
-            selector.match_expressions.extend(skips_claims.then_some(no_role));
-            let class = spec.volume_group_snapshot_class_name;
-            manifest["spec"] = json!({"source": {"selector": selector}, "volumeGroupSnapshotClassName": class});
-            if !Origin::record_on_group(claims.iter(), &mut manifest) {
-                tracing::warn!(%namespace, "a group's PVCs are too many to record their labels, classes and sizes");
-            }
-        }
-        let (collection, name) = (resource.path(Some(namespace)), source.name(slot));
-        match self.write(Verb::Create, &collection, &manifest).await {
-            Ok(()) => tracing::info!(%namespace, name, "created {}", resource.kind),
-            // A webhook may answer 409 too, so only the object itself shows that it exists.
-            Err(error) if error.has_code(StatusCode::CONFLICT) => match self.get(&collection, &name).await? {
-                Some(found) if Snapshot::read(source.family, &found).is_some() => {}
-                _ => bail!("cannot create {name}: {error}"),
-            },
-            Err(error) => bail!("cannot create {name}: {error}"),
-        }
-        Ok(Outcome::Done)
     }
 
-    pub async fn delete(&self, resource: &Resource, seen: &ObjectMeta) -> Result<Outcome> {
-        let ObjectMeta { namespace, name, uid, resource_version, .. } = seen;
+    /// None if one is gone, or another has its name.
+    pub async fn claims_of(&self, namespace: &Text, new: &NewSnapshot) -> Result<Option<Vec<PersistentVolumeClaim>>> {
+        let read = async |claim: &ClaimRef| {
+            let live = self.get::<PersistentVolumeClaim>(&(), namespace, &claim.name).await?;
+            anyhow::Ok(live.and_then(|it| it.object.ok()).filter(|it| it.metadata.uid.as_deref() == Some(&claim.uid)))
+        };
+        let claims: Vec<_> = stream::iter(&new.marks.claims).map(read).buffered(READS_AT_ONCE).try_collect().await?;
+        Ok(claims.into_iter().collect())
+    }
+
+    async fn create<K: Namespaced>(&self, of: &K::DynamicType, namespace: &str, object: &K) -> Result<(), ApiError> {
+        self.api::<K>(of, namespace).create(&PostParams::default(), object).await?;
+        tracing::info!(%namespace, name = object.name_any(), "created {}", K::kind(of));
+        Ok(())
+    }
+
+    /// After a create that failed. A webhook may answer 409 too, so only the object itself shows that it exists.
+    pub async fn check_exists(
+        &self,
+        api: SnapshotApi,
+        namespace: &str,
+        name: &str,
+        error: ApiError,
+    ) -> Result<Outcome> {
+        let may_exist = matches!(error, ApiError::Exists(_) | ApiError::Conflict(_));
+        if may_exist && self.snapshot(api, namespace, name).await?.is_some_and(|live| live.record.is_some()) {
+            return Ok(Outcome::Done);
+        }
+        bail!("cannot create {name}: {error}")
+    }
+
+    pub async fn delete(&self, api: SnapshotApi, seen: &ObjectMeta) -> Result<Outcome> {
+        match api {
+            SnapshotApi::Single => self.delete_as::<VolumeSnapshot>(&(), seen).await,
+            SnapshotApi::Group(version) => self.delete_as::<VolumeGroupSnapshot>(&version, seen).await,
+        }
+    }
+
+    async fn delete_as<K: Namespaced>(&self, of: &K::DynamicType, seen: &ObjectMeta) -> Result<Outcome> {
+        let (namespace, name) = records::key(seen);
         // With the version, a hold that was set since the read refuses the deletion.
-        let options = json!({"preconditions": {"uid": uid, "resourceVersion": resource_version}});
-        match self.write(Verb::Delete, &format!("{}/{name}", resource.path(Some(namespace))), &options).await {
-            Ok(()) => tracing::info!(%namespace, %name, "deleted {}", resource.kind),
-            Err(error) if error.is_object_missing() => {}
-            Err(error) if is_passing(&error) => return Ok(Outcome::Postponed),
+        let preconditions = Preconditions { uid: seen.uid.clone(), resource_version: seen.resource_version.clone() };
+        let options = DeleteParams::default().preconditions(preconditions);
+        match self.api::<Decoded<K>>(of, &namespace).delete(&name, &options).await.map_err(ApiError::from) {
+            Ok(_) => tracing::info!(%namespace, %name, "deleted {}", K::kind(of)),
+            Err(ApiError::Missing(_)) => {}
+            Err(ApiError::Conflict(_) | ApiError::Throttled(_)) => return Ok(Outcome::Postponed),
             Err(error) => bail!("cannot delete {name}: {error}"),
         }
         Ok(Outcome::Done)
@@ -114,50 +146,69 @@ impl Executor {
     }
 
     async fn patch_status(&self, id: &ScheduleId, patch: Value) -> Result<Outcome> {
-        let path = format!("{}/{}/status", id.kind.path(Some(&id.namespace)), id.name);
-        match self.write(Verb::Patch, &path, &patch).await {
-            Err(error) if is_passing(&error) || error.is_object_missing() => Ok(Outcome::Postponed),
-            outcome => outcome.map(|()| Outcome::Done).context("cannot write the schedule's status"),
+        let api = self.api::<Decoded<Schedule>>(&id.kind, &id.namespace);
+        match api.patch_status(&id.name, &PatchParams::default(), &Patch::Merge(patch)).await.map_err(ApiError::from) {
+            Err(ApiError::Conflict(_) | ApiError::Throttled(_) | ApiError::Missing(_)) => Ok(Outcome::Postponed),
+            outcome => outcome.map(|_| Outcome::Done).context("cannot write the schedule's status"),
         }
     }
 
     pub async fn tell(&self, id: &ScheduleId, News { is_warning, reason, message }: News) {
-        let ScheduleId { kind, namespace, name, uid, .. } = id;
-        let about =
-            json!({"apiVersion": API_VERSION, "kind": kind.name(), "namespace": namespace, "name": name, "uid": uid});
-        let about = serde_json::from_value(about).unwrap_or_default();
+        let about = ObjectReference {
+            api_version: Some(Schedule::api_version(&id.kind).into()),
+            kind: Some(id.kind.name().into()),
+            namespace: Some(id.namespace.to_string()),
+            name: Some(id.name.to_string()),
+            uid: Some(id.uid.to_string()),
+            ..ObjectReference::default()
+        };
         let event =
             EventRecord { about, component: "snapshot-scheduler".into(), is_warning, reason, message, count: 1 };
         event.send(&self.events, &self.guard).await;
     }
 
-    pub async fn get<T: DeserializeOwned>(&self, collection: &str, name: &str) -> Result<Option<T>> {
-        match self.client.send(read(Verb::Get, &format!("{collection}/{name}"))).await {
-            Err(error) if error.is_object_missing() => Ok(None),
-            reply => Ok(serde_json::from_slice(&reply.with_context(|| format!("cannot read {name}"))?)?),
+    pub async fn snapshot(&self, api: SnapshotApi, namespace: &str, name: &str) -> Result<Option<Live>> {
+        fn live<K: Resource>(decoded: Decoded<K>) -> Live
+        where
+            for<'a> &'a K: Into<evidence::Snapshot>,
+        {
+            Live { record: Snapshot::read::<K>(&decoded), metadata: decoded.meta().clone() }
+        }
+        Ok(match api {
+            SnapshotApi::Single => self.get(&(), namespace, name).await?.map(live::<VolumeSnapshot>),
+            SnapshotApi::Group(version) => self.get(&version, namespace, name).await?.map(live::<VolumeGroupSnapshot>),
+        })
+    }
+
+    pub async fn get<K: Namespaced>(
+        &self,
+        of: &K::DynamicType,
+        namespace: &str,
+        name: &str,
+    ) -> Result<Option<Decoded<K>>> {
+        optional(self.api::<Decoded<K>>(of, namespace).get(name).await).with_context(|| format!("cannot read {name}"))
+    }
+
+    /// Visits the objects a page at a time.
+    pub async fn list<K: Namespaced<DynamicType = ()>>(
+        &self,
+        namespace: &str,
+        mut visit: impl FnMut(Decoded<K>),
+    ) -> Result<()> {
+        let (api, mut params) = (self.api::<Decoded<K>>(&(), namespace), ListParams::default().limit(PAGE_SIZE));
+        loop {
+            let page = api.list(&params).await.map_err(ApiError::from);
+            let page = page.with_context(|| format!("cannot list the {} of {namespace}", K::plural(&())))?;
+            page.items.into_iter().for_each(&mut visit);
+            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+            if params.continue_token.is_none() {
+                return Ok(());
+            }
         }
     }
 
-    pub async fn list(&self, collection: &str, visit: impl FnMut(Object)) -> Result<()> {
-        let listed = resource::list(&self.client, || read(Verb::List, collection), visit).await;
-        listed.map(drop).with_context(|| format!("cannot list {collection}"))
+    /// With no namespace, it is the whole cluster's.
+    fn api<K: Resource<Scope: NamespaceScope>>(&self, of: &K::DynamicType, namespace: &str) -> Api<K> {
+        Api::all_with(self.client.clone(), of).constrain(namespace)
     }
-
-    async fn write(&self, verb: Verb, path: &str, body: &Value) -> Result<(), connection::Error> {
-        let request = Request::new(verb, "", path).body(body).timeout(WRITE_TIMEOUT).under(&self.guard);
-        // Every write rests on a read, so one that is throttled starts again from that.
-        self.client.send(request.once()).await.map(drop)
-    }
-}
-
-fn read(verb: Verb, path: &str) -> Request {
-    Request::new(verb, "", path).timeout(READ_TIMEOUT)
-}
-
-fn is_passing(error: &connection::Error) -> bool {
-    error.has_code(StatusCode::CONFLICT) || error.has_code(StatusCode::TOO_MANY_REQUESTS)
-}
-
-pub fn path(kind: Kind, namespace: &Text) -> String {
-    Scope { kind, namespace: namespace.clone() }.path(GroupApiVersion::default())
 }

@@ -13,18 +13,19 @@ use futures::future::join_all;
 use tokio::task::spawn_local;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use crate::cache::{SeriesKey, Watched};
-use crate::executor::{Outcome, path};
+use crate::cache::{SeriesKey, SnapshotApi};
+use crate::decode::Decoded;
+use crate::executor::Outcome;
 use crate::plan::Deletion;
 use crate::reconciler::{Reconciler, Work};
 use crate::records::{Claim, Schedule, ScheduleId, Snapshot};
-use crate::resource::Resource;
-use operations::cluster::object::{Object, ObjectMeta};
-use operations::commands::hold;
-use operations::domain::evidence;
+use api::{VolumeSnapshot, keys};
+use k8s_openapi::api::core::v1::PersistentVolumeClaim;
+use kube::core::ObjectMeta;
+use kube::{Resource, ResourceExt};
 use retention::history;
 use snapshot_core::api::restore::is_provisioning;
-use snapshot_core::api::{Family, Kind, Text, Uid};
+use snapshot_core::api::{Family, Text, Uid};
 
 const SMALLEST_BATCH: usize = 20;
 /// Each batch lists the namespace's PVCs, so batches grow with those: a deletion for each PVC takes so many lists.
@@ -34,7 +35,7 @@ const WATCH_DELAY: Duration = Duration::from_secs(60);
 
 struct Candidate {
     key: SeriesKey,
-    resource: Resource,
+    api: SnapshotApi,
     deletion: Deletion,
 }
 
@@ -73,7 +74,7 @@ impl Reconciler {
                 let facts = facts.as_ref().map_err(|error| anyhow!("{error:#}"));
                 let is_licensed = facts.and_then(|facts| Ok(is_planned && facts.license(&candidate.deletion)?));
                 self.finish(&id, candidate, async move |this, candidate| match is_licensed? {
-                    true => this.executor.delete(&candidate.resource, &seen).await,
+                    true => this.executor.delete(candidate.api, &seen).await,
                     false => Ok(Outcome::Postponed),
                 });
             }
@@ -93,10 +94,10 @@ impl Reconciler {
                 }
                 for deletion in run.series(key).map(|series| series.deletions()).unwrap_or_default() {
                     let job = entry.expired.get_mut(&deletion.snapshot.uid).filter(|job| !job.is_running);
-                    let resource = view.cache.listed(Watched::Snapshots(deletion.snapshot.source.family));
-                    if let Some((job, resource)) = job.zip(resource).filter(|_| batch.len() < size) {
+                    let api = view.cache.snapshot_api(deletion.snapshot.marks.family);
+                    if let Some((job, api)) = job.zip(api).filter(|_| batch.len() < size) {
                         job.is_running = true;
-                        batch.push(Candidate { key: key.clone(), resource: resource.clone(), deletion });
+                        batch.push(Candidate { key: key.clone(), api, deletion });
                     }
                 }
             }
@@ -114,11 +115,12 @@ impl Reconciler {
     }
 
     /// Its metadata, if it is as the cache has it. Otherwise, what has become of its deletion.
-    async fn look_at(&self, Candidate { key, resource, deletion }: &Candidate) -> Result<Result<ObjectMeta, Outcome>> {
-        let live: Option<Object> = self.executor.get(&resource.path(Some(&key.namespace)), &deletion.name).await?;
-        let Some(live) = live.filter(|live| !live.is_terminating()) else { return Ok(Err(Outcome::Done)) };
-        let is_unchanged = Snapshot::read(deletion.snapshot.source.family, &live).as_ref() == Some(&deletion.snapshot);
-        Ok(if is_unchanged { Ok(live.metadata) } else { Err(Outcome::Postponed) })
+    async fn look_at(&self, Candidate { key, api, deletion }: &Candidate) -> Result<Result<ObjectMeta, Outcome>> {
+        let live = self.executor.snapshot(*api, &key.namespace, &deletion.name).await?;
+        let Some(live) = live.filter(|it| it.metadata.deletion_timestamp.is_none()) else {
+            return Ok(Err(Outcome::Done));
+        };
+        Ok(if live.record.as_ref() == Some(&deletion.snapshot) { Ok(live.metadata) } else { Err(Outcome::Postponed) })
     }
 
     async fn read_facts(
@@ -128,35 +130,35 @@ impl Reconciler {
         batch: impl Iterator<Item = &Candidate>,
     ) -> Result<Facts> {
         let (mut newer, mut deleted, mut has_group) = (HashMap::new(), HashSet::new(), false);
-        for Candidate { resource, deletion, .. } in batch {
-            let family = deletion.snapshot.source.family;
-            newer.extend(deletion.replaced_by.iter().map(|(name, _)| ((family, name.clone()), resource)));
+        for Candidate { api, deletion, .. } in batch {
+            let family = deletion.snapshot.marks.family;
+            newer.extend(deletion.replaced_by.iter().map(|(name, _)| ((family, name.clone()), *api)));
             deleted.extend(deletion.deleted_claims.iter().map(|claim| &*claim.name));
             has_group |= family == Family::Group;
         }
         let (mut restored, mut namesakes) = (HashSet::new(), HashMap::new());
         let mut members = HashMap::<_, Vec<_>>::new();
-        let paths = [Kind::Claim, Kind::Snapshot(Family::Single)].map(|kind| path(kind, namespace));
-        let claims = self.executor.list(&paths[0], |claim| {
+        let claims = self.executor.list::<PersistentVolumeClaim>(namespace, |claim| {
             restored.extend(Claim::restores(&claim).map(|(_, name)| name));
-            if deleted.contains(&*claim.metadata.name) {
-                namesakes.insert(claim.metadata.name.clone(), evidence::claim(&claim));
+            if deleted.contains(&*claim.name_any()) {
+                namesakes.insert(claim.name_any(), Claim::read(&claim).identity);
             }
         });
-        let note_member = |snapshot: Object| {
-            let Some(group) = evidence::Snapshot::read(Family::Single, &snapshot).status.group else { return };
-            let it = &snapshot.metadata;
-            let has_other_owner = it.owner_references.iter().any(|owner| owner.name != group);
-            let is_pinned = hold::is_held(it) || is_provisioning(&it.finalizers) || has_other_owner;
-            members.entry(group).or_default().push((it.name.as_str().into(), is_pinned));
+        let note_member = |it: Decoded<VolumeSnapshot>| {
+            let owners = Vec::from_iter(it.owner_references().iter().map(|owner| owner.name.clone()));
+            let named = it.object.as_ref().ok().and_then(|it| it.status.as_ref()?.volume_group_snapshot_name.clone());
+            // Without its status, only its owner shows whose member it is.
+            let Some(group) = named.or(owners.first().filter(|_| it.lacks_status).cloned()) else { return };
+            let has_other_owner = owners.iter().any(|owner| *owner != group);
+            let is_pinned = keys::is_held(it.meta()) || is_provisioning(it.finalizers()) || has_other_owner;
+            members.entry(group).or_default().push((it.name_any().into(), is_pinned));
         };
-        let groups = async { if has_group { self.executor.list(&paths[1], note_member).await } else { Ok(()) } };
-        let replacements = join_all(newer.into_iter().map(async |((family, name), resource)| {
-            let live = self.executor.get::<Object>(&resource.path(Some(namespace)), &name).await;
-            ((family, name), live.map(|live| Snapshot::read(family, &live?)))
+        let groups = async { if has_group { self.executor.list(namespace, note_member).await } else { Ok(()) } };
+        let replacements = join_all(newer.into_iter().map(async |((family, name), api)| {
+            let live = self.executor.snapshot(api, namespace, &name).await;
+            ((family, name), live.map(|live| live?.record))
         }));
-        let schedules = id.kind.path(Some(&id.namespace));
-        let schedule = self.executor.get::<Object>(&schedules, &id.name);
+        let schedule = self.executor.get(&id.kind, &id.namespace, &id.name);
         let (claims, groups, replacements, schedule) = tokio::join!(claims, groups, replacements, schedule);
         claims.and(groups)?;
         let is_same_schedule =
@@ -186,7 +188,7 @@ impl Reconciler {
 
 impl Facts {
     fn license(&self, Deletion { name, snapshot, replaced_by, deleted_claims }: &Deletion) -> Result<bool> {
-        let family = snapshot.source.family;
+        let family = snapshot.marks.family;
         for (name, cached) in replaced_by {
             match self.replacements.get(&(family, name.clone())) {
                 Some(Ok(Some(live))) if live == cached => {}

@@ -7,15 +7,16 @@
 
 mod cache;
 mod clock;
+mod decode;
 mod executor;
 mod expiry;
+mod manifest;
 mod metrics;
 mod options;
 mod pace;
 mod plan;
 mod reconciler;
 mod records;
-mod resource;
 mod server;
 mod watches;
 

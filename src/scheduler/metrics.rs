@@ -7,7 +7,7 @@ use std::collections::HashSet;
 use crate::cache::Cache;
 use crate::clock::Reading;
 use crate::plan::View;
-use operations::domain::evidence::Phase;
+use retention::evidence::Phase;
 
 struct Gauge {
     name: &'static str,

@@ -25,7 +25,7 @@ pub struct Options {
     #[arg(action = ArgAction::Set, value_name = "BOOL")]
     leader_election: bool,
     /// The lease's namespace, if not the pod's or the kubeconfig's
-    #[arg(long, value_name = "NAMESPACE", value_parser = operations::support::name::namespace)]
+    #[arg(long, value_name = "NAMESPACE", value_parser = snapshot_core::api::syntax::namespace)]
     leader_election_namespace: Option<String>,
     /// How long a standby waits for a leader that has stopped renewing
     #[arg(long, value_name = "DURATION", default_value = "15s", value_parser = duration)]

@@ -6,6 +6,7 @@ use std::cell::{Cell, RefCell};
 use std::collections::{HashMap, HashSet};
 use std::mem;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -14,13 +15,13 @@ use jiff::Timestamp;
 use tokio::task::spawn_local;
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::cache::{Cache, Changes, SeriesKey, Watched};
+use crate::cache::{Cache, Changes, SeriesKey};
 use crate::clock::Clock;
 use crate::executor::{Executor, Outcome};
 use crate::pace::Pace;
 use crate::plan::{self, Job, Ledger, Run, Take, View};
 use crate::records::{LONGEST_MESSAGE, Schedule, ScheduleId};
-use operations::commands::schedule::api::{ScheduleKind, Status};
+use api::schedule::{ScheduleKind, Status};
 use snapshot_core::api::Text;
 use snapshot_core::api::text::fit;
 
@@ -58,7 +59,7 @@ pub struct Progress {
 
 pub struct Reconciler {
     pub cache: Rc<RefCell<Cache>>,
-    clock: Rc<Clock>,
+    clock: Arc<Clock>,
     pub executor: Executor,
     pub pace: Pace<(Text, Work)>,
     progress: RefCell<HashMap<Rc<ScheduleId>, Progress>>,
@@ -66,7 +67,7 @@ pub struct Reconciler {
 }
 
 impl Reconciler {
-    pub fn new(cache: Rc<RefCell<Cache>>, clock: Rc<Clock>, executor: Executor, per_second: u32) -> Rc<Reconciler> {
+    pub fn new(cache: Rc<RefCell<Cache>>, clock: Arc<Clock>, executor: Executor, per_second: u32) -> Rc<Reconciler> {
         let pace = Pace::new(per_second);
         Rc::new(Reconciler { cache, clock, executor, pace, progress: RefCell::default(), has_stopped: false.into() })
     }
@@ -169,12 +170,12 @@ impl Reconciler {
                 let Take::Now(new) = run.series(&key)?.take(&progress.ledger.entries.get(&key)?.memory) else {
                     return None;
                 };
-                let resource = view.cache.listed(Watched::Snapshots(new.source.family))?.clone();
-                Some((run.rules.spec.clone(), resource, new, view.now.latest))
+                let api = view.cache.snapshot_api(new.marks.family)?;
+                Some((run.rules.spec.clone(), api, new, view.now.latest))
             });
-            let Some((spec, resource, new, now)) = planned.flatten() else { return Ok(Outcome::Done) };
+            let Some((spec, api, new, now)) = planned.flatten() else { return Ok(Outcome::Done) };
             let slot = new.slot;
-            let outcome = self.executor.take(spec, &resource, &key.namespace, new).await?;
+            let outcome = self.executor.take(&spec, api, &key.namespace, &new).await?;
             if outcome == Outcome::Done {
                 self.update(&id, |it| it.ledger.entries.get_mut(&key).map(|it| it.memory.taken = Some((slot, now))));
             }

@@ -3,25 +3,26 @@
 use std::collections::HashMap;
 use std::rc::Rc;
 
+use api::keys::{self, ROLE, RUN_AT};
+use api::schedule::{self, ScheduleKind, Status};
+use api::{Reference, VolumeGroupSnapshotContent, VolumeSnapshotContent};
 use jiff::Timestamp;
-use serde::Deserialize;
+use k8s_openapi::api::core::v1::PersistentVolumeClaim;
+use kube::Resource;
+use kube::core::ObjectMeta;
 
-use operations::cluster::object::Object;
-use operations::commands::drill::record::{Outcome, Record};
-use operations::commands::hold;
-use operations::commands::schedule::api::{ScheduleKind, Status};
-use operations::commands::schedule::marks::Source;
-use operations::commands::schedule::{RUN_AT, Rules, is_exempt, storage_class};
-use operations::domain::evidence;
-use operations::domain::evidence::Phase;
-use operations::domain::role::ROLE;
+use crate::decode::Decoded;
 use retention::attempt::State;
 use retention::clock::Times;
+use retention::evidence::{self, Phase};
 use retention::history;
+use retention::marks::Marks;
+use retention::rules::{Rules, labels};
+use retention::verification::{Outcome, Record};
 use snapshot_core::api::restore::is_provisioning;
 use snapshot_core::api::text::{fit, shared};
 use snapshot_core::api::time::whole_seconds;
-use snapshot_core::api::{Family, Labels, Text, Time, Uid};
+use snapshot_core::api::{Labels, Text, Time, Uid};
 
 /// In bytes, of a message that goes into a schedule's status.
 pub const LONGEST_MESSAGE: usize = 512;
@@ -74,7 +75,7 @@ pub struct Verification {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Snapshot {
     pub uid: Uid,
-    pub source: Rc<Source>,
+    pub marks: Rc<Marks>,
     pub class: Option<Text>,
     slot: Time,
     created: Time,
@@ -97,56 +98,62 @@ pub struct Content {
     pub place: Text,
 }
 
-fn labels(object: &Object) -> Labels {
-    object.metadata.labels.iter().map(|(key, value)| (shared(key), shared(value))).collect()
+/// An object's namespace and name.
+pub fn key(metadata: &ObjectMeta) -> (Text, Text) {
+    (shared(text(&metadata.namespace)), text(&metadata.name).into())
+}
+
+fn text(field: &Option<String>) -> &str {
+    field.as_deref().unwrap_or_default()
 }
 
 impl Schedule {
     /// None for one that is being deleted, which does nothing more.
-    pub fn read(kind: ScheduleKind, object: &Object) -> Option<Schedule> {
-        let id = ScheduleId {
-            kind,
-            namespace: shared(&object.metadata.namespace),
-            name: shared(&object.metadata.name),
-            uid: object.metadata.uid.as_str().into(),
-            generation: object.metadata.generation,
-        };
-        let status = Status::deserialize(&object.status).unwrap_or_default();
+    pub fn read(kind: ScheduleKind, decoded: &Decoded<schedule::Schedule>) -> Option<Schedule> {
+        let (metadata, object) = (decoded.meta(), decoded.object.as_ref());
+        let (namespace, name) = key(metadata);
+        let generation = metadata.generation.unwrap_or_default();
+        let status = object.ok().and_then(|it| it.status.clone()).unwrap_or_default();
         Some(Schedule {
-            id: Rc::new(id),
-            version: object.metadata.resource_version.clone(),
-            created: object.created(),
-            rules: Rules::parse(&object.spec),
-            run_at: object.metadata.annotations.get(RUN_AT).and_then(|time| time.parse().ok()).map(whole_seconds),
+            id: Rc::new(ScheduleId { kind, namespace, name, uid: text(&metadata.uid).into(), generation }),
+            version: text(&metadata.resource_version).into(),
+            created: evidence::created(metadata),
+            rules: object.map_err(|invalid| format!("spec: {invalid}")).and_then(|it| Rules::new(&it.spec)),
+            run_at: keys::annotation(metadata, RUN_AT).and_then(|time| time.parse().ok()).map(whole_seconds),
             deleted_since: status.deleted_claims.iter().flatten().map(|it| (it.uid.clone(), it.since)).collect(),
             status,
         })
-        .filter(|_| !object.is_terminating())
+        .filter(|_| metadata.deletion_timestamp.is_none())
     }
 }
 
 impl Namespace {
-    pub fn read(object: &Object) -> Namespace {
-        Namespace { labels: labels(object), is_terminating: object.is_terminating() }
+    pub fn read(metadata: &ObjectMeta) -> Namespace {
+        Namespace { labels: labels(metadata), is_terminating: metadata.deletion_timestamp.is_some() }
     }
 }
 
 impl Claim {
-    pub fn read(object: &Object) -> Claim {
+    pub fn read(decoded: &Decoded<PersistentVolumeClaim>) -> Claim {
+        // It must not pass for deleted.
+        let claim = match &decoded.object {
+            Ok(claim) => claim,
+            Err(invalid) => &PersistentVolumeClaim { metadata: invalid.metadata.clone(), ..Default::default() },
+        };
         let verification = |Record { result, time, stale_time, .. }| Verification { result, time, stale_time }.into();
         Claim {
-            identity: evidence::claim(object),
-            labels: labels(object),
-            storage_class: shared(storage_class(&object.metadata.annotations, &object.spec)),
-            phase: Phase::of(object),
-            is_exempt: is_exempt(&object.metadata),
-            verification: Record::on(object).map(verification),
+            identity: evidence::claim(claim),
+            labels: labels(&claim.metadata),
+            storage_class: shared(evidence::storage_class(claim)),
+            phase: if decoded.lacks_status { Phase::Unreadable } else { Phase::of(claim) },
+            is_exempt: keys::is_exempt(&claim.metadata),
+            verification: Record::on(claim).map(verification),
         }
     }
 
     /// The namespace and name of the snapshot that this PVC is being restored from.
-    pub fn restores(object: &Object) -> Option<(Text, Text)> {
-        evidence::restored_snapshot(object).map(|id| (id.namespace, id.name))
+    pub fn restores(decoded: &Decoded<PersistentVolumeClaim>) -> Option<(Text, Text)> {
+        evidence::restored_snapshot(decoded.object.as_ref().ok()?).map(|id| (id.namespace, id.name))
     }
 
     /// Whether it holds a user's data, and is not the plugin's scratch or kept PVC.
@@ -166,22 +173,26 @@ impl Claim {
 
 impl Snapshot {
     /// None unless a schedule made it.
-    pub fn read(family: Family, object: &Object) -> Option<Snapshot> {
-        let facts = evidence::Snapshot::read(family, object);
-        let is_managed = facts.manager(&object.metadata, |_| false).is_some();
-        let (source, slot) = facts.marks?;
+    pub fn read<K: Resource>(decoded: &Decoded<K>) -> Option<Snapshot>
+    where
+        for<'a> &'a K: Into<evidence::Snapshot>,
+    {
+        let (metadata, facts): (_, evidence::Snapshot) = (decoded.meta(), decoded.object.as_ref().ok()?.into());
+        let is_managed = facts.manager(metadata, |_| false).is_some();
+        let (marks, slot) = facts.marks?;
         Some(Snapshot {
-            uid: object.metadata.uid.as_str().into(),
-            source: Rc::new(source),
-            class: facts.spec.class.as_deref().map(shared),
+            uid: text(&metadata.uid).into(),
+            marks: Rc::new(marks),
+            class: facts.class.as_deref().map(shared),
             slot: slot.into(),
             created: facts.times.created.into(),
             cut: facts.times.cut.map(Time::from),
             state: facts.state,
-            error: facts.status.error().filter(|_| facts.state != State::Ready).map(|it| fit(it, LONGEST_MESSAGE)),
+            error: facts.error.as_deref().filter(|_| facts.state != State::Ready).map(|it| fit(it, LONGEST_MESSAGE)),
             passed: facts.passed,
-            is_held: hold::is_held(&object.metadata),
-            is_being_restored: is_provisioning(&object.metadata.finalizers),
+            // With no status it would pass for one that was never cut.
+            is_held: keys::is_held(metadata) || decoded.lacks_status,
+            is_being_restored: is_provisioning(metadata.finalizers.as_deref().unwrap_or_default()),
             is_managed,
         })
     }
@@ -196,30 +207,23 @@ impl Snapshot {
 }
 
 impl Content {
-    /// None for an import, and until the driver has answered.
-    pub fn read(object: &Object) -> Option<Content> {
-        #[derive(Deserialize)]
-        struct Spec<'a> {
-            driver: &'a str,
-            #[serde(borrow, rename = "volumeSnapshotRef", alias = "volumeGroupSnapshotRef")]
-            snapshot: Reference<'a>,
-        }
-        #[derive(Deserialize)]
-        struct Reference<'a> {
-            namespace: &'a str,
-            name: &'a str,
-            uid: &'a str,
-        }
-        #[derive(Deserialize)]
-        struct Status<'a> {
-            #[serde(rename = "snapshotHandle", alias = "volumeGroupSnapshotHandle")]
-            handle: &'a str,
-        }
-        let Spec { driver, snapshot } = Spec::deserialize(&object.spec).ok()?;
-        let Status { handle } = Status::deserialize(&object.status).ok()?;
-        object.metadata.name.ends_with(snapshot.uid).then(|| Content {
-            snapshot: (shared(snapshot.namespace), snapshot.name.into()),
-            snapshot_uid: snapshot.uid.into(),
+    pub fn of_single(VolumeSnapshotContent { metadata, spec, status, .. }: &VolumeSnapshotContent) -> Option<Content> {
+        Content::new(metadata, &spec.volume_snapshot_ref, &spec.driver, status.as_ref()?.snapshot_handle.as_ref()?)
+    }
+
+    pub fn of_group(
+        VolumeGroupSnapshotContent { metadata, spec, status, .. }: &VolumeGroupSnapshotContent,
+    ) -> Option<Content> {
+        let handle = status.as_ref()?.volume_group_snapshot_handle.as_ref()?;
+        Content::new(metadata, &spec.volume_group_snapshot_ref, &spec.driver, handle)
+    }
+
+    /// None for an import.
+    fn new(metadata: &ObjectMeta, snapshot: &Reference, driver: &str, handle: &str) -> Option<Content> {
+        let uid = snapshot.uid.as_deref()?;
+        text(&metadata.name).ends_with(uid).then(|| Content {
+            snapshot: (shared(text(&snapshot.namespace)), text(&snapshot.name).into()),
+            snapshot_uid: uid.into(),
             place: shared(&evidence::place(driver, handle)),
         })
     }

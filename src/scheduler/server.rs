@@ -7,22 +7,26 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use connection::{Candidate, Client, Lease, LeaseGuard, Request, Verb, endpoint};
+use api::VolumeSnapshot;
+use connection::{ApiError, Candidate, Lease, LeaseGuard, endpoint};
 use http::{StatusCode, Uri};
+use kube::api::ListParams;
+use kube::{Api, Client};
 use logging::Logging;
+use serde::de::DeserializeOwned;
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::{LocalSet, spawn_local};
 
 use crate::cache::Cache;
 use crate::clock::Clock;
+use crate::decode::Decoded;
 use crate::executor::Executor;
 use crate::options::Options;
 use crate::reconciler::Reconciler;
 use crate::{metrics, watches};
-use operations::commands::schedule::LEASE;
-use operations::commands::schedule::api::ScheduleKind;
-use snapshot_core::api::{Family, GroupApiVersion, Kind};
+use api::schedule::ScheduleKind;
+use api::schedule::{LEASE, Schedule};
 
 const PROGRAM: &str = "snapshot-scheduler";
 const CRD_POLL: Duration = Duration::from_secs(2);
@@ -31,7 +35,7 @@ const CRD_POLL: Duration = Duration::from_secs(2);
 #[derive(Clone, Default)]
 struct Shared {
     cache: Rc<RefCell<Cache>>,
-    clock: Rc<Clock>,
+    clock: Arc<Clock>,
     is_ready: Rc<Cell<bool>>,
 }
 
@@ -55,17 +59,18 @@ async fn run(options: &Options) -> Result<()> {
         spawn_local(serve(endpoint::listen(host.as_deref(), *port).await?, shared.clone()));
     }
     let config = connection::config(PROGRAM, options.kubeconfig.as_deref()).await?;
-    let client = Client::new(&config, None, Arc::new(()))?;
+    let client = connection::client(&config, connection::Options::default());
     let (mut lease, reconciler) = (None, OnceCell::new());
     // Only the leader watches, so a standby costs next to nothing and never takes over with an old cache.
     let lead = async |guard| {
-        let (executor, Shared { cache, clock, .. }) = (Executor::new(&config, client.clone(), guard), &shared);
+        let (executor, Shared { cache, clock, .. }) = (Executor::new(&config, guard), &shared);
         let reconciler =
             reconciler.get_or_init(|| Reconciler::new(cache.clone(), clock.clone(), executor, options.rate));
-        tokio::join!(watches::run(&client, cache), clock.follow(&client), reconciler.run());
+        tokio::join!(watches::run(&config, cache), clock.follow(&config), reconciler.run());
     };
     let work = async {
-        wait_for_crds(&client).await;
+        wait_for::<VolumeSnapshot>(&client, &()).await;
+        wait_for::<Schedule>(&client, &ScheduleKind::Namespaced).await;
         shared.is_ready.set(true);
         let Some(rules) = options.election(&config.default_namespace) else {
             lead(LeaseGuard::default()).await;
@@ -99,19 +104,17 @@ async fn run(options: &Options) -> Result<()> {
 }
 
 /// Until then the pod is not ready, which stops a rollout onto a cluster that lacks the CRDs or the role.
-async fn wait_for_crds(client: &Client) {
-    let snapshots = Kind::Snapshot(Family::Single).everywhere().path(GroupApiVersion::default());
-    for path in [snapshots, ScheduleKind::Namespaced.path(None)] {
-        let mut logged = String::new();
-        while let Err(error) = client.send(Request::new(Verb::List, "", &path).query("limit", "1")).await {
-            if error.to_string() != logged {
-                logged = error.to_string();
-                tracing::warn!(
-                    "cannot list {path}: {error}. Waiting; are the CRDs and the scheduler's role installed?"
-                );
-            }
-            tokio::time::sleep(CRD_POLL).await;
+async fn wait_for<K: kube::Resource + Clone + std::fmt::Debug + DeserializeOwned>(
+    client: &Client,
+    of: &K::DynamicType,
+) {
+    let (api, mut logged) = (Api::<Decoded<K>>::all_with(client.clone(), of), None);
+    while let Err(error) = api.list(&ListParams::default().limit(1)).await.map_err(ApiError::from) {
+        if logged.replace(error.clone()).as_ref() != Some(&error) {
+            let kind = K::plural(of);
+            tracing::warn!("cannot list {kind}: {error}. Waiting; are the CRDs and the scheduler's role installed?");
         }
+        tokio::time::sleep(CRD_POLL).await;
     }
 }
 

@@ -1,112 +1,129 @@
-//! Keeps the cache current, with a list and then a watch of each kind.
+//! Keeps the cache current, with one of kube's watchers for each kind.
 
 use std::cell::RefCell;
-use std::convert::Infallible;
+use std::fmt::Debug;
+use std::pin::pin;
+use std::sync::Arc;
 use std::time::Duration;
 
-use connection::watch::EventType;
-use connection::{Client, Error, Request, Verb};
+use api::keys::SCHEDULE;
+use api::schedule::{Schedule, ScheduleKind};
+use api::{GroupVersion, VolumeGroupSnapshot, VolumeGroupSnapshotContent, VolumeSnapshot, VolumeSnapshotContent};
+use connection::{ApiError, Config, Observer, Options, Timeouts};
+use futures::StreamExt;
 use http::StatusCode;
+use k8s_openapi::api::core::v1::{Namespace, PersistentVolumeClaim};
+use kube::Api;
+use kube::runtime::watcher::{self, Event, watcher};
+use serde::de::DeserializeOwned;
+use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use crate::cache::{Cache, Watched};
-use crate::resource::{self, Resource};
-use operations::cluster::object::Object;
-use operations::commands::schedule::api::ScheduleKind;
-use operations::commands::schedule::marks;
-use snapshot_core::api::{Family, Kind};
+use crate::cache::{Cache, Cached, Watched};
+use crate::decode::Decoded;
 
 const PAGE_TIMEOUT: Duration = Duration::from_secs(120);
+/// A whole page is in memory for each kind.
+pub const PAGE_SIZE: u32 = 250;
+/// A silent connection is noticed when a watch should have ended.
+const WATCH_SECONDS: u32 = 30;
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(15);
+const GROUP_VERSIONS: [GroupVersion; 3] = [GroupVersion::V1, GroupVersion::V1Beta2, GroupVersion::V1Beta1];
 
-/// Never ends.
-pub async fn run(client: &Client, cache: &RefCell<Cache>) {
-    let all = [
-        ScheduleKind::ALL.map(Watched::Schedules),
-        [Watched::Namespaces, Watched::Claims],
-        Family::ALL.map(Watched::Snapshots),
-        Family::ALL.map(Watched::Contents),
-    ];
-    futures::future::join_all(all.as_flattened().iter().map(|watched| watched.run(client, cache))).await;
+/// Tells when a watcher has begun another watch.
+#[derive(Default)]
+struct Starts(Notify);
+
+impl Observer for Starts {
+    fn count_request(&self, verb: &str, _: &str, _: Option<StatusCode>) {
+        if verb == "watch" {
+            self.0.notify_one();
+        }
+    }
 }
 
-impl Watched {
-    /// The versions in which the kind may be served, the best first.
-    fn resources(self) -> Vec<Resource> {
-        let core = |kind, plural| vec![Resource { api_version: "v1".into(), kind, plural }];
-        let of_family = |kind: Kind| {
-            let versions = kind.family().pick(&["v1"][..], &["v1", "v1beta2", "v1beta1"]);
-            let group = kind.family().names().api_group;
-            let resource = |version| Resource {
-                api_version: format!("{group}/{version}"),
-                kind: kind.name(),
-                plural: kind.resource(),
-            };
-            versions.iter().map(resource).collect()
+/// Never ends.
+pub async fn run(config: &Config, cache: &RefCell<Cache>) {
+    tokio::join!(
+        keep::<Schedule>(config, cache, &[ScheduleKind::Namespaced]),
+        keep::<Schedule>(config, cache, &[ScheduleKind::Cluster]),
+        keep::<Namespace>(config, cache, &[()]),
+        keep::<PersistentVolumeClaim>(config, cache, &[()]),
+        keep::<VolumeSnapshot>(config, cache, &[()]),
+        keep::<VolumeSnapshotContent>(config, cache, &[()]),
+        keep::<VolumeGroupSnapshot>(config, cache, &GROUP_VERSIONS),
+        keep::<VolumeGroupSnapshotContent>(config, cache, &GROUP_VERSIONS),
+    );
+}
+
+/// Follows a kind in the first of its `versions` that is served. After any error it starts a new watcher, which lists
+/// again. The old one would resume, and miss that etcd was restored meanwhile.
+async fn keep<K>(config: &Config, cache: &RefCell<Cache>, versions: &[K::DynamicType])
+where
+    K: Cached + Clone + Debug + DeserializeOwned + Send + 'static,
+{
+    let (mut pause, mut logged) = (FIRST_PAUSE, String::new());
+    loop {
+        let (began, mut cause) = (Instant::now(), String::new());
+        for version in versions {
+            let error = follow::<K>(config, cache, version).await;
+            cache.borrow_mut().forget(K::watched(version), matches!(error, ApiError::Forbidden(_)));
+            cause = format!("cannot watch {}: {error}", K::plural(version));
+            if !matches!(error, ApiError::Unserved(_)) {
+                break;
+            }
+            cause = format!("the cluster does not serve {}", K::plural(version));
+        }
+        if began.elapsed() > LONGEST_PAUSE {
+            (pause, logged) = (FIRST_PAUSE, String::new());
+        }
+        if cause != logged {
+            tracing::warn!("{cause}; trying again");
+            logged = cause;
+        }
+        sleep(pause).await;
+        pause = LONGEST_PAUSE.min(pause * 2);
+    }
+}
+
+async fn follow<K>(config: &Config, cache: &RefCell<Cache>, version: &K::DynamicType) -> ApiError
+where
+    K: Cached + Clone + Debug + DeserializeOwned + Send + 'static,
+{
+    let starts = Arc::new(Starts::default());
+    let options = Options { timeouts: Timeouts::all(PAGE_TIMEOUT), observer: starts.clone(), ..Options::default() };
+    let api = Api::<Decoded<K>>::all_with(connection::client(config, options), version);
+    let mut settings = watcher::Config::default().timeout(WATCH_SECONDS).page_size(PAGE_SIZE);
+    settings.label_selector = matches!(K::watched(version), Watched::Snapshots(_)).then(|| SCHEDULE.into());
+    let (mut events, mut next_start) = (pin!(watcher(api, settings)), Instant::now());
+    loop {
+        let event = tokio::select! {
+            biased;
+            // A proxy may end every watch at once, and the watcher would not pause between them.
+            () = starts.0.notified() => {
+                sleep_until(next_start).await;
+                next_start = Instant::now() + FIRST_PAUSE;
+                continue;
+            }
+            event = events.next() => event.unwrap_or(Err(watcher::Error::NoResourceVersion)),
         };
-        match self {
-            Watched::Schedules(kind) => vec![Resource::of_schedules(kind)],
-            Watched::Namespaces => core("Namespace", "namespaces"),
-            Watched::Claims => core(Kind::Claim.name(), Kind::Claim.resource()),
-            Watched::Snapshots(family) => of_family(Kind::Snapshot(family)),
-            Watched::Contents(family) => of_family(Kind::Content(family)),
+        let cache = &mut cache.borrow_mut();
+        match event {
+            Ok(Event::Init) => {}
+            Ok(Event::InitApply(object) | Event::Apply(object)) => K::store(cache, version, &object, true),
+            Ok(Event::Delete(object)) => K::store(cache, version, &object, false),
+            Ok(Event::InitDone) => K::complete(cache, version),
+            Err(error) => return cause(error),
         }
     }
+}
 
-    /// After any error it starts again with a list. To resume would miss that etcd was restored meanwhile.
-    async fn run(&self, client: &Client, cache: &RefCell<Cache>) {
-        let (mut pause, mut logged) = (FIRST_PAUSE, String::new());
-        loop {
-            let (began, mut cause) = (Instant::now(), String::new());
-            for resource in &self.resources() {
-                let Err(error) = self.follow(client, resource, cache).await;
-                cache.borrow_mut().forget(*self, error.has_code(StatusCode::FORBIDDEN));
-                cause = format!("cannot watch {}: {error}", resource.plural);
-                if !error.has_code(StatusCode::NOT_FOUND) {
-                    break;
-                }
-                cause = format!("the cluster does not serve {}", resource.plural);
-            }
-            if began.elapsed() > LONGEST_PAUSE {
-                (pause, logged) = (FIRST_PAUSE, String::new());
-            }
-            if cause != logged {
-                tracing::warn!("{cause}; trying again");
-                logged = cause;
-            }
-            sleep(pause).await;
-            pause = LONGEST_PAUSE.min(pause * 2);
-        }
-    }
-
-    async fn follow(&self, client: &Client, resource: &Resource, cache: &RefCell<Cache>) -> Result<Infallible, Error> {
-        let request = |verb| {
-            let request = Request::new(verb, "", resource.path(None));
-            let label = matches!(self, Watched::Snapshots(_)).then_some(marks::SCHEDULE);
-            label.iter().fold(request, |request, label| request.query("labelSelector", label))
-        };
-        let page = || request(Verb::List).timeout(PAGE_TIMEOUT);
-        let mut version = resource::list(client, page, |object| cache.borrow_mut().put(*self, &object)).await?;
-        cache.borrow_mut().complete(*self, resource.clone());
-        loop {
-            let began = Instant::now();
-            let watch = request(Verb::Watch).query("resourceVersion", &version).query("allowWatchBookmarks", "true");
-            let mut events = client.watch(watch).await?;
-            while let Some(event) = events.next().await? {
-                if event.r#type == EventType::Error {
-                    return Err(event.error());
-                }
-                let object: Object = serde_json::from_str(&event.object).map_err(Error::no_answer)?;
-                match event.r#type {
-                    EventType::Bookmark => {}
-                    EventType::Deleted => cache.borrow_mut().remove(*self, &object),
-                    _ => cache.borrow_mut().put(*self, &object),
-                }
-                version = object.metadata.resource_version;
-            }
-            // A proxy may end every watch at once.
-            sleep_until(began + FIRST_PAUSE).await;
-        }
+fn cause(error: watcher::Error) -> ApiError {
+    use watcher::Error::*;
+    match error {
+        InitialListFailed(error) | WatchStartFailed(error) | WatchFailed(error) => error.into(),
+        WatchError(status) => kube::Error::Api(status).into(),
+        NoResourceVersion => ApiError::no_answer(error),
     }
 }

@@ -5,9 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::series::Series;
 use crate::cache::Watched;
 use crate::records::Snapshot;
-use operations::commands::schedule::marks::ClaimRef;
 use retention::attempt::{self, State};
 use retention::history::{self, Data, Source, Storage};
+use retention::marks::ClaimRef;
 use retention::{Reason, Terms, Treatment};
 use snapshot_core::api::Text;
 
@@ -29,7 +29,7 @@ impl Series<'_> {
         let seen = Vec::from_iter(self.snapshots.iter().map(|(name, snapshot)| self.evidence(name, snapshot)));
         let terms = Terms { policy: &rules.policy, zone: &rules.timetable().zone, now: run.view.now };
         // Without the contents, a snapshot inside its volume could pass for a backup.
-        let knows_places = run.view.cache.listed(Watched::Contents(any.source.family)).is_some();
+        let knows_places = run.view.cache.is_listed(Watched::Contents(any.marks.family));
         let treat = |name: &str, data: Data| match data {
             Data::Present if knows_places && self.is_thinned(name) => Treatment::Thin,
             Data::Deleted { uid, .. } if self.has_outlived(uid) => Treatment::DeleteAll,
@@ -82,7 +82,7 @@ impl Series<'_> {
     fn is_dispensable(&self, snapshot: &Snapshot) -> bool {
         let exists = |of: &ClaimRef| self.source(of).namesake.is_some_and(|claim| *claim.uid == *of.uid);
         let is_drivers = snapshot.error.as_ref().is_some_and(|error| error.contains("rpc error"));
-        snapshot.times().cut.is_none() || (is_drivers && snapshot.source.claims.iter().all(exists))
+        snapshot.times().cut.is_none() || (is_drivers && snapshot.marks.claims.iter().all(exists))
     }
 
     /// The UIDs of the deleted PVCs that have snapshots here.
@@ -92,11 +92,7 @@ impl Series<'_> {
     }
 
     fn deleted_claims_of<'s>(&self, snapshot: &'s Snapshot) -> impl Iterator<Item = &'s ClaimRef> {
-        snapshot
-            .source
-            .claims
-            .iter()
-            .filter(|of| matches!(self.source(of).data(snapshot.times()), Data::Deleted { .. }))
+        snapshot.marks.claims.iter().filter(|of| matches!(self.source(of).data(snapshot.times()), Data::Deleted { .. }))
     }
 
     fn source<'s>(&'s self, of: &'s ClaimRef) -> Source<'s> {
@@ -107,7 +103,7 @@ impl Series<'_> {
     fn evidence<'s>(&'s self, name: &Text, snapshot: &'s Snapshot) -> history::Snapshot<'s> {
         let cache = self.run.view.cache;
         history::Snapshot {
-            sources: snapshot.source.claims.iter().map(|of| self.source(of)).collect(),
+            sources: snapshot.marks.claims.iter().map(|of| self.source(of)).collect(),
             storage: Storage { class: snapshot.class.as_deref(), place: cache.place(snapshot) },
             times: snapshot.times(),
             state: snapshot.state,

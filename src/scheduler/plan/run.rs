@@ -5,9 +5,9 @@ use jiff::Timestamp;
 use crate::cache::{Cache, Watched};
 use crate::clock::Reading;
 use crate::records::Schedule;
-use operations::commands::schedule::Rules;
-use operations::commands::schedule::api::{ObservedTimetable, Status};
+use api::schedule::{ObservedTimetable, Status};
 use retention::clock::Now;
+use retention::rules::Rules;
 use retention::timetable::{self, Timetable};
 use snapshot_core::api::time::whole_seconds;
 
@@ -49,7 +49,7 @@ impl<'a> View<'a> {
     pub fn run(&'a self, schedule: &'a Schedule, first_seen: Timestamp) -> Result<Run<'a>, NotReady> {
         let rules =
             schedule.rules.as_ref().map_err(|cause| NotReady { reason: "InvalidSpec", message: cause.clone() })?;
-        if self.cache.listed(Watched::Snapshots(rules.family())).is_none() {
+        if !self.cache.is_listed(Watched::Snapshots(rules.family())) {
             let message = "The scheduler cannot list VolumeGroupSnapshots. Install their CRDs, or see its log.".into();
             return Err(NotReady { reason: "GroupsUnavailable", message });
         }

@@ -8,11 +8,11 @@ use jiff::{SignedDuration, Timestamp};
 use super::run::Run;
 use crate::cache::SeriesKey;
 use crate::records::{Claim, Snapshot};
-use operations::commands::schedule::api::ScheduleKind;
-use operations::commands::schedule::marks::{ClaimRef, Source};
-use operations::domain::evidence::Phase;
+use api::schedule::ScheduleKind;
 use retention::attempt::{Attempt, RETAKE, State};
-use retention::cadence::Due;
+use retention::cadence::{Due, Edit};
+use retention::evidence::Phase;
+use retention::marks::{ClaimRef, Marks};
 use snapshot_core::api::{Family, Text};
 
 pub struct Series<'a> {
@@ -48,7 +48,7 @@ pub enum Take {
 
 #[derive(Debug, PartialEq)]
 pub struct NewSnapshot {
-    pub source: Source,
+    pub marks: Marks,
     pub slot: Timestamp,
     /// Whether a group's selector must leave out the plugin's PVCs.
     pub skips_claims: bool,
@@ -99,7 +99,7 @@ impl<'a> Run<'a> {
         let skips_claims = claims.iter().any(|(_, claim)| claim.has_role());
         let claims = Vec::from_iter(claims.into_iter().filter(|(_, it)| it.is_users()).map(|(key, it)| (&key.1, it)));
         let mut snapshots = cache.snapshots_of(key);
-        snapshots.retain(|(_, snapshot)| snapshot.source.kind == id.kind && snapshot.source.schedule == id.name);
+        snapshots.retain(|(_, snapshot)| snapshot.marks.kind == id.kind && snapshot.marks.schedule == id.name);
         snapshots.sort_by_cached_key(|(_, it)| Reverse((it.times().nominal(self.view.now), it.slot())));
         (!claims.is_empty() || !snapshots.is_empty()).then(|| Series {
             run: self,
@@ -139,7 +139,7 @@ impl<'a> Series<'a> {
             cover.obstacle.is_none()
                 && cover.due.is_some_and(|due| now.latest.duration_since(due.slot) >= run.rules.ready_timeout)
         };
-        if !paused.is_empty() && !(can_start && self.covers().into_iter().any(has_waited)) {
+        if !(paused.is_empty() || can_start && self.covers().into_iter().any(has_waited)) {
             return Take::Later;
         }
         if !can_start {
@@ -156,11 +156,11 @@ impl<'a> Series<'a> {
             |(name, claim): (&Text, &Claim)| ClaimRef { name: name.clone(), uid: (*claim.identity.uid).into() };
         let (id, family) = (&run.schedule.id, run.rules.family());
         let claims = claims.into_iter().map(claim_ref).collect();
-        let source = Source { kind: id.kind, schedule: id.name.clone(), family, claims };
+        let marks = Marks { kind: id.kind, schedule: id.name.clone(), family, claims };
         // One that a wrong clock took early has this slot's name.
         let is_taken = self.current().any(|snapshot| snapshot.slot() == slot);
         let slot = slot.checked_add(SignedDuration::from_secs(is_taken.into())).unwrap_or(slot);
-        Take::Now(NewSnapshot { source, slot, skips_claims: self.skips_claims })
+        Take::Now(NewSnapshot { marks, slot, skips_claims: self.skips_claims })
     }
 
     /// The last failure, unless a snapshot of that slot or a later one has worked since.
@@ -181,11 +181,11 @@ impl<'a> Series<'a> {
         let cover = |&(name, claim): &(&Text, &Claim)| {
             let is_of_it = |of: &ClaimRef| of.name == *name && claim.identity.continues(&of.uid);
             let ready = self.snapshots.iter().map(|(_, snapshot)| snapshot).filter(|it| it.state == State::Ready);
-            let times = ready.filter(|snapshot| snapshot.source.claims.iter().any(is_of_it)).map(|it| it.times());
+            let times = ready.filter(|snapshot| snapshot.marks.claims.iter().any(is_of_it)).map(|it| it.times());
             let last_ready = times.map(|times| (times.covered(now), times.cut.unwrap_or(times.created))).max();
             let began = run.view.past(run.schedule.created).max(run.view.past(claim.identity.created));
             let covered = last_ready.and_then(|(time, _)| run.view.past(time)).or(began).unwrap_or(now.latest);
-            let edit = run.timetable.edit().filter(|edit| !now.is_before(edit.at));
+            let edit = Edit::of(&run.timetable).filter(|edit| !now.is_before(edit.at));
             let due = run.rules.cadence.due(covered, edit, &self.key.namespace, self.key.claim.as_deref());
             let due = due.filter(|_| claim.phase != Phase::Pending);
             Cover { claim: name.clone(), last_ready, due, obstacle: claim.phase.obstacle() }
@@ -203,7 +203,7 @@ impl<'a> Series<'a> {
             created: snapshot.times().created,
             has_error: snapshot.error.is_some(),
             is_cut: snapshot.times().cut.is_some(),
-            is_claim_leaving: snapshot.state != State::Ready && !snapshot.source.claims.iter().all(is_staying),
+            is_claim_leaving: snapshot.state != State::Ready && !snapshot.marks.claims.iter().all(is_staying),
         }
     }
 
@@ -214,7 +214,7 @@ impl<'a> Series<'a> {
     /// The snapshots of the PVCs that are selected now, newest first.
     fn current(&self) -> impl Iterator<Item = &'a Snapshot> {
         let is_current = |of: &ClaimRef| self.selected(&of.name).is_some_and(|claim| claim.identity.continues(&of.uid));
-        self.snapshots.iter().map(|(_, snapshot)| *snapshot).filter(move |it| it.source.claims.iter().any(is_current))
+        self.snapshots.iter().map(|(_, snapshot)| *snapshot).filter(move |it| it.marks.claims.iter().any(is_current))
     }
 
     fn was_there(&self, claim: &Claim, slot: Timestamp) -> bool {

@@ -10,9 +10,9 @@ use super::run::{NotReady, Run, View};
 use super::series::Take;
 use crate::cache::{SeriesKey, Watched};
 use crate::records::Schedule;
-use operations::commands::schedule::api::{Condition, DeletedClaim, Failure, Status};
-use operations::support::age::span;
+use api::schedule::{Condition, DeletedClaim, Failure, Status};
 use snapshot_core::api::Text;
+use snapshot_core::api::time::span;
 use snapshot_core::api::time::whole_seconds;
 
 const FAILURES_SHOWN: usize = 10;

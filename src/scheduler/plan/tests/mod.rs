@@ -420,12 +420,21 @@ fn a_finished_slot_is_not_run_again_for_a_snapshot_that_was_deleted_or_a_pvc_tha
     assert_eq!(world.days(), "");
 }
 
+#[test]
+fn a_snapshot_with_an_unreadable_status_is_never_deleted() {
+    let mut world = World::new(json!({"schedule": "@daily", "keep": {"last": 1}}));
+    world.run_until("01-02");
+    world.edit_snapshot(0, |it| it["status"]["creationTime"] = json!("9999-12-31T23:59:59Z"));
+    world.run_until("01-06");
+    assert_eq!(world.days(), "01-02 01-06");
+}
+
 /// Every later release must know this snapshot for its own.
 #[test]
 fn the_first_stored_format_is_read_and_a_copy_of_it_is_not_ours() {
     let stored: Value = serde_saphyr::from_str(include_str!("snapshot.yaml")).unwrap();
-    let snapshot = Snapshot::read(Family::Single, &object(stored.clone())).unwrap();
-    assert_eq!((&*snapshot.source.schedule, &*snapshot.source.claims[0].name), ("nightly", "data"));
+    let snapshot = Snapshot::read::<api::VolumeSnapshot>(&object(&(), stored.clone())).unwrap();
+    assert_eq!((&*snapshot.marks.schedule, &*snapshot.marks.claims[0].name), ("nightly", "data"));
     assert_eq!((snapshot.slot(), snapshot.is_held), ("2026-03-01T01:00Z".parse().unwrap(), true));
     for (pointer, value) in [
         ("/metadata/name", json!("copy")),
@@ -434,6 +443,6 @@ fn the_first_stored_format_is_read_and_a_copy_of_it_is_not_ours() {
     ] {
         let mut copy = stored.clone();
         *copy.pointer_mut(pointer).unwrap() = value;
-        assert_eq!(Snapshot::read(Family::Single, &object(copy)), None, "{pointer}");
+        assert_eq!(Snapshot::read::<api::VolumeSnapshot>(&object(&(), copy)), None, "{pointer}");
     }
 }

@@ -5,13 +5,16 @@ use std::collections::BTreeMap;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
-use crate::cache::{Cache, Watched};
+use crate::cache::{Cache, Cached, Watched};
 use crate::clock::Reading;
+use crate::decode::Decoded;
 use crate::plan::{Ledger, Take, View, news};
 use crate::records::Schedule;
-use crate::resource::Resource;
-use operations::cluster::object::Object;
-use operations::commands::schedule::api::{ScheduleKind, Status};
+use api::schedule::{ScheduleKind, Status};
+use api::{GroupVersion, VolumeGroupSnapshot, VolumeGroupSnapshotContent, VolumeSnapshot, VolumeSnapshotContent};
+use k8s_openapi::api::core::v1::{Namespace, PersistentVolumeClaim};
+use kube::Resource;
+use serde::de::DeserializeOwned;
 use snapshot_core::api::Family;
 
 pub struct World {
@@ -44,12 +47,22 @@ pub fn failed() -> Value {
     json!({"readyToUse": false, "error": {"message": "disk full"}})
 }
 
-pub fn object(json: Value) -> Object {
+/// A fixture may leave out its type.
+pub fn object<K: Resource + DeserializeOwned>(of: &K::DynamicType, mut json: Value) -> Decoded<K> {
+    (json["apiVersion"], json["kind"]) = (K::api_version(of).into(), K::kind(of).into());
     serde_json::from_value(json).unwrap()
 }
 
-fn watched(snapshot: &Value) -> Watched {
-    Watched::Snapshots(if snapshot["kind"] == "Group" { Family::Group } else { Family::Single })
+fn store<K: Cached + DeserializeOwned>(cache: &mut Cache, of: &K::DynamicType, json: Value, exists: bool) {
+    K::store(cache, of, &object(of, json), exists);
+}
+
+fn store_snapshot(cache: &mut Cache, snapshot: &Value, exists: bool) {
+    if snapshot["kind"] == "Group" {
+        store::<VolumeGroupSnapshot>(cache, &GroupVersion::V1, snapshot.clone(), exists);
+    } else {
+        store::<VolumeSnapshot>(cache, &(), snapshot.clone(), exists);
+    }
 }
 
 impl World {
@@ -62,9 +75,9 @@ impl World {
             Family::ALL.map(Watched::Contents),
         ];
         for watched in all.into_iter().flatten() {
-            cache.complete(watched, Resource::of_schedules(ScheduleKind::Namespaced));
+            cache.complete(watched);
         }
-        cache.put(Watched::Namespaces, &object(json!({"metadata": {"name": "shop"}})));
+        store::<Namespace>(&mut cache, &(), json!({"metadata": {"name": "shop"}}), true);
         let metadata =
             json!({"namespace": "shop", "name": "s", "uid": "s", "resourceVersion": "1", "creationTimestamp": now});
         let mut schedule = json!({"metadata": metadata, "spec": spec});
@@ -89,23 +102,25 @@ impl World {
     pub fn claim(&mut self, name: &str, mut metadata: Value) {
         (metadata["namespace"], metadata["name"]) = ("shop".into(), name.into());
         metadata["creationTimestamp"] = json!(self.now + self.server_skew);
-        self.cache.put(Watched::Claims, &object(json!({"metadata": metadata, "status": {"phase": "Bound"}})));
+        let claim = json!({"metadata": metadata, "status": {"phase": "Bound"}});
+        store::<PersistentVolumeClaim>(&mut self.cache, &(), claim, true);
     }
 
     pub fn delete_claim(&mut self, name: &str) {
-        self.cache.remove(Watched::Claims, &object(json!({"metadata": {"namespace": "shop", "name": name}})));
+        let claim = json!({"metadata": {"namespace": "shop", "name": name}});
+        store::<PersistentVolumeClaim>(&mut self.cache, &(), claim, false);
     }
 
     /// Of the snapshot with so many before it by name.
     pub fn edit_snapshot(&mut self, index: usize, edit: impl FnOnce(&mut Value)) {
         let (_, snapshot) = self.snapshots.values_mut().nth(index).unwrap();
         edit(snapshot);
-        self.cache.put(watched(snapshot), &object(snapshot.clone()));
+        store_snapshot(&mut self.cache, snapshot, true);
     }
 
     pub fn delete_snapshot(&mut self, name: &str) {
         let (_, snapshot) = self.snapshots.remove(name).unwrap();
-        self.cache.remove(watched(&snapshot), &object(snapshot));
+        store_snapshot(&mut self.cache, &snapshot, false);
     }
 
     pub fn restart(&mut self) {
@@ -117,7 +132,8 @@ impl World {
     }
 
     pub fn pass(&mut self) -> Status {
-        let schedule = Schedule::read(ScheduleKind::Namespaced, &object(self.schedule.clone())).unwrap();
+        let kind = ScheduleKind::Namespaced;
+        let schedule = Schedule::read(kind, &object(&kind, self.schedule.clone())).unwrap();
         let view = View::new(&self.cache, self.clocks()).unwrap();
         let kept = self.ledger.take().filter(|(spec, _)| *spec == self.schedule["spec"]);
         let mut ledger = kept.map_or_else(|| Ledger::new(&schedule, view.now.latest), |(_, ledger)| ledger);
@@ -130,17 +146,17 @@ impl World {
         for (key, entry) in &mut ledger.entries {
             deleted.extend(run.series(key).unwrap().deletions().into_iter().map(|deletion| deletion.name));
             let Take::Now(new) = &entry.take else { continue };
-            let mut metadata = new.source.metadata(new.slot);
+            let mut metadata = json!(new.marks.metadata(new.slot));
             metadata["creationTimestamp"] = json!(self.now + self.server_skew);
             (metadata["namespace"], metadata["uid"]) = ("shop".into(), self.taken.len().to_string().into());
-            let source = json!({"persistentVolumeClaimName": new.source.claims[0].name, "selector": {}});
+            let source = json!({"persistentVolumeClaimName": new.marks.claims[0].name, "selector": {}});
             let spec = json!({"source": source, "volumeSnapshotClassName": run.rules.spec.volume_snapshot_class_name});
-            let kind = new.source.family.pick("Single", "Group");
+            let kind = new.marks.family.pick("Single", "Group");
             let mut snapshot = json!({"kind": kind, "metadata": metadata, "spec": spec, "status": self.outcome});
             if self.outcome == ready() {
                 snapshot["status"]["creationTime"] = json!(self.now);
             }
-            made.push((new.source.family, new.source.name(new.slot), snapshot));
+            made.push((new.marks.family, new.marks.name(new.slot), snapshot));
             entry.memory.taken = Some((new.slot, view.now.latest));
             self.taken.push(new.slot);
         }
@@ -152,11 +168,18 @@ impl World {
             if self.snapshots.contains_key(&name) {
                 continue;
             }
-            let (of, status) = (&snapshot["metadata"], json!({"snapshotHandle": self.handle}));
-            let spec = json!({"driver": "driver.longhorn.io", "volumeSnapshotRef": of});
+            let (of, handle) = (&snapshot["metadata"], self.handle);
+            let status = json!({"snapshotHandle": handle, "volumeGroupSnapshotHandle": handle});
+            let spec = json!({
+                "driver": "driver.longhorn.io", "deletionPolicy": "Delete", "source": {},
+                "volumeSnapshotRef": of, "volumeGroupSnapshotRef": of,
+            });
             let content = json!({"metadata": {"name": of["uid"]}, "spec": spec, "status": status});
-            self.cache.put(Watched::Contents(family), &object(content));
-            self.cache.put(watched(&snapshot), &object(snapshot.clone()));
+            match family {
+                Family::Single => store::<VolumeSnapshotContent>(&mut self.cache, &(), content, true),
+                Family::Group => store::<VolumeGroupSnapshotContent>(&mut self.cache, &GroupVersion::V1, content, true),
+            }
+            store_snapshot(&mut self.cache, &snapshot, true);
             self.snapshots.insert(name, (self.now, snapshot));
         }
         status
@@ -173,7 +196,7 @@ impl World {
     }
 
     pub fn metrics(&mut self) -> String {
-        self.cache.put(Watched::Schedules(ScheduleKind::Namespaced), &object(self.schedule.clone()));
+        store::<api::schedule::Schedule>(&mut self.cache, &ScheduleKind::Namespaced, self.schedule.clone(), true);
         crate::metrics::render(&self.cache, self.clocks())
     }
 
