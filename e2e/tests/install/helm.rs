@@ -17,7 +17,8 @@ pub fn cases() -> Vec<Case> {
 }
 
 async fn crd_count(site: &Site) -> usize {
-    site.cluster.api.list(kind::CRD, "").await.iter().filter(|crd| !crd.is_terminating()).count()
+    let crds = site.cluster.api.list(kind::CRD, "").await;
+    crds.iter().filter(|crd| crd.name().ends_with("snapshot.storage.k8s.io") && !crd.is_terminating()).count()
 }
 
 async fn install_upgrade_and_uninstall_keep_snapshots() -> Result<()> {

@@ -26,7 +26,6 @@ impl Site {
         let driver = Driver::start(&cluster, "csi.example.com", Profile::Full)?;
         let longhorn = Driver::start(&cluster, Driver::LONGHORN, Profile::Longhorn)?;
         let _provisioner = Provisioner::start(&cluster.api, &[&driver, &longhorn]).await?;
-        cluster.api.create(e2e::sandbox::manifest(kind::NAMESPACE, "", "longhorn-system")).await;
         Ok(Self { cluster, driver, longhorn, _provisioner })
     }
 
