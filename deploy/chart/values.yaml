@@ -107,7 +107,7 @@ monitoring:
   #   VolumeSnapshotStuck: 3600               # seconds; less than 600 acts as 600
   #   VolumeSnapshotOverdue: 86400            # seconds
   #   VolumeSnapshotDeletionOverdue: 86400    # seconds
-  #   BackendSnapshotKept: 0                  # snapshots in a day
+  #   BackendSnapshotKept: 0                  # orphans, and those let go in a day
   #   PVCHasNoRecentSnapshot: 7200            # seconds after the slot, with the scheduler
 
 # For every object, and the pods. A label that the chart sets itself wins.

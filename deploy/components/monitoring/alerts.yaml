@@ -74,9 +74,11 @@ spec:
             summary: A snapshot is still there long after its deletion.
             description: Run `kubectl volumesnapshot doctor`. Removing finalizers by hand leaks the backend snapshot.
         - alert: BackendSnapshotKept
-          expr: sum(increase(snapshot_controller_backend_snapshots_kept_total{type="Warning"}[1d])) > 0
+          expr: >-
+            (sum(increase(snapshot_controller_backend_snapshots_kept_total{type="Warning"}[1d]))
+            + (max(max_over_time(snapshot_controller_orphaned_contents{policy="Delete"}[5m])) or vector(0))) > 0
           labels:
             severity: warning
           annotations:
-            summary: A snapshot was left on the storage backend within the last day, although its VolumeSnapshot is gone.
+            summary: A snapshot was left on the storage backend, although its VolumeSnapshot is gone.
             description: Search the controller's and the sidecars' logs for reason=BackendSnapshotKept, which gives driver and handle.

@@ -146,6 +146,25 @@ tests:
         exp_alerts:
           - exp_labels: { severity: warning }
             exp_annotations:
-              summary: A snapshot was left on the storage backend within the last day, although its VolumeSnapshot is gone.
+              summary: A snapshot was left on the storage backend, although its VolumeSnapshot is gone.
               description: Search the controller's and the sidecars' logs for reason=BackendSnapshotKept, which gives driver and handle.
       - { eval_time: 25h, alertname: BackendSnapshotKept }
+  - name: an orphan is reported for as long as it is there, across a hand-over, unless it is retained
+    interval: 1m
+    input_series:
+      - series: 'snapshot_controller_backend_snapshots_kept_total{type="Warning"}'
+        values: 0x1700
+      - series: 'snapshot_controller_orphaned_contents{policy="Retain"}'
+        values: 3x1700
+      - series: 'snapshot_controller_orphaned_contents{policy="Delete"}'
+        values: 0x9 1x1589 0 1x9 0x89
+    alert_rule_test:
+      - { eval_time: 9m, alertname: BackendSnapshotKept }
+      - eval_time: 1600m
+        alertname: BackendSnapshotKept
+        exp_alerts:
+          - exp_labels: { severity: warning }
+            exp_annotations:
+              summary: A snapshot was left on the storage backend, although its VolumeSnapshot is gone.
+              description: Search the controller's and the sidecars' logs for reason=BackendSnapshotKept, which gives driver and handle.
+      - { eval_time: 1620m, alertname: BackendSnapshotKept }

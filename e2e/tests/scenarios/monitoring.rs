@@ -116,6 +116,7 @@ async fn logs_json_and_moves_the_metrics(t: Test) -> Result<()> {
 
 async fn one_search_tells_a_snapshots_story_and_a_kept_one_is_counted(t: Test) -> Result<()> {
     const KEPT: &str = "snapshot_controller_backend_snapshots_kept_total";
+    const ORPHANS: &str = "snapshot_controller_orphaned_contents";
     let system = t.deploy().start().await?;
     let volume = t.volume("data").await;
     t.driver.on_next(1, Rpc::Create, &volume.handle, Act::fail(Code::Internal, "pool is full"));
@@ -133,9 +134,12 @@ async fn one_search_tells_a_snapshots_story_and_a_kept_one_is_counted(t: Test) -
     forced.remove().await;
     let told: String = system.servers().map(|server| server.log()).collect();
     system.restart().await?;
-    system.controller().metric_until(KEPT, &[("type", "Warning")], |count| count == 1.0).await;
+    system.controller().metric_until(ORPHANS, &[("policy", "Delete")], |count| count == 1.0).await;
+    kept.event("BackendSnapshotKept").await;
+    assert_eq!(system.controller().metrics().await.sum(KEPT, &[("type", "Warning")]), Some(0.0));
     kept.remove().await;
-    system.controller().metric_until(KEPT, &[("type", "Warning")], |count| count == 2.0).await;
+    system.controller().metric_until(ORPHANS, &[("policy", "Delete")], |count| count == 0.0).await;
+    system.controller().metric_until(KEPT, &[("type", "Warning")], |count| count == 1.0).await;
     assert_eq!(t.driver.snapshots(&handle).len(), 1);
     system.controller().logged("reason=BackendSnapshotKept").await;
 

@@ -173,8 +173,6 @@ impl Dispatcher {
         }
         let notice = wait.reason.notice(key, &self.state.cache);
         if let Some((events, count)) = self.waits.wait(key, wait, notice, now.tick) {
-            // The events of one notice tell of the same thing, and so do its renewals.
-            events.first().filter(|_| count == 1).into_iter().for_each(|event| self.kept.count(event));
             let snapshot = report::snapshot_of(&self.state.cache, &key.id).cloned();
             events.into_iter().for_each(|event| self.queue_event(role, event, count, snapshot.as_ref(), now));
         }
@@ -301,6 +299,7 @@ impl Dispatcher {
     /// Brings the gauges up to date.
     pub fn count(&self, now: Now) {
         self.workqueue.count(now.tick);
+        self.kept.count_orphans(self.waits.reasons());
         let Some((_, state_metrics)) = &self.snapshot_metrics else { return };
         state_metrics.clear();
         if self.state.is_controller() {

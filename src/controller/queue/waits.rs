@@ -57,6 +57,10 @@ impl Waits {
         self.waiting.get(key).map(|waiting| &waiting.reason)
     }
 
+    pub fn reasons(&self) -> impl Iterator<Item = &Reason> {
+        self.waiting.values().map(|waiting| &waiting.reason)
+    }
+
     pub fn until(&self, key: &Key) -> Option<Duration> {
         self.waiting.get(key)?.until
     }
