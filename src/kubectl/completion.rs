@@ -3,14 +3,16 @@
 use std::time::Duration;
 
 use anyhow::Result;
+use api::schedule::{Schedule, ScheduleKind};
+use k8s_openapi::api::core::v1::Namespace;
+use k8s_openapi::api::storage::v1::{CSIDriver, StorageClass};
 use clap::{Arg, Command, CommandFactory, FromArgMatches};
 
 use crate::arguments::access::AccessFlags;
 use crate::arguments::words::Words;
 use crate::cli::VolumeSnapshot;
 use crate::terminal;
-use operations::cluster::{Access, NAMESPACES, STORAGE_CLASSES};
-use operations::commands::schedule::api::ScheduleKind;
+use operations::cluster::Access;
 use snapshot_core::api::{Family, Kind};
 
 pub const PROGRAM: &str = "kubectl_complete-volumesnapshot";
@@ -69,12 +71,12 @@ async fn values(argument: &Arg, access_words: Vec<String>) -> Result<Vec<String>
         "content" => &[Kind::Content(Family::Single)],
         "class" => &[Kind::Class(Family::Single)],
         "group_class" => &[Kind::Class(Family::Group)],
-        "namespace" | "from_namespace" => return Ok(access.connect().await?.names_at(NAMESPACES).await?),
-        "storage_class" => return Ok(access.connect().await?.names_at(STORAGE_CLASSES).await?),
-        "driver" => return Ok(access.connect().await?.names_at("/apis/storage.k8s.io/v1/csidrivers").await?),
+        "namespace" | "from_namespace" => return Ok(access.connect().await?.api::<Namespace>("").names().await?),
+        "storage_class" => return Ok(access.connect().await?.api::<StorageClass>("").names().await?),
+        "driver" => return Ok(access.connect().await?.api::<CSIDriver>("").names().await?),
         "schedule" => {
             let cluster = access.connect().await?;
-            return Ok(cluster.names_at(&ScheduleKind::Namespaced.path(Some(&cluster.namespace))).await?);
+            return Ok(cluster.api_with::<Schedule>(&ScheduleKind::Namespaced, &cluster.namespace).names().await?);
         }
         "context" => return Ok(access.kubeconfig()?.contexts().map(Into::into).collect()),
         _ => return Ok(argument.get_possible_values().iter().map(|value| value.get_name().into()).collect()),
@@ -82,7 +84,9 @@ async fn values(argument: &Arg, access_words: Vec<String>) -> Result<Vec<String>
     let cluster = access.connect().await?;
     let mut names = Vec::new();
     for kind in kinds {
-        names.extend(cluster.names(&cluster.id(*kind, "").neighbours(*kind)).await.unwrap_or_default());
+        if let Ok(objects) = cluster.of_kind(*kind, &cluster.namespace).await {
+            names.extend(objects.names().await.unwrap_or_default());
+        }
     }
     Ok(names)
 }

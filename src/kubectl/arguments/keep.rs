@@ -1,6 +1,6 @@
 //! The retention flags of `schedule create` and `prune`.
 
-use operations::commands::schedule::api::Keep;
+use api::schedule::Keep;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Retention (a snapshot stays if any rule keeps it)")]

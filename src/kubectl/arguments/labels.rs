@@ -1,6 +1,6 @@
 //! Labels and label selectors, as kubectl spells them.
 
-use serde_json::{Value, json};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, LabelSelectorRequirement};
 
 pub fn label(text: &str) -> Result<(String, String), String> {
     let (key, value) = text.split_once('=').ok_or("use KEY=VALUE, with commas between several")?;
@@ -8,9 +8,8 @@ pub fn label(text: &str) -> Result<(String, String), String> {
 }
 
 /// The selector as a manifest holds it.
-pub fn selector(text: &str) -> Result<Value, String> {
-    let mut selector = json!({});
-    let mut expressions = Vec::new();
+pub fn selector(text: &str) -> Result<LabelSelector, String> {
+    let mut selector = LabelSelector::default();
     let mut in_set = false;
     let ends_term = |c: char| {
         in_set = c == '(' || (in_set && c != ')');
@@ -19,18 +18,17 @@ pub fn selector(text: &str) -> Result<Value, String> {
     for term in text.split(ends_term) {
         match requirement(term.trim())? {
             // Upstream's controller reads matchLabels only, so all that fits goes there.
-            (key, "In", values) if values.len() == 1 && selector["matchLabels"].get(key).is_none() => {
-                selector["matchLabels"][key] = values[0].into();
+            (key, "In", values)
+                if values.len() == 1 && !selector.match_labels.as_ref().is_some_and(|labels| labels.contains_key(key)) =>
+            {
+                selector.match_labels.get_or_insert_default().insert(key.into(), values[0].into());
             }
-            (key, operator, values) if values.is_empty() => expressions.push(json!({"key": key, "operator": operator})),
-            (key, operator, values) => expressions.push(json!({"key": key, "operator": operator, "values": values})),
+            (key, operator, values) => selector.match_expressions.get_or_insert_default().push(LabelSelectorRequirement {
+                key: key.into(),
+                operator: operator.into(),
+                values: (!values.is_empty()).then(|| values.into_iter().map(String::from).collect()),
+            }),
         }
-    }
-    if !expressions.is_empty() {
-        selector["matchExpressions"] = expressions.into();
-    }
-    if let Some(fields) = selector.as_object_mut() {
-        fields.retain(|_, field| !field.is_null());
     }
     Ok(selector)
 }
@@ -70,7 +68,11 @@ fn value(text: &str) -> Result<&str, String> {
 
 #[cfg(test)]
 mod tests {
-    use super::*;
+    use serde_json::{Value, json};
+
+    fn selector(text: &str) -> Result<Value, String> {
+        super::selector(text).map(|selector| json!(selector))
+    }
 
     #[test]
     fn every_form_of_a_selector_keeps_its_meaning() {

@@ -3,13 +3,14 @@
 use std::time::Duration;
 
 use anyhow::Result;
+use kube::core::ObjectMeta;
 use serde_json::Value;
 
 use crate::arguments::output::{Output, OutputParser};
 use crate::arguments::{self, labels};
 use crate::render;
 use crate::terminal::{self, Progress};
-use operations::cluster::manifest::{Metadata, as_list, full_name};
+use operations::cluster::manifest::{as_list, full_name};
 use operations::cluster::{Access, Cluster};
 use operations::commands::wait::{self, Deadline, Outcome};
 use operations::domain::change::{self, Change, ChangeSet};
@@ -72,9 +73,10 @@ impl From<DryRun> for change::DryRun {
 
 impl ApplyFlags {
     /// With a namespace only if the user named one.
-    pub fn metadata(&self, name: NameFlags, access: &Access) -> Metadata {
+    pub fn metadata(&self, name: NameFlags, access: &Access) -> ObjectMeta {
         let NameFlags { name, generate_name } = name;
-        Metadata { name, generate_name, namespace: access.namespace.clone(), labels: self.labels.clone() }
+        let labels = (!self.labels.is_empty()).then(|| self.labels.iter().cloned().collect());
+        ObjectMeta { name, generate_name, namespace: access.namespace.clone(), labels, ..ObjectMeta::default() }
     }
 
     /// Makes the changes, waits for the snapshots and PVCs among them if asked to, and prints them as they are by then.
@@ -87,7 +89,7 @@ impl ApplyFlags {
                 Change::Create(kind, _) => ("created", Some(kind)),
                 Change::CreateNamespace(_) => ("created", None),
                 Change::Unchanged(kind, _) => ("unchanged", Some(kind)),
-                Change::DeleteReplaced { .. } => ("deleted; the backend snapshot stays", None),
+                Change::DeleteReplaced(_) => ("deleted; the backend snapshot stays", None),
             };
             self.output.announce(&object, what)?;
             objects.extend(kind.map(|kind| (kind, object)));

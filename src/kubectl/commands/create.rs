@@ -4,8 +4,8 @@ use anyhow::Result;
 
 use super::apply::{ApplyFlags, DryRun, NameFlags};
 use crate::arguments::{self, labels};
-use operations::cluster::Access;
-use operations::commands::create::{Request, Source};
+use operations::cluster::{Access, manifest};
+use operations::commands::create::{Request, Subject};
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("source").required(true))]
@@ -45,16 +45,16 @@ pub struct Create {
 impl Create {
     pub async fn run(self, access: &Access) -> Result<()> {
         let Create { name, pvc, selector, all, content, class, force, flags } = self;
-        let source = match content {
-            Some(content) => Source::Content(content),
-            None if all || selector.is_some() => Source::Selected(selector),
-            None => Source::Claims(pvc.into_iter().collect()),
+        let subject = match content {
+            Some(content) => Subject::Content(content),
+            None if all || selector.is_some() => Subject::Selected(selector),
+            None => Subject::Claims(pvc.into_iter().collect()),
         };
-        let request = Request { metadata: flags.metadata(name, access), source, class, force };
+        let request = Request { metadata: flags.metadata(name, access), subject, class, force };
         if flags.output.dry_run == DryRun::Client
             && let Some(manifests) = request.manifests()
         {
-            return flags.output.print_dry_run(manifests?);
+            return flags.output.print_dry_run(manifests?.iter().map(manifest::json).collect());
         }
         let cluster = access.connect().await?;
         flags.apply(&cluster, request.prepare(&cluster).await?).await

@@ -1,14 +1,15 @@
 //! `create-group`.
 
 use anyhow::Result;
-use serde_json::Value;
+use api::GroupVersion;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 
 use super::apply::{ApplyFlags, DryRun, NameFlags};
 use crate::arguments::{self, labels};
 use crate::render;
-use operations::cluster::Access;
+use operations::cluster::{Access, manifest};
 use operations::commands::create::GroupRequest;
-use snapshot_core::api::{Family, GroupApiVersion, Kind};
+use snapshot_core::api::{Family, Kind};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -20,7 +21,7 @@ pub struct CreateGroup {
     name: NameFlags,
     /// The labels of the PVCs, such as app=db or 'tier in (data,log)'
     #[arg(short = 'l', long, value_parser = labels::selector)]
-    selector: Value,
+    selector: LabelSelector,
     /// The VolumeGroupSnapshotClass, if not the driver's default
     #[arg(id = "group_class", long = "class", value_name = "CLASS", value_parser = arguments::named(Kind::Class(Family::Group)))]
     class: Option<String>,
@@ -37,7 +38,7 @@ impl CreateGroup {
         let request = GroupRequest { metadata: flags.metadata(name, access), selector, class, force };
         render::notices(request.selector_warning().as_slice());
         if flags.output.dry_run == DryRun::Client {
-            return flags.output.print_dry_run(vec![request.manifest(GroupApiVersion::default())]);
+            return flags.output.print_dry_run(vec![manifest::json(&request.manifest(GroupVersion::V1))]);
         }
         let cluster = access.connect().await?;
         flags.apply(&cluster, request.prepare(&cluster).await?).await

@@ -1,13 +1,14 @@
 //! `import`.
 
 use anyhow::{Result, ensure};
+use api::DeletionPolicy;
+use api::origin::Origin;
 use clap::builder::NonEmptyStringValueParser;
 
 use super::apply::{ApplyFlags, DryRun};
 use crate::arguments::{self, VOLUME_MODES};
-use operations::cluster::Access;
-use operations::commands::import::{Prepared, Request, Source};
-use operations::domain::origin::Origin;
+use operations::cluster::{Access, manifest};
+use operations::commands::import::{ImportFrom, Prepared, Request};
 use snapshot_core::api::SecretName;
 
 #[derive(clap::Args)]
@@ -71,17 +72,18 @@ impl Import {
         // What a namespace has left goes back there, not into the one that the context happens to name.
         let access = Access { namespace: access.namespace.clone().or(self.from_namespace.clone()), ..access.clone() };
         let [name, driver, handle] = [self.name, self.driver, self.handle].map(Option::unwrap_or_default);
-        let source = match (self.from_namespace, self.content) {
-            (Some(namespace), _) => Source::Namespace(namespace),
-            (None, Some(content)) => Source::Content { name, content },
-            (None, None) => Source::Handle { name, driver, handle },
+        let from = match (self.from_namespace, self.content) {
+            (Some(namespace), _) => ImportFrom::Namespace(namespace),
+            (None, Some(content)) => ImportFrom::Content { name, content },
+            (None, None) => ImportFrom::Handle { name, driver, handle },
         };
         let (origin, labels) = (Origin { volume_mode, size, ..Origin::default() }, flags.labels.clone());
-        let request = Request { source, deletion_policy, origin, deletion_secret, class, labels, create_namespace };
+        let deletion_policy = if deletion_policy == "Delete" { DeletionPolicy::Delete } else { DeletionPolicy::Retain };
+        let request = Request { from, deletion_policy, origin, deletion_secret, class, labels, create_namespace };
         if flags.output.dry_run == DryRun::Client
-            && let Some(manifests) = access.namespace.as_ref().and_then(|namespace| request.manifests(namespace))
+            && let Some((content, snapshot)) = access.namespace.as_ref().and_then(|namespace| request.manifests(namespace))
         {
-            return flags.output.print_dry_run(manifests.into());
+            return flags.output.print_dry_run(vec![manifest::json(&content), manifest::json(&snapshot)]);
         }
         let cluster = access.connect().await?;
         let Prepared { changes, skipped } = request.prepare(&cluster, flags.output.dry_run.into()).await?;

@@ -1,6 +1,7 @@
 //! `prune`.
 
 use anyhow::{Context, Result, anyhow, ensure};
+use api::schedule::ScheduleKind;
 use jiff::tz::TimeZone;
 use serde_json::json;
 
@@ -9,8 +10,7 @@ use crate::render;
 use crate::terminal::{self, Format, Line, Tone};
 use operations::cluster::Access;
 use operations::commands::prune::{Request, Verdict};
-use operations::commands::schedule::api::{Keep, ScheduleKind};
-use retention::timetable;
+use retention::{rules, timetable};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -47,7 +47,7 @@ pub struct Prune {
 impl Prune {
     pub async fn run(self, access: &Access) -> Result<()> {
         let Prune { pvc, selector, schedule, time_zone: zone, yes, dry_run, output, keep } = self;
-        let policy = Keep::from(keep).policy().map_err(|cause| anyhow!(cause))?;
+        let policy = rules::policy(&keep.into()).map_err(|cause| anyhow!(cause))?;
         let request = Request { selector, pvc, schedule, policy, zone };
         let cluster = access.connect().await?;
         let plan = request.plan(&cluster).await?;

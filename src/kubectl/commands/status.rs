@@ -6,9 +6,9 @@ use serde_json::json;
 
 use crate::terminal::{self, Format, Line, Tone};
 use operations::cluster::Access;
-use operations::commands::drill::record::Outcome;
 use operations::commands::status::{Answer, Item, Outlasts, Request, State};
 use operations::support::age::age;
+use retention::verification::Outcome;
 
 const NONE: &str = "<none>";
 /// Of the reasons below the table. One cause can stop thousands of PVCs.

@@ -1,9 +1,9 @@
-//! Events: all that a running controller tells of what only it knows.
+//! Events, which tell what only a running controller knows, such as that a webhook refuses its write.
 
+use k8s_openapi::api::core::v1 as core;
 use serde::Serialize;
-use serde_json::Value;
 
-use super::{Cluster, Result, Selector, if_allowed};
+use super::{Cluster, ObjectExt, Result, Selector, if_allowed};
 use snapshot_core::api::{Meta, Timestamp};
 
 #[derive(Debug, Serialize)]
@@ -26,23 +26,26 @@ impl Cluster {
     /// As [`Self::events`], for an object of any kind.
     pub async fn events_of(&self, namespace: &str, uid: &str) -> Result<Vec<Event>> {
         let selector = Selector::fields(format!("involvedObject.uid={uid}"));
-        let found = if_allowed(self.list::<Value>(&format!("/api/v1/namespaces/{namespace}/events"), selector).await)?;
-        let read = |event: Value| {
-            let text = |pointer| event.pointer(pointer).and_then(Value::as_str);
-            let times = ["/series/lastObservedTime", "/lastTimestamp", "/eventTime", "/metadata/creationTimestamp"];
-            Event {
-                object: text("/involvedObject/kind").unwrap_or_default().into(),
-                warning: event["type"] == "Warning",
-                reason: text("/reason").unwrap_or_default().into(),
-                message: text("/message").unwrap_or_default().into(),
-                at: times.into_iter().find_map(|pointer| text(pointer)?.parse().ok()).unwrap_or_default(),
-            }
-        };
-        // Their times are whole seconds, and their versions order those of one second.
-        let mut found = found.unwrap_or_default();
-        found.sort_by_key(|event| event["metadata"]["resourceVersion"].as_str().and_then(|at| at.parse::<u64>().ok()));
-        let mut events: Vec<_> = found.into_iter().map(read).collect();
+        let mut found = if_allowed(self.api::<core::Event>(namespace).list(selector).await)?.unwrap_or_default();
+        // Their times are whole seconds, so their versions order those of one second.
+        found.sort_by_key(|event| event.metadata.resource_version.as_ref().and_then(|at| at.parse::<u64>().ok()));
+        let mut events = Vec::from_iter(found.into_iter().map(Event::from));
         events.sort_by_key(|event| event.at);
         Ok(events)
+    }
+}
+
+impl From<core::Event> for Event {
+    fn from(event: core::Event) -> Event {
+        let created = event.created();
+        let repeated = event.series.and_then(|series| series.last_observed_time).map(|time| time.0);
+        let at = repeated.or(event.last_timestamp.map(|time| time.0)).or(event.event_time.map(|time| time.0));
+        Event {
+            object: event.involved_object.kind.unwrap_or_default(),
+            warning: event.type_.as_deref() == Some("Warning"),
+            reason: event.reason.unwrap_or_default(),
+            message: event.message.unwrap_or_default(),
+            at: at.unwrap_or(created),
+        }
     }
 }

@@ -1,6 +1,7 @@
 //! Objects as JSON, on their way to the API server or to the user.
 
-use serde::Serialize;
+use kube::core::ObjectMeta;
+use serde::{Deserialize, Serialize};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
@@ -53,10 +54,16 @@ pub fn without_nulls(mut manifest: Value) -> Value {
 
 /// `kind.group/name`, as kubectl prints it.
 pub fn full_name(object: &Value) -> String {
-    let text = |pointer| object.pointer(pointer).and_then(Value::as_str);
-    let group = text("/apiVersion").and_then(|version| version.split_once('/')).map(|(group, _)| format!(".{group}"));
-    let name = text("/metadata/name").or(text("/metadata/generateName")).unwrap_or_default();
-    format!("{}{}/{name}", text("/kind").unwrap_or_default().to_lowercase(), group.unwrap_or_default())
+    #[derive(Default, Deserialize)]
+    #[serde(default, rename_all = "camelCase")]
+    struct Named {
+        api_version: String,
+        kind: String,
+        metadata: ObjectMeta,
+    }
+    let Named { api_version, kind, metadata } = Named::deserialize(object).unwrap_or_default();
+    let group = api_version.split_once('/').map(|(group, _)| format!(".{group}")).unwrap_or_default();
+    format!("{}{group}/{}", kind.to_lowercase(), metadata.name.or(metadata.generate_name).unwrap_or_default())
 }
 
 /// Without their managed fields, which kubectl hides too.

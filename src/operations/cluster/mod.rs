@@ -21,7 +21,8 @@ use std::time::Duration;
 use api::{GroupVersion, VolumeSnapshot, VolumeSnapshotClass, VolumeSnapshotContent};
 use api::{VolumeGroupSnapshot, VolumeGroupSnapshotClass, VolumeGroupSnapshotContent};
 use k8s_openapi::api::core::v1::{Node, PersistentVolume, PersistentVolumeClaim};
-use kube::core::{ApiResource, DynamicObject};
+use kube::core::{ApiResource, DynamicObject, GroupVersionKind};
+use serde_json::value::RawValue;
 
 pub use access::Access;
 use error::Result;
@@ -35,7 +36,8 @@ pub use selector::Selector;
 pub use untyped::{NAMESPACES, STORAGE_CLASSES};
 
 use crate::support::name;
-use snapshot_core::api::{Family, GroupApiVersion, Id, Kind, Text, Timestamp};
+use snapshot_core::api::{Family, GroupApiVersion, Id, Kind, Scope, Text, Timestamp};
+use snapshot_core::drivers::VolumeApi;
 
 /// Flux takes over the fields of every manager whose name starts with `kubectl`, and then removes them.
 pub const FIELD_MANAGER: &str = "volumesnapshot-plugin";
@@ -125,6 +127,16 @@ impl Cluster {
         Ok(self.api_with(&resource, if is_namespaced { namespace } else { "" }))
     }
 
+    /// Unparsed, which takes a fraction of the memory.
+    pub async fn raw(&self, scope: &Scope, selector: impl Into<Selector>) -> Result<Vec<Box<RawValue>>> {
+        self.of_kind(scope.kind, &scope.namespace).await?.list_as(selector).await
+    }
+
+    /// A driver's own objects for its volumes, in all namespaces.
+    pub fn backend_volumes(&self, VolumeApi { group, version, resource }: &VolumeApi) -> Objects<'_, DynamicObject> {
+        self.api_with(&ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(group, version, "Volume"), resource), "")
+    }
+
     /// None if it does not exist.
     pub async fn find(&self, id: &Id) -> Result<Option<DynamicObject>> {
         if matches!(id.kind, Kind::Snapshot(_) | Kind::Claim) && id.namespace.is_empty() {
@@ -136,7 +148,7 @@ impl Cluster {
     /// Says that the object does not exist, and what does.
     pub async fn not_found(&self, id: &Id) -> String {
         let names = async { self.of_kind(id.kind, &id.namespace).await?.names().await }.await;
-        let hint = names.map(|names| name::suggestion(&id.name, &Vec::from_iter(names.iter().map(String::as_str))));
+        let hint = names.map(|names| name::suggestion(&id.name, &names));
         let place = if id.namespace.is_empty() { String::new() } else { format!(" in namespace {}", id.namespace) };
         format!("{} \"{}\" not found{place}.{}", id.kind.name(), id.name, hint.unwrap_or_default())
     }

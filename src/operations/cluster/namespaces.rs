@@ -1,6 +1,9 @@
-//! Whether a namespace can still take new objects.
+//! Whether a namespace exists, and can still take new objects.
 
-use super::{Cluster, Error, NAMESPACES, Result, if_allowed};
+use k8s_openapi::api::core::v1::Namespace;
+
+use super::{Cluster, ObjectExt, Result, if_allowed};
+use crate::support::name;
 use snapshot_core::api::text::is_dns_label;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -16,11 +19,20 @@ impl Cluster {
         if !is_dns_label(name) {
             return Ok(Some(NamespaceState::Gone));
         }
-        if_allowed(match self.get(&format!("{NAMESPACES}/{name}")).await {
-            Ok(found) if found["metadata"]["deletionTimestamp"].is_null() => Ok(NamespaceState::Active),
-            Ok(_) => Ok(NamespaceState::Terminating),
-            Err(Error::Missing(_)) => Ok(NamespaceState::Gone),
-            Err(error) => Err(error),
-        })
+        Ok(if_allowed(self.api::<Namespace>("").get(name).await)?.map(|found| match found {
+            Some(found) if found.is_terminating() => NamespaceState::Terminating,
+            Some(_) => NamespaceState::Active,
+            None => NamespaceState::Gone,
+        }))
+    }
+
+    /// What to say if the user's namespace is known not to exist. A list in a mistyped one is merely empty.
+    pub async fn namespace_absence(&self) -> Result<Option<String>> {
+        let typed = &self.namespace;
+        if self.namespace_state(typed).await? != Some(NamespaceState::Gone) {
+            return Ok(None);
+        }
+        let hint = if_allowed(self.api::<Namespace>("").names().await)?.map(|names| name::suggestion(typed, &names));
+        Ok(Some(format!("Namespace \"{typed}\" not found.{}", hint.unwrap_or_default())))
     }
 }

@@ -3,32 +3,39 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use serde_json::{Value, json};
+use api::origin::Origin;
+use api::{GroupSource, GroupSpec, GroupVersion, SnapshotSource, SnapshotSpec};
+use api::{VolumeGroupSnapshot, VolumeSnapshot, VolumeSnapshotContent};
+use k8s_openapi::api::core::v1::{PersistentVolumeClaim, ResourceQuota};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use kube::Resource;
+use kube::core::ObjectMeta;
+use serde::Serialize;
 
-use crate::cluster::manifest::{Metadata, manifest};
-use crate::cluster::{CLAIMS, Cluster, Selector, if_allowed};
+use crate::cluster::manifest::json;
+use crate::cluster::{Cluster, ObjectExt, if_allowed};
 use crate::domain::change::{Change, ChangeSet, Notice};
 use crate::domain::diagnosis::{Forecast, Remedy, Verdict};
-use crate::domain::origin::Origin;
 use crate::domain::provenance::{History, Sources};
 use crate::domain::survey::{Survey, draft};
 use crate::support::{name, quantity};
 use snapshot_core::api::text::some_of;
-use snapshot_core::api::{Class, Family, GroupApiVersion, Kind, Snapshot};
+use snapshot_core::api::{Class, Family, Kind, Snapshot};
 use snapshot_core::plan::{Cause, Reason};
 
 const SNAPSHOT: Kind = Kind::Snapshot(Family::Single);
 const GROUP: Kind = Kind::Snapshot(Family::Group);
 
 pub struct Request {
-    pub metadata: Metadata,
-    pub source: Source,
+    pub metadata: ObjectMeta,
+    pub subject: Subject,
     pub class: Option<String>,
     /// Turns each refusal into a warning.
     pub force: bool,
 }
 
-pub enum Source {
+/// What to take snapshots of.
+pub enum Subject {
     /// One PVC's snapshot gets the plain name. Those of several are named `NAME-PVC`.
     Claims(BTreeSet<String>),
     /// The PVCs that match a label selector, or all. However many they are, the snapshots are named `NAME-PVC`.
@@ -38,9 +45,8 @@ pub enum Source {
 }
 
 pub struct GroupRequest {
-    pub metadata: Metadata,
-    /// A label selector, as a manifest holds it.
-    pub selector: Value,
+    pub metadata: ObjectMeta,
+    pub selector: LabelSelector,
     pub class: Option<String>,
     /// Turns each refusal into a warning.
     pub force: bool,
@@ -48,13 +54,14 @@ pub struct GroupRequest {
 
 impl Request {
     /// Unchecked, for a dry run without a cluster. None if only the cluster knows the PVCs.
-    pub fn manifests(&self) -> Option<Result<Vec<Value>>> {
-        Some(match &self.source {
-            Source::Content(name) => {
-                Ok(vec![self.manifest(&self.metadata, json!({"volumeSnapshotContentName": name}))])
+    pub fn manifests(&self) -> Option<Result<Vec<VolumeSnapshot>>> {
+        Some(match &self.subject {
+            Subject::Content(name) => {
+                let source = SnapshotSource { volume_snapshot_content_name: Some(name.clone()), ..Default::default() };
+                Ok(vec![self.manifest(self.metadata.clone(), source)])
             }
-            Source::Claims(claims) => claims.iter().map(|claim| self.manifest_for(claim, claims.len() > 1)).collect(),
-            Source::Selected(_) => return None,
+            Subject::Claims(claims) => claims.iter().map(|claim| self.manifest_for(claim, claims.len() > 1)).collect(),
+            Subject::Selected(_) => return None,
         })
     }
 
@@ -69,28 +76,27 @@ impl Request {
         for manifest in &mut manifests {
             let (snapshot, survey) = survey(cluster, SNAPSHOT, manifest).await?;
             obstacles.extend(obstacle(cluster, &snapshot, &survey, &mut notices).await);
-            record_origin(cluster, &snapshot, manifest, &mut notices).await?;
+            record_origin(cluster, manifest, &mut notices).await?;
         }
         refuse(obstacles, self.force, &mut notices)?;
         if manifests.len() > 1 {
             check_admission(cluster, &manifests).await.context("nothing was created")?;
         }
-        let changes = manifests.into_iter().map(|manifest| Change::Create(SNAPSHOT, manifest)).collect();
+        let changes = manifests.iter().map(|manifest| Change::Create(SNAPSHOT, json(manifest))).collect();
         Ok(ChangeSet { changes, notices })
     }
 
-    async fn select(&self, cluster: &Cluster, notices: &mut Vec<Notice>) -> Result<Vec<Value>> {
-        let label_selector = if let Source::Selected(selector) = &self.source { selector.clone() } else { None };
-        let none = if label_selector.is_some() { "the selector matches no PVC" } else { "there is no PVC" };
-        let path = cluster.path(&cluster.id(Kind::Claim, "").neighbours(Kind::Claim)).await?;
-        let claims = cluster.list::<Value>(&path, Selector { labels: label_selector, fields: None }).await?;
-        let names: Vec<_> = claims.iter().filter_map(|claim| claim["metadata"]["name"].as_str()).collect();
+    async fn select(&self, cluster: &Cluster, notices: &mut Vec<Notice>) -> Result<Vec<VolumeSnapshot>> {
+        let selector = if let Subject::Selected(selector) = &self.subject { selector } else { &None };
+        let none = if selector.is_some() { "the selector matches no PVC" } else { "there is no PVC" };
+        let claims = cluster.api::<PersistentVolumeClaim>(&cluster.namespace).list(selector).await?;
+        let names = Vec::from_iter(claims.iter().map(ObjectExt::name));
         ensure!(!names.is_empty(), "{none} in namespace {}. Nothing was created.", cluster.namespace);
         notices.push(Notice::Note(format!("Selected PVCs: {}", some_of(&names))));
         names.into_iter().map(|claim| self.manifest_for(claim, true)).collect()
     }
 
-    fn manifest_for(&self, claim: &str, is_named_after_it: bool) -> Result<Value> {
+    fn manifest_for(&self, claim: &str, is_named_after_it: bool) -> Result<VolumeSnapshot> {
         let mut metadata = self.metadata.clone();
         if is_named_after_it {
             let name = metadata.name.map(|name| name::name(&format!("{name}-{claim}"))).transpose();
@@ -98,88 +104,82 @@ impl Request {
                 name.map_err(|_| anyhow!("the name is too long once \"-{claim}\" is added; the limit is 253"))?;
             metadata.generate_name = metadata.generate_name.map(|prefix| format!("{prefix}{claim}-"));
         }
-        Ok(self.manifest(&metadata, json!({"persistentVolumeClaimName": claim})))
+        Ok(self.manifest(metadata, SnapshotSource { persistent_volume_claim_name: Some(claim.into()), ..Default::default() }))
     }
 
-    fn manifest(&self, metadata: &Metadata, source: Value) -> Value {
-        let spec = json!({"source": source, "volumeSnapshotClassName": self.class});
-        manifest(SNAPSHOT, GroupApiVersion::default(), metadata.to_json(), spec)
+    fn manifest(&self, metadata: ObjectMeta, source: SnapshotSource) -> VolumeSnapshot {
+        VolumeSnapshot::new(metadata, SnapshotSpec { source, volume_snapshot_class_name: self.class.clone() })
     }
 }
 
 /// Notes on the new snapshot what a restore will need to know of its source.
-async fn record_origin(
-    cluster: &Cluster,
-    snapshot: &Snapshot,
-    manifest: &mut Value,
-    notices: &mut Vec<Notice>,
-) -> Result<()> {
-    let source = Survey::source_of(snapshot).unwrap_or_else(|| snapshot.content_id());
-    let found = if_allowed(cluster.object(&source).await)?.flatten();
-    if !snapshot.is_import() {
-        found.iter().for_each(|claim| Origin::of_claim(claim).record_on(manifest));
-        return Ok(());
+async fn record_origin(cluster: &Cluster, snapshot: &mut VolumeSnapshot, notices: &mut Vec<Notice>) -> Result<()> {
+    let SnapshotSource { persistent_volume_claim_name, volume_snapshot_content_name } = snapshot.spec.source.clone();
+    if let Some(name) = persistent_volume_claim_name {
+        let claim = if_allowed(cluster.api(&cluster.namespace).get(&name).await)?.flatten();
+        claim.iter().for_each(|claim| Origin::of_claim(claim).record_on(&mut snapshot.metadata));
+    } else if let Some(name) = volume_snapshot_content_name {
+        let history = match if_allowed(cluster.api::<VolumeSnapshotContent>("").get(&name).await)?.flatten() {
+            Some(content) => Sources::read(cluster).await?.history(cluster, &content).await?,
+            None => History::default(),
+        };
+        history.record_on(&mut snapshot.metadata);
+        notices.extend(history.origin.gaps(snapshot.name()).map(Notice::Warning));
     }
-    let history = match &found {
-        Some(content) => Sources::read(cluster).await?.history(cluster, content).await?,
-        None => History::default(),
-    };
-    history.record_on(manifest);
-    notices.extend(history.origin.gaps(&snapshot.meta.id.name));
     Ok(())
 }
 
 /// A server dry run finds a taken name and a refusal by admission. It tests each against a quota alone, not their sum.
-async fn check_admission(cluster: &Cluster, manifests: &[Value]) -> Result<()> {
+async fn check_admission(cluster: &Cluster, manifests: &[VolumeSnapshot]) -> Result<()> {
     const COUNT: &str = "count/volumesnapshots.snapshot.storage.k8s.io";
     for manifest in manifests {
-        cluster.create(SNAPSHOT, manifest, true).await?;
+        cluster.api(&cluster.namespace).dry_run().create(manifest).await?;
     }
-    let path = format!("/api/v1/namespaces/{}/resourcequotas", cluster.namespace);
-    for quota in if_allowed(cluster.list::<Value>(&path, Selector::ALL).await)?.into_iter().flatten() {
-        let count = |field: &str| Some(quantity::bytes(quota["status"][field][COUNT].as_str()?).unwrap_or(0));
-        let (Some(hard), Some(used)) = (count("hard"), count("used")) else { continue };
-        let (name, room, wanted) = (&quota["metadata"]["name"], hard.saturating_sub(used), manifests.len() as u64);
-        ensure!(wanted <= room, "ResourceQuota {name} has room for {room} more snapshots, not {wanted}");
+    for quota in if_allowed(cluster.api::<ResourceQuota>(&cluster.namespace).list("").await)?.into_iter().flatten() {
+        let status = quota.status.clone().unwrap_or_default();
+        let counts = [status.hard, status.used].map(|all| Some(quantity::bytes(&all?.get(COUNT)?.0).unwrap_or(0)));
+        let [Some(hard), Some(used)] = counts else { continue };
+        let (name, room, wanted) = (quota.name(), hard.saturating_sub(used), manifests.len() as u64);
+        ensure!(wanted <= room, "ResourceQuota {name:?} has room for {room} more snapshots, not {wanted}");
     }
     Ok(())
 }
 
 impl GroupRequest {
     /// Unchecked, for a dry run without a cluster.
-    pub fn manifest(&self, version: GroupApiVersion) -> Value {
-        let spec = json!({"source": {"selector": self.selector}, "volumeGroupSnapshotClassName": self.class});
-        manifest(GROUP, version, self.metadata.to_json(), spec)
+    pub fn manifest(&self, version: GroupVersion) -> VolumeGroupSnapshot {
+        let source = GroupSource { selector: Some(self.selector.clone()), ..GroupSource::default() };
+        let spec = GroupSpec { source, volume_group_snapshot_class_name: self.class.clone() };
+        VolumeGroupSnapshot::new(version, self.metadata.clone(), spec)
     }
 
     /// Known without a cluster, and so not among the notices of [`Self::prepare`].
     pub fn selector_warning(&self) -> Option<Notice> {
         let warning = "upstream's controller heeds only the KEY=VALUE parts of a selector, and would take more PVCs";
-        self.selector.get("matchExpressions").map(|_| Notice::Warning(warning.into()))
+        self.selector.match_expressions.as_ref().map(|_| Notice::Warning(warning.into()))
     }
 
     pub async fn prepare(&self, cluster: &Cluster) -> Result<ChangeSet> {
-        let (manifest, mut notices) = (self.manifest(cluster.groups().await?.unwrap_or_default()), Vec::new());
+        let (mut manifest, mut notices) = (self.manifest(cluster.group_version().await?), Vec::new());
         let (group, survey) = survey(cluster, GROUP, &manifest).await?;
         refuse(obstacle(cluster, &group, &survey, &mut notices).await.into_iter().collect(), self.force, &mut notices)?;
-        let claims: Vec<_> = survey.selected(&group).map(|claim| &claim.meta.id.name).collect();
+        let claims: Vec<_> = survey.selected(&group).map(|claim| &*claim.meta.id.name).collect();
         if !claims.is_empty() {
             notices.push(Notice::Note(format!("Selected PVCs: {}", some_of(&claims))));
         }
-        let (mut manifest, all) = (manifest, if_allowed(cluster.of(CLAIMS, &cluster.namespace).list("").await)?);
-        let selected =
-            all.iter().flatten().filter(|json| claims.iter().any(|name| json["metadata"]["name"] == ***name));
-        if !Origin::record_on_group(selected, &mut manifest) {
+        let all = if_allowed(cluster.api::<PersistentVolumeClaim>(&cluster.namespace).list("").await)?;
+        let selected = all.iter().flatten().filter(|claim| claims.contains(&claim.name()));
+        if !Origin::record_on_group(selected, &mut manifest.metadata) {
             notices.push(Notice::Warning("the PVCs are too many to record their labels, classes and sizes".into()));
         }
-        Ok(ChangeSet { changes: vec![Change::Create(GROUP, manifest)], notices })
+        Ok(ChangeSet { changes: vec![Change::Create(GROUP, json(&manifest))], notices })
     }
 }
 
 /// The snapshot that `manifest` would make, and what it would need.
-async fn survey(cluster: &Cluster, kind: Kind, manifest: &Value) -> Result<(Snapshot, Survey)> {
+async fn survey<K: Resource + Clone + Serialize>(cluster: &Cluster, kind: Kind, manifest: &K) -> Result<(Snapshot, Survey)> {
     let mut manifest = manifest.clone();
-    manifest["metadata"]["namespace"] = json!(cluster.namespace);
+    manifest.meta_mut().namespace = Some(cluster.namespace.to_string());
     let snapshot: Snapshot = draft(kind, &manifest)?;
     let survey = Survey::around(cluster, snapshot.clone().into()).await?;
     Ok((snapshot, survey))

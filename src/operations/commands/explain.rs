@@ -1,7 +1,7 @@
 //! Says what a snapshot waits for, and what would unblock it.
 
 use anyhow::{Result, bail};
-use serde_json::Value;
+use kube::core::DynamicObject;
 
 use crate::cluster::{Cluster, Event, if_there};
 use crate::commands::rollback::Unfinished;
@@ -55,18 +55,18 @@ pub async fn run(cluster: &Cluster, target: &Target) -> Result<Explanation> {
     let members = Vec::from_iter(Snapshot::of(&object).into_iter().flat_map(|it| survey.members(it).chain([it])));
     unfinished.retain(|found| members.iter().any(|snapshot| found.concerns(snapshot)));
     remedies.extend(unfinished.iter().flat_map(Unfinished::remedies));
-    let (verified, rollbacks) = (Verified::recorded_on(&json), unfinished.iter().map(Unfinished::message).collect());
+    let (verified, rollbacks) = (Verified::recorded_on(&json.metadata), unfinished.iter().map(Unfinished::message).collect());
     let remedies = remedies.into_iter().map(|remedy| remedy.aimed(cluster)).collect();
 
     let events = events(cluster, &object, &verdict, &survey).await?;
     let is_failing = Snapshot::of(&object).is_some_and(|snapshot| verdict.is_driver_failing(snapshot, &survey));
     let next_try = is_failing.then(|| NextTry::of(&events, meta.deleted.unwrap_or(meta.created).into(), cluster.now()));
     let events = latest_news(events, &verdict);
-    let provenance = Some(Provenance::recorded_on(&json)).filter(|recorded| *recorded != Provenance::default());
+    let provenance = Some(Provenance::recorded_on(&json.metadata)).filter(|recorded| *recorded != Provenance::default());
     Ok(Explanation { object, survey, verdict, message, next_try, provenance, verified, rollbacks, remedies, events })
 }
 
-pub(crate) async fn find(cluster: &Cluster, target: &Target) -> Result<(Object, Value)> {
+pub(crate) async fn find(cluster: &Cluster, target: &Target) -> Result<(Object, DynamicObject)> {
     match lookup(cluster, target).await? {
         Some(found) => Ok(found),
         None => bail!(cluster.not_found(&id_of(cluster, target)).await),
@@ -77,16 +77,16 @@ fn id_of(cluster: &Cluster, target: &Target) -> Id {
     cluster.id(Kind::Snapshot(target.family.unwrap_or(Family::Single)), &target.name)
 }
 
-async fn lookup(cluster: &Cluster, target: &Target) -> Result<Option<(Object, Value)>> {
+async fn lookup(cluster: &Cluster, target: &Target) -> Result<Option<(Object, DynamicObject)>> {
     let mut id = id_of(cluster, target);
-    let mut found = cluster.object(&id).await?;
+    let mut found = cluster.find(&id).await?;
     if found.is_none() && target.family.is_none() {
         let group = cluster.id(Kind::Snapshot(Family::Group), &target.name);
-        if let Some(Some(json)) = if_there(cluster.object(&group).await)? {
+        if let Some(Some(json)) = if_there(cluster.find(&group).await)? {
             (id, found) = (group, Some(json));
         }
     }
-    found.map(|json| Ok((decode::object(id.kind, &json.to_string())?, json))).transpose()
+    found.map(|json| Ok((decode::object(id.kind, &serde_json::to_string(&json)?)?, json))).transpose()
 }
 
 /// A snapshot that is gone may have left a content that waits for a decision.
@@ -126,7 +126,7 @@ async fn events(cluster: &Cluster, object: &Object, verdict: &Verdict, survey: &
         _ => None,
     };
     let mut events = cluster.events(object.meta()).await?;
-    // How it was taken does not bear on its deletion.
+    // Once it is being deleted, earlier events explain nothing.
     events.retain(|event| Some(event.at.into()) >= object.meta().deleted);
     for other in claim.into_iter().chain(snapshot.map(Snapshot::content_id)).filter_map(|id| survey.cache.object(&id)) {
         events.extend(cluster.events(other.meta()).await?);

@@ -7,29 +7,30 @@ use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, bail, ensure};
-use serde_json::{Value, json};
+use api::origin::Origin;
+use api::{ContentSource, ContentSpec, DeletionPolicy, Reference, SnapshotSource, SnapshotSpec};
+use api::{VolumeSnapshot, VolumeSnapshotContent};
+use kube::core::ObjectMeta;
 
-use crate::cluster::manifest::{Metadata, manifest};
-use crate::cluster::{Cluster, NamespaceState, if_allowed};
+use crate::cluster::{Cluster, NamespaceState, ObjectExt, if_allowed};
 use crate::commands::restore::ALLOW_MODE_CHANGE;
 use crate::domain::change::{Change, ChangeSet, DryRun, Notice};
 use crate::domain::diagnosis::Remedy;
 use crate::domain::drivers::KnownDrivers;
-use crate::domain::origin::Origin;
 use crate::domain::provenance::{History, Sources};
 use crate::domain::survey::{draft, record};
 use crate::domain::{longhorn, orphans};
 use crate::support::name;
 use snapshot_core::api::text::sha256_hex;
-use snapshot_core::api::{Content, Family, GroupApiVersion, Id, Kind, Policy, SecretName, Snapshot, Text, names};
+use snapshot_core::api::{Content, Family, Id, Kind, Policy, SecretName, Snapshot, Text, names};
 
 const SNAPSHOT: Kind = Kind::Snapshot(Family::Single);
 const CONTENT: Kind = Kind::Content(Family::Single);
 const NEEDS_RIGHTS: &str = "an import needs rights on contents";
 
 pub struct Request {
-    pub source: Source,
-    pub deletion_policy: String,
+    pub from: ImportFrom,
+    pub deletion_policy: DeletionPolicy,
     /// What the user says of the source. It wins over what the cluster knows.
     pub origin: Origin,
     pub deletion_secret: Option<SecretName>,
@@ -39,7 +40,7 @@ pub struct Request {
 }
 
 /// `name` is the one to give the snapshot.
-pub enum Source {
+pub enum ImportFrom {
     Handle {
         name: String,
         driver: String,
@@ -63,7 +64,7 @@ pub struct Prepared {
 /// A content that is to be replaced by an import of its backend snapshot, since its source is immutable.
 struct Retained {
     content: Content,
-    json: Value,
+    object: VolumeSnapshotContent,
     /// None if it is gone: upstream's sidecar stops at a class that it cannot find.
     class: Option<Id>,
 }
@@ -79,7 +80,7 @@ struct Import<'a> {
 
 impl Request {
     /// The content and the snapshot, unchecked, for a dry run without a cluster. None if a content must be read first.
-    pub fn manifests(&self, namespace: &str) -> Option<[Value; 2]> {
+    pub fn manifests(&self, namespace: &str) -> Option<(VolumeSnapshotContent, VolumeSnapshot)> {
         let history = History { origin: self.origin.clone(), ..History::default() };
         Some(self.by_handle(&namespace.into())?.manifests(&history))
     }
@@ -87,18 +88,18 @@ impl Request {
     pub async fn prepare(&self, cluster: &Cluster, dry_run: DryRun) -> Result<Prepared> {
         let sources = Sources::read(cluster).await?;
         let mut set = ChangeSet::default();
-        let (imports, skipped) = match &self.source {
-            Source::Handle { .. } => (Vec::from_iter(self.by_handle(&cluster.namespace)), 0),
-            Source::Content { name, content } => {
+        let (imports, skipped) = match &self.from {
+            ImportFrom::Handle { .. } => (Vec::from_iter(self.by_handle(&cluster.namespace)), 0),
+            ImportFrom::Content { name, content } => {
                 let old = Retained::read(cluster, &CONTENT.named(content.as_str())).await?;
                 (vec![self.replacing(old, cluster.id(SNAPSHOT, name))], 0)
             }
-            Source::Namespace(namespace) => self.of_namespace(cluster, namespace, &sources, &mut set.notices).await?,
+            ImportFrom::Namespace(namespace) => self.of_namespace(cluster, namespace, &sources, &mut set.notices).await?,
         };
         let is_namespace_new = !imports.is_empty() && self.needs_namespace(cluster, dry_run).await?;
         set.changes.extend(is_namespace_new.then(|| Change::CreateNamespace(cluster.namespace.to_string())));
         if let Some(class) = self.class.as_deref().map(|name| Kind::Class(Family::Single).named(name))
-            && if_allowed(cluster.object(&class).await)? == Some(None)
+            && if_allowed(cluster.find(&class).await)? == Some(None)
         {
             bail!(cluster.not_found(&class).await);
         }
@@ -113,7 +114,7 @@ impl Request {
         let mut contents = Vec::new();
         for import in imports {
             let history = import.history(cluster, &sources, &mut set.notices).await?;
-            let [content, snapshot] = import.manifests(&history);
+            let (content, snapshot) = import.manifests(&history);
             let (found_content, found_snapshot) = match dry_run {
                 DryRun::Client => (None, None),
                 DryRun::None | DryRun::Server => import.check(cluster, &snapshot, is_namespace_new).await?,
@@ -121,12 +122,11 @@ impl Request {
             let draft: Content = draft(CONTENT, &content)?;
             check_sharers(&draft, &sources, &mut set.notices)?;
             contents.push((import.id, draft));
-            for (kind, manifest, found) in [(CONTENT, content, found_content), (SNAPSHOT, snapshot, found_snapshot)] {
-                set.changes.push(found.map_or(Change::Create(kind, manifest), |found| Change::Unchanged(kind, found)));
-            }
+            set.changes.push(Change::create_unless(found_content, CONTENT, &content));
+            set.changes.push(Change::create_unless(found_snapshot, SNAPSHOT, &snapshot));
             // Last, so that some content always holds the handle, and only as we saw it, which is with policy Retain.
-            if let Some(Retained { content, json, .. }) = import.old.filter(|old| !old.content.meta.is_terminating()) {
-                set.changes.push(Change::DeleteReplaced { seen: content.meta, json });
+            if let Some(old) = import.old.filter(|old| !old.object.is_terminating()) {
+                set.changes.push(Change::DeleteReplaced(old.object.into()));
             }
         }
         let hosts = contents.iter().filter_map(|(id, content)| Some((id, longhorn::host_volume(content)?)));
@@ -137,7 +137,7 @@ impl Request {
     }
 
     fn by_handle(&self, namespace: &Text) -> Option<Import<'_>> {
-        let Source::Handle { name, driver, handle } = &self.source else { return None };
+        let ImportFrom::Handle { name, driver, handle } = &self.from else { return None };
         let (id, driver, handle) =
             (SNAPSHOT.within(namespace, name.as_str()), driver.as_str().into(), handle.as_str().into());
         Some(Import { request: self, id, driver, handle, old: None })
@@ -231,82 +231,85 @@ impl Import<'_> {
     }
 
     async fn history(&self, cluster: &Cluster, sources: &Sources, notices: &mut Vec<Notice>) -> Result<History> {
-        let [bare, _] = self.manifests(&History::default());
-        let mut history = sources.history(cluster, self.old.as_ref().map_or(&bare, |old| &old.json)).await?;
+        let (bare, _) = self.manifests(&History::default());
+        let mut history = sources.history(cluster, self.old.as_ref().map_or(&bare, |old| &old.object)).await?;
         if let Some((said, known)) = self.request.origin.volume_mode.as_ref().zip(history.origin.volume_mode.as_ref())
             && said != known
         {
             notices.push(Notice::Warning(format!("the source of {} was a {known} volume, not {said}", self.id.name)));
         }
         history.origin = self.request.origin.clone().or(history.origin);
-        notices.extend(history.origin.gaps(&self.id.name));
+        notices.extend(history.origin.gaps(&self.id.name).map(Notice::Warning));
         Ok(history)
     }
 
     /// Both record the history: the snapshot for those who may not read contents, and the content to outlast it.
-    fn manifests(&self, history: &History) -> [Value; 2] {
+    fn manifests(&self, history: &History) -> (VolumeSnapshotContent, VolumeSnapshot) {
         let (request, retained, content_name) = (self.request, self.old.as_ref(), self.content_id().name);
         let old = retained.map(|retained| &retained.content);
         let secret = request.deletion_secret.as_ref().or(old.and_then(|old| old.secret.as_deref()));
         let class = request.class.as_deref().or(retained.and_then(|old| old.class.as_ref()).map(|class| &*class.name));
 
-        let keys = Family::Single.names();
-        let metadata = json!({
-            "name": content_name,
-            "labels": {names::MANAGED_BY: old.map(|old| &old.node)},
-            "annotations": {
-                keys.secret_namespace: secret.map(|secret| &secret.namespace),
-                keys.secret_name: secret.map(|secret| &secret.name),
-                ALLOW_MODE_CHANGE: retained.map(|old| &old.json["metadata"]["annotations"][ALLOW_MODE_CHANGE]),
-            },
-        });
-        let spec = json!({
-            "driver": self.driver,
-            "source": {"snapshotHandle": self.handle},
-            "deletionPolicy": request.deletion_policy,
-            "sourceVolumeMode": history.origin.volume_mode,
-            "volumeSnapshotClassName": class,
-            "volumeSnapshotRef": {"namespace": self.id.namespace, "name": self.id.name},
-        });
-        let content = manifest(CONTENT, GroupApiVersion::default(), metadata, spec);
+        let (keys, Id { namespace, name, .. }) = (Family::Single.names(), &self.id);
+        let (namespace, name) = (Some(namespace.to_string()), Some(name.to_string()));
+        let metadata = ObjectMeta {
+            name: Some(content_name.to_string()),
+            labels: old.and_then(|old| old.node.as_ref()).map(|node| [(names::MANAGED_BY.into(), node.to_string())].into()),
+            ..ObjectMeta::default()
+        };
+        let spec = ContentSpec {
+            driver: self.driver.to_string(),
+            source: ContentSource { snapshot_handle: Some(self.handle.to_string()), volume_handle: None },
+            deletion_policy: request.deletion_policy,
+            source_volume_mode: history.origin.volume_mode.clone(),
+            volume_snapshot_class_name: class.map(String::from),
+            volume_snapshot_ref: Reference { namespace: namespace.clone(), name: name.clone(), ..Reference::default() },
+        };
+        let mut content = VolumeSnapshotContent::new(metadata, spec);
+        if let Some(secret) = secret {
+            content.annotate(keys.secret_namespace, &*secret.namespace);
+            content.annotate(keys.secret_name, &*secret.name);
+        }
+        if let Some(allowed) = retained.and_then(|old| old.object.annotation(ALLOW_MODE_CHANGE)) {
+            content.annotate(ALLOW_MODE_CHANGE, allowed);
+        }
 
-        let (name, namespace) = (Some(self.id.name.to_string()), Some(self.id.namespace.to_string()));
-        let metadata = Metadata { name, namespace, labels: request.labels.clone(), generate_name: None };
-        let spec = json!({"source": {"volumeSnapshotContentName": content_name}});
-        let mut both = [content, manifest(SNAPSHOT, GroupApiVersion::default(), metadata.to_json(), spec)];
-        both.iter_mut().for_each(|object| history.record_on(object));
-        both
+        let labels = (!request.labels.is_empty()).then(|| request.labels.iter().cloned().collect());
+        let source = SnapshotSource { volume_snapshot_content_name: Some(content_name.to_string()), ..Default::default() };
+        let metadata = ObjectMeta { name, namespace, labels, ..ObjectMeta::default() };
+        let mut snapshot = VolumeSnapshot::new(metadata, SnapshotSpec { source, volume_snapshot_class_name: None });
+        history.record_on(&mut content.metadata);
+        history.record_on(&mut snapshot.metadata);
+        (content, snapshot)
     }
 
     /// Refuses what would fail half-way. Returns what an earlier run has made.
     async fn check(
         &self,
         cluster: &Cluster,
-        snapshot: &Value,
+        snapshot: &VolumeSnapshot,
         is_namespace_new: bool,
-    ) -> Result<(Option<Value>, Option<Value>)> {
-        let (id, content_id) = (&self.id, self.content_id());
-        let found_content = cluster.object(&content_id).await.context(NEEDS_RIGHTS)?;
-        let found_snapshot = cluster.object(id).await?;
+    ) -> Result<(Option<VolumeSnapshotContent>, Option<VolumeSnapshot>)> {
+        let (id, content_id, snapshots) = (&self.id, self.content_id(), cluster.api(&self.id.namespace));
+        let found_content = cluster.api::<VolumeSnapshotContent>("").get(&content_id.name).await.context(NEEDS_RIGHTS)?;
+        let found_snapshot: Option<VolumeSnapshot> = snapshots.get(&id.name).await?;
         if let Some(found) = &found_snapshot {
-            let is_ours = found["spec"]["source"] == snapshot["spec"]["source"]
-                && found["metadata"]["deletionTimestamp"].is_null();
+            let is_ours = found.spec.source == snapshot.spec.source && !found.is_terminating();
             ensure!(is_ours, "{id} already exists; choose another name");
         } else if !is_namespace_new {
-            cluster.create(SNAPSHOT, snapshot, true).await?;
+            snapshots.dry_run().create(snapshot).await?;
         }
-        if let Some(found) = &found_content {
-            let bound_to = &found["spec"]["volumeSnapshotRef"]["uid"];
-            let is_free = bound_to.is_null()
-                || found_snapshot.as_ref().is_some_and(|found| found["metadata"]["uid"] == *bound_to);
+        if let Some(VolumeSnapshotContent { spec, .. }) = &found_content {
+            let bound_to = spec.volume_snapshot_ref.uid.as_deref();
+            let is_free = bound_to.is_none() || bound_to == found_snapshot.as_ref().map(ObjectExt::uid);
             let remedy = Remedy::bring_back("", id, &content_id).aimed(cluster).command;
             ensure!(
                 is_free,
                 "{content_id} is left from an earlier import of this handle; bring it back with `{remedy}`"
             );
-            let mode = self.request.origin.volume_mode.as_ref();
-            let is_same = found["spec"]["deletionPolicy"] == self.request.deletion_policy
-                && mode.is_none_or(|mode| found["spec"]["sourceVolumeMode"] == *mode);
+            let mode = &self.request.origin.volume_mode;
+            let is_same = spec.deletion_policy == self.request.deletion_policy
+                && (mode.is_none() || spec.source_volume_mode == *mode);
             ensure!(is_same, "{content_id} already imports this handle, with another deletion policy or volume mode");
         }
         Ok((found_content, found_snapshot))
@@ -332,11 +335,11 @@ fn check_sharers(content: &Content, sources: &Sources, notices: &mut Vec<Notice>
 
 impl Retained {
     async fn read(cluster: &Cluster, id: &Id) -> Result<Retained> {
-        let Some(json) = cluster.object(id).await.context(NEEDS_RIGHTS)? else {
+        let Some(object) = cluster.api::<VolumeSnapshotContent>("").get(&id.name).await.context(NEEDS_RIGHTS)? else {
             bail!(cluster.not_found(id).await);
         };
-        let content: Content = record(CONTENT, &json)?;
-        if let Some(owner) = cluster.object(&content.snapshot.id).await? {
+        let content: Content = record(CONTENT, &object)?;
+        if let Some(owner) = cluster.find(&content.snapshot.id).await? {
             let owner: Snapshot = record(SNAPSHOT, &owner)?;
             let is_its_own =
                 content.snapshot.uid.as_ref().map_or(owner.content_id() == *id, |uid| *uid == owner.meta.uid);
@@ -356,9 +359,9 @@ impl Retained {
             "{id} is not ready, so its backend snapshot may be incomplete"
         );
         let class = match content.class_id() {
-            Some(class) if if_allowed(cluster.object(&class).await)? != Some(None) => Some(class),
+            Some(class) if if_allowed(cluster.find(&class).await)? != Some(None) => Some(class),
             _ => None,
         };
-        Ok(Retained { content, json, class })
+        Ok(Retained { content, object, class })
     }
 }

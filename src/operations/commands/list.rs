@@ -4,14 +4,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use anyhow::Result;
+use api::VolumeSnapshot;
+use api::keys::{self, SCHEDULE};
+use k8s_openapi::api::core::v1::PersistentVolumeClaim;
+use kube::core::ObjectMeta;
+use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use crate::cluster::json::Fields;
-use crate::cluster::object;
-use crate::cluster::{Cluster, Selector, if_allowed};
-use crate::commands::hold;
-use crate::commands::schedule::marks::SCHEDULE;
+use crate::cluster::{Cluster, ObjectExt, if_allowed};
 use crate::commands::verify::{VERIFIED_AT, Verified};
 use crate::domain::diagnosis::State;
 use crate::domain::lineage;
@@ -47,7 +48,7 @@ pub struct Listing {
     pub survey: Survey,
     /// The matches as the server sent them.
     pub matches: BTreeMap<Id, Box<RawValue>>,
-    /// Those that are not of the last PVC to have had their source's name.
+    /// Those whose PVC was deleted, and whose PVC's name another has taken since.
     pub of_earlier_claims: BTreeSet<Id>,
 }
 
@@ -55,19 +56,20 @@ impl Listing {
     /// The matches that `verify` has tried.
     pub fn verified(&self) -> BTreeMap<&Id, Verified> {
         let tried = self.matches.iter().filter(|(_, raw)| raw.get().contains(VERIFIED_AT));
-        tried.filter_map(|(id, _)| Some((id, Verified::recorded_on(&self.json(id))?))).collect()
+        tried.filter_map(|(id, raw)| Some((id, Verified::recorded_on(&metadata(raw))?))).collect()
     }
 
     /// The matches that a schedule made or a user holds.
     pub fn retention(&self) -> BTreeMap<&Id, Retention> {
-        let all = self.matches.iter().filter_map(|(id, raw)| Some((id, Retention::of(raw.get()).ok()?)));
+        let all = self.matches.iter().map(|(id, raw)| (id, Retention::of(&metadata(raw))));
         all.filter(|(_, retention)| *retention != Retention::default()).collect()
     }
 
     /// When a snapshot or group was cut.
     pub fn cut(&self, id: &Id) -> Option<Timestamp> {
         let snapshot = self.survey.cache.readable::<Snapshot>(id)?;
-        cut(snapshot, snapshot.is_import().then(|| Provenance::recorded_on(&self.json(id))).as_ref())
+        let import = self.matches.get(id).filter(|_| snapshot.is_import());
+        cut(snapshot, import.map(|raw| Provenance::recorded_on(&metadata(raw))).as_ref())
     }
 
     /// Null for a member that is listed only with its group.
@@ -83,11 +85,17 @@ pub struct Retention {
 }
 
 impl Retention {
-    fn of(json: &str) -> Result<Retention> {
-        let object::Object { mut metadata, .. } = serde_json::from_str(json)?;
-        let is_held = hold::is_held(&metadata);
-        Ok(Retention { schedule: metadata.labels.remove(SCHEDULE), is_held })
+    fn of(metadata: &ObjectMeta) -> Retention {
+        Retention { schedule: keys::label(metadata, SCHEDULE).map(String::from), is_held: keys::is_held(metadata) }
     }
+}
+
+fn metadata(object: &RawValue) -> ObjectMeta {
+    #[derive(Default, Deserialize)]
+    struct Object {
+        metadata: ObjectMeta,
+    }
+    serde_json::from_str::<Object>(object.get()).unwrap_or_default().metadata
 }
 
 impl Request {
@@ -131,17 +139,17 @@ impl Request {
         let (mut claims, mut found) = (BTreeMap::new(), BTreeSet::new());
         if !by_claim.is_empty() {
             let scope = Scope { kind: Kind::Claim, ..self.scope(cluster, Family::Single) };
-            for raw in if_allowed(cluster.objects(&scope, Selector::ALL).await)?.into_iter().flatten() {
-                let object::Object { metadata, .. } = serde_json::from_str(raw.get())?;
-                claims.insert(Kind::Claim.within(&metadata.namespace.into(), metadata.name), raw);
+            for raw in if_allowed(cluster.raw(&scope, "").await)?.into_iter().flatten() {
+                let ObjectMeta { namespace, name, .. } = metadata(&raw);
+                claims.insert(Kind::Claim.within(&namespace.unwrap_or_default().into(), name.unwrap_or_default()), raw);
             }
         }
         for (id, mut snapshots) in by_claim {
             snapshots.sort_by_key(|snapshot| (snapshot.meta.created, snapshot.meta.version));
-            let claim = claims.get(&id).map(|raw| serde_json::from_str(raw.get())).transpose()?;
-            let all = snapshots.iter().map(|snapshot| listing.json(&snapshot.meta.id)).collect();
-            let (_, earlier) = lineage::split(cluster, all, claim.as_ref()).await?;
-            found.extend(earlier.iter().map(|json| Kind::Snapshot(Family::Single).within(&id.namespace, json.name())));
+            let claim = claims.get(&id).map(|raw| serde_json::from_str::<PersistentVolumeClaim>(raw.get())).transpose()?;
+            let typed = |it: &&Snapshot| serde_json::from_str::<VolumeSnapshot>(listing.matches[&it.meta.id].get()).ok();
+            let (_, earlier) = lineage::split(cluster, snapshots.iter().filter_map(typed).collect(), claim.as_ref()).await?;
+            found.extend(earlier.iter().map(|it| Kind::Snapshot(Family::Single).within(&id.namespace, it.name())));
         }
         Ok(found)
     }
@@ -149,7 +157,7 @@ impl Request {
     /// Those whose snapshot was in the request's namespace, and the survey that holds them.
     pub async fn orphans(&self, cluster: &Cluster) -> Result<(Vec<Orphan>, Survey)> {
         let namespace = self.scope(cluster, Family::Single).namespace;
-        let (mut orphans, survey) = orphans::list(cluster, &namespace, self.selector()).await?;
+        let (mut orphans, survey) = orphans::list(cluster, &namespace, (&self.selector).into()).await?;
         orphans.retain(|orphan| {
             let object = orphan.content.clone().into();
             self.is_old(&object, cluster)
@@ -171,20 +179,15 @@ impl Request {
         self.pvcs.is_empty() || pvc().is_some_and(|pvc| self.pvcs.contains(&pvc))
     }
 
-    fn selector(&self) -> Selector {
-        Selector { labels: self.selector.clone(), fields: None }
-    }
-
     fn scope(&self, cluster: &Cluster, family: Family) -> Scope {
         let namespace = if self.all_namespaces { Text::default() } else { cluster.namespace.clone() };
         Scope { kind: Kind::Snapshot(family), namespace }
     }
 
     async fn fetch(&self, cluster: &Cluster) -> Result<[(Family, Vec<Box<RawValue>>); 2]> {
-        let selector = self.selector();
-        let singles = cluster.objects(&self.scope(cluster, Family::Single), selector.clone()).await?;
+        let singles = cluster.raw(&self.scope(cluster, Family::Single), &self.selector).await?;
         let groups = match cluster.groups().await? {
-            Some(_) => if_allowed(cluster.objects(&self.scope(cluster, Family::Group), selector).await)?,
+            Some(_) => if_allowed(cluster.raw(&self.scope(cluster, Family::Group), &self.selector).await)?,
             None => None,
         };
         Ok([(Family::Single, singles), (Family::Group, groups.unwrap_or_default())])
@@ -200,7 +203,7 @@ pub fn cut(snapshot: &Snapshot, provenance: Option<&Provenance>) -> Option<Times
 fn source_pvc(object: &Object, raw: &RawValue) -> Option<String> {
     match Survey::source_of(Snapshot::of(object)?) {
         Some(claim) => Some(claim.name.to_string()),
-        None => Provenance::recorded_on(&serde_json::from_str(raw.get()).ok()?).pvc,
+        None => Provenance::recorded_on(&metadata(raw)).pvc,
     }
 }
 

@@ -4,20 +4,20 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result, ensure};
+use api::keys::{self, SCHEDULE, SCHEDULE_KIND};
+use api::schedule::ScheduleKind;
+use api::{VolumeSnapshot, VolumeSnapshotClass};
 use jiff::tz::TimeZone;
-use serde::Deserialize;
+use k8s_openapi::api::core::v1::PersistentVolumeClaim;
+use kube::Resource;
+use kube::core::{DeserializeGuard, ObjectMeta};
 
-use crate::cluster::object::{Object, ObjectMeta};
-use crate::cluster::{Cluster, Selector, if_allowed};
-use crate::commands::hold;
-use crate::commands::schedule::api::ScheduleKind;
-use crate::commands::schedule::marks::{SCHEDULE, SCHEDULE_KIND};
+use crate::cluster::{Cluster, ObjectExt, if_allowed};
 use crate::domain::diagnosis::State;
-use crate::domain::evidence;
 use crate::domain::survey::{Survey, record};
 use retention::clock::Now;
 use retention::history::{self, Source, Storage};
-use retention::{Policy, Terms, Treatment, manager};
+use retention::{Policy, Terms, Treatment, evidence, manager};
 use snapshot_core::api::restore::is_provisioning;
 use snapshot_core::api::{Family, Id, Kind, Meta, Snapshot, Timestamp};
 
@@ -45,6 +45,7 @@ pub struct Verdict {
     pub kept_by: Vec<String>,
     /// The newer snapshots that it goes in favour of.
     replaced_by: Vec<Meta>,
+    seen: ObjectMeta,
 }
 
 /// A snapshot that the request names.
@@ -54,33 +55,16 @@ struct Candidate {
     facts: evidence::Snapshot,
 }
 
-#[derive(Deserialize)]
-struct Class {
-    metadata: ClassMeta,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct ClassMeta {
-    name: String,
-    generation: i64,
-    creation_timestamp: Option<Timestamp>,
-    managed_fields: Vec<Change>,
-}
-
-#[derive(Deserialize)]
-struct Change {
-    time: Option<Timestamp>,
-}
-
-/// Whether its class has been what it is now since the snapshot was made. Without the content, nothing else shows how
-/// the snapshot is kept.
-fn is_as_its_class(snapshot: &evidence::Snapshot, classes: &[Class]) -> bool {
-    let class = classes.iter().map(|class| &class.metadata).find(|it| Some(&it.name) == snapshot.spec.class.as_ref());
-    class.is_some_and(|class| match class.managed_fields.iter().filter_map(|change| change.time).max() {
-        _ if class.generation <= 1 => class.creation_timestamp <= Some(snapshot.times.created),
-        changed => changed.is_some_and(|changed| changed < snapshot.times.created),
-    })
+/// Whether its class is unchanged since the snapshot was made. To a user who may not read contents, only the class
+/// shows how a snapshot is kept.
+fn is_as_its_class(snapshot: &evidence::Snapshot, classes: &[DeserializeGuard<VolumeSnapshotClass>]) -> bool {
+    let Some(class) = classes.iter().find(|class| Some(class.name()) == snapshot.class.as_deref()) else { return false };
+    let ObjectMeta { generation, managed_fields, .. } = class.meta();
+    if *generation <= Some(1) {
+        return class.created() <= snapshot.times.created;
+    }
+    let changed = managed_fields.iter().flatten().filter_map(|fields| Some(fields.time.as_ref()?.0)).max();
+    changed.is_some_and(|changed| changed < snapshot.times.created)
 }
 
 impl Request {
@@ -92,17 +76,15 @@ impl Request {
         let records = Vec::from_iter(survey.cache.all::<Snapshot>(SNAPSHOT.everywhere()).map(Snapshot::content_id));
         survey.get(cluster, records).await?;
         survey.find_lost(cluster).await?;
-        let path = cluster.path(&cluster.id(Kind::Claim, "").neighbours(Kind::Claim)).await?;
-        let claims: Vec<Object> = cluster.list(&path, Selector::ALL).await?;
+        let claims = cluster.api::<PersistentVolumeClaim>(&cluster.namespace).list("").await?;
         let restored: BTreeSet<_> = claims.iter().filter_map(evidence::restored_snapshot).collect();
-        let claims = BTreeMap::from_iter(claims.iter().map(|claim| (&*claim.metadata.name, evidence::claim(claim))));
+        let claims = BTreeMap::from_iter(claims.iter().map(|claim| (claim.name(), evidence::claim(claim))));
 
         let candidates =
             Vec::from_iter(candidates.iter().filter_map(|it| Some((it, survey.cache.readable::<Snapshot>(&it.id)?))));
-        let classes = cluster.path(&Kind::Class(Family::Single).everywhere()).await?;
         let classes = match survey.sees(CONTENT) {
             true => Vec::new(),
-            false => if_allowed(cluster.list::<Class>(&classes, Selector::ALL).await)?.unwrap_or_default(),
+            false => if_allowed(cluster.api::<VolumeSnapshotClass>("").list_as("").await)?.unwrap_or_default(),
         };
         let notes = Vec::from_iter(candidates.iter().map(|(candidate, record)| {
             let place = survey.content_of(record).and_then(|it| Some(evidence::place(&it.driver, it.handle()?)));
@@ -114,7 +96,7 @@ impl Request {
         }));
         let seen = Vec::from_iter(candidates.iter().zip(&notes).map(|((candidate, record), (place, manager))| {
             let Candidate { metadata, facts, .. } = candidate;
-            let source = facts.spec.source.claim.as_deref().map(|name| Source {
+            let source = facts.claim.as_deref().map(|name| Source {
                 name,
                 uid: facts.marks.as_ref().and_then(|(source, _)| Some(&*source.only_claim()?.uid)),
                 volume: survey.content_of(record).and_then(|content| Some(&**content.volumes().first()?)),
@@ -122,13 +104,13 @@ impl Request {
             });
             history::Snapshot {
                 sources: Vec::from_iter(source),
-                storage: Storage { class: facts.spec.class.as_deref(), place: place.as_deref() },
+                storage: Storage { class: facts.class.as_deref(), place: place.as_deref() },
                 times: facts.times,
                 state: facts.state,
                 manager: manager.as_deref(),
                 passed: facts.passed,
-                is_held: hold::is_held(metadata),
-                is_being_restored: is_provisioning(&metadata.finalizers) || restored.contains(&candidate.id),
+                is_held: keys::is_held(metadata),
+                is_being_restored: is_provisioning(&record.meta.finalizers) || restored.contains(&candidate.id),
             }
         }));
         let now = Now::by(Timestamp::now(), cluster.now());
@@ -137,7 +119,8 @@ impl Request {
         let mut verdicts =
             Vec::from_iter(candidates.iter().zip(judged).map(|((candidate, record), verdict)| Verdict {
                 snapshot: record.meta.clone(),
-                pvc: candidate.facts.spec.source.claim.clone(),
+                pvc: candidate.facts.claim.clone(),
+                seen: candidate.metadata.clone(),
                 time: candidate.facts.times.nominal(now),
                 cut: candidate.facts.times.cut,
                 state: State::within(&Snapshot::clone(record).into(), &survey),
@@ -155,13 +138,14 @@ impl Request {
             format!("{SCHEDULE}={name},{SCHEDULE_KIND}{relation}{}", ScheduleKind::Cluster.name())
         });
         let selectors: Vec<_> = self.selector.iter().cloned().chain(of_schedule).collect();
-        let selector = Selector::labels(selectors.join(","));
         let mut candidates = Vec::new();
-        for raw in cluster.objects(&cluster.id(SNAPSHOT, "").neighbours(SNAPSHOT), selector).await? {
-            let object: Object = serde_json::from_str(raw.get())?;
-            let facts = evidence::Snapshot::read(Family::Single, &object);
-            if self.pvc.is_none() || self.pvc == facts.spec.source.claim {
-                candidates.push(Candidate { id: survey.add(SNAPSHOT, raw.get())?, metadata: object.metadata, facts });
+        for raw in cluster.raw(&cluster.id(SNAPSHOT, "").neighbours(SNAPSHOT), &*selectors.join(",")).await? {
+            // One that cannot be read is neither counted nor deleted.
+            let Ok(snapshot) = serde_json::from_str::<VolumeSnapshot>(raw.get()) else { continue };
+            let facts = evidence::Snapshot::from(&snapshot);
+            if self.pvc.is_none() || self.pvc == facts.claim {
+                let metadata = ObjectMeta { managed_fields: None, ..snapshot.metadata };
+                candidates.push(Candidate { id: survey.add(SNAPSHOT, raw.get())?, metadata, facts });
             }
         }
         Ok(candidates)
@@ -174,13 +158,13 @@ impl Request {
             term.trim().starts_with(manager::SNAPSCHEDULER) && !term.contains("!=") && !term.contains("notin")
         });
         let group = record.group_id().map(|_| "member of a group".into());
-        let schedule = metadata.labels.get(SCHEDULE).filter(|_| self.schedule.is_none());
+        let schedule = keys::label(metadata, SCHEDULE).filter(|_| self.schedule.is_none());
         group
             .or_else(|| facts.manager(metadata, |key| is_adopted && key.starts_with(manager::SNAPSCHEDULER)))
             .or(schedule.map(|name| format!("made by schedule {name}")))
     }
 
-    /// Of what the user `agreed` to delete, what the policy lets go now: a question may have stood for long.
+    /// Plans again, as the user may have taken long to answer, and returns only what they `agreed` to delete.
     pub async fn still_expired(&self, cluster: &Cluster, agreed: &[Verdict]) -> Result<Vec<Verdict>> {
         let agreed: BTreeSet<_> = agreed.iter().filter(|it| it.goes()).map(|it| &it.snapshot.uid).collect();
         let mut verdicts = self.plan(cluster).await?;
@@ -197,11 +181,12 @@ impl Verdict {
     /// Fails if the snapshot has changed since the plan, as it does when it is held, or if one that replaces it is gone.
     pub async fn delete(&self, cluster: &Cluster) -> Result<()> {
         for newer in &self.replaced_by {
-            let live = cluster.object(&newer.id).await?.map(|json| record::<Snapshot>(SNAPSHOT, &json)).transpose()?;
+            let live = cluster.find(&newer.id).await?.map(|json| record::<Snapshot>(SNAPSHOT, &json)).transpose()?;
             let is_there =
                 live.is_some_and(|it| it.meta.uid == newer.uid && it.is_ready() && !it.meta.is_terminating());
             ensure!(is_there, "{} stays, as {} is no longer there to replace it", self.snapshot.id, newer.id.name);
         }
-        cluster.delete(&self.snapshot, false).await.with_context(|| format!("{} stays", self.snapshot.id))
+        let deleted = cluster.api::<VolumeSnapshot>(&cluster.namespace).delete(&self.seen).await;
+        deleted.with_context(|| format!("{} stays", self.snapshot.id))
     }
 }

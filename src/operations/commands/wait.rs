@@ -6,6 +6,7 @@ use anyhow::{Result, bail};
 use serde_json::Value;
 
 use crate::cluster::{Cluster, storage};
+use crate::cluster::{ObjectExt, manifest};
 use crate::commands::restore;
 use crate::domain::diagnosis::{Forecast, Verdict};
 use crate::domain::filling::{self, Filling};
@@ -17,7 +18,7 @@ use snapshot_core::api::{Claim, ClaimPhase, Kind, Meta, Snapshot, decode};
 
 /// The reason takes several requests, so while the object stands still it is looked into only this often.
 const REASON_EVERY: Duration = Duration::from_secs(2);
-/// What is over sooner needs no commentary.
+/// A wait that ends sooner shows no progress.
 const QUIET: Duration = Duration::from_millis(500);
 
 #[derive(Clone, Debug, PartialEq)]
@@ -103,10 +104,8 @@ async fn poll(
     object: &mut Value,
     wants_reason: impl Fn(bool) -> bool,
 ) -> Result<Status> {
-    let found = cluster.object(&meta.id).await?.filter(|found| found["metadata"]["uid"] == meta.uid.to_string());
-    let Some(found) = found.filter(|found| found["metadata"]["deletionTimestamp"].is_null()) else {
-        return Ok(Status::Failed("was deleted"));
-    };
+    let found = cluster.find(&meta.id).await?.filter(|it| it.uid() == meta.uid.to_string() && !it.is_terminating());
+    let Some(found) = found.as_ref().map(manifest::json) else { return Ok(Status::Failed("was deleted")) };
     let wants_reason = wants_reason(found != *object);
     *object = found;
     match meta.id.kind {

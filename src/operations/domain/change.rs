@@ -3,10 +3,15 @@
 //! The caller applies them one by one, and so can report each at once, whatever becomes of the next.
 
 use anyhow::{Context, Result};
-use serde_json::{Value, json};
+use api::VolumeSnapshotContent;
+use k8s_openapi::api::core::v1::Namespace;
+use kube::core::ObjectMeta;
+use serde::Serialize;
+use serde_json::Value;
 
-use crate::cluster::{Cluster, NAMESPACES};
-use snapshot_core::api::{Kind, Meta};
+use crate::cluster::manifest::{json, typed};
+use crate::cluster::{Cluster, ObjectExt};
+use snapshot_core::api::Kind;
 
 #[derive(Debug, Default)]
 pub struct ChangeSet {
@@ -28,11 +33,8 @@ pub enum Change {
     CreateNamespace(String),
     /// An earlier run has made it.
     Unchanged(Kind, Value),
-    /// Removes a retained content that an import has replaced, only if it is still exactly as `seen`.
-    DeleteReplaced {
-        seen: Meta,
-        json: Value,
-    },
+    /// Removes a retained content that an import has replaced, only if it is still exactly as it is here.
+    DeleteReplaced(Box<VolumeSnapshotContent>),
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -46,6 +48,11 @@ pub enum DryRun {
 }
 
 impl Change {
+    /// `found` is what an earlier run has made.
+    pub fn create_unless<K: Serialize>(found: Option<K>, kind: Kind, manifest: &K) -> Change {
+        found.map_or_else(|| Change::Create(kind, json(manifest)), |found| Change::Unchanged(kind, json(&found)))
+    }
+
     /// Returns the object, as the server has it if it was asked.
     pub async fn apply(&self, cluster: &Cluster, dry_run: DryRun) -> Result<Value> {
         let is_trial = dry_run == DryRun::Server;
@@ -54,21 +61,27 @@ impl Change {
             Change::Create(Kind::Claim, manifest) if !is_trial => {
                 crate::commands::restore::create_claim(cluster, manifest).await
             }
-            Change::Create(kind, manifest) => Ok(cluster.create(*kind, manifest, is_trial).await?),
+            Change::Create(kind, manifest) => {
+                let objects = cluster.of_kind(*kind, &cluster.namespace).await?.dry_run_if(is_trial);
+                Ok(json(&objects.create(&typed(manifest)?).await?))
+            }
             Change::CreateNamespace(name) => {
-                let manifest = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}});
-                if dry_run == DryRun::Client {
-                    return Ok(manifest);
+                let metadata = ObjectMeta { name: Some(name.clone()), ..ObjectMeta::default() };
+                let mut namespace = Namespace { metadata, ..Namespace::default() };
+                if dry_run != DryRun::Client {
+                    namespace = cluster.api("").dry_run_if(is_trial).create(&namespace).await?;
                 }
-                Ok(cluster.create_at(NAMESPACES, &manifest, is_trial).await?)
+                Ok(json(&namespace))
             }
             Change::Unchanged(_, json) => Ok(json.clone()),
-            Change::DeleteReplaced { seen, json } => {
+            Change::DeleteReplaced(old) => {
                 if dry_run != DryRun::Client {
-                    let stays = || format!("the import is made, but {} stays; run this command again", seen.id);
-                    cluster.delete(seen, is_trial).await.with_context(stays)?;
+                    let deleted = cluster.api::<VolumeSnapshotContent>("").dry_run_if(is_trial).delete(&old.metadata).await;
+                    deleted.with_context(|| {
+                        format!("the import is made, but VolumeSnapshotContent {} stays; run this command again", old.name())
+                    })?;
                 }
-                Ok(json.clone())
+                Ok(json(old))
             }
         }
     }

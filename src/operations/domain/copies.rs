@@ -3,7 +3,7 @@
 use anyhow::Result;
 use serde_json::value::RawValue;
 
-use crate::cluster::{Cluster, Error, Selector};
+use crate::cluster::{Cluster, Error};
 use snapshot_core::api::List;
 use snapshot_core::drivers::{self, Copies, CopyState, VolumeApi, VolumeCopy};
 
@@ -11,7 +11,7 @@ use snapshot_core::drivers::{self, Copies, CopyState, VolumeApi, VolumeCopy};
 pub async fn list(cluster: &Cluster, driver: &str) -> Result<Copies> {
     let profile = drivers::profile(driver);
     let Some(api) = profile.volume_api() else { return Ok(Copies::Seen(List::default())) };
-    match cluster.list::<Box<RawValue>>(&api.path(), Selector::ALL).await {
+    match cluster.backend_volumes(api).list_as::<Box<RawValue>>("").await {
         Ok(items) => {
             let volumes = items.iter().map(|item| profile.volume(item.get())).collect::<Result<Vec<_>>>()?;
             Ok(Copies::among(&volumes))

@@ -4,23 +4,46 @@ use std::collections::BTreeSet;
 use std::fmt;
 
 use anyhow::Result;
-use serde_json::Value;
-use serde_json::value::RawValue;
+use k8s_openapi::api::core::v1::PersistentVolume;
+use k8s_openapi::api::storage::v1::{CSIDriver, CSINode, StorageClass};
 
-use crate::cluster::{Cluster, STORAGE_CLASSES, Selector, if_allowed};
+use crate::cluster::{self, Cluster, if_allowed};
 use crate::support::name::near;
 use snapshot_core::api::Text;
 use snapshot_core::api::text::some_of;
 
-/// The lists that name drivers, the shortest first, each with where its items do.
-const LISTS: [(&str, &str); 4] = [
-    ("/apis/storage.k8s.io/v1/csidrivers", "/metadata/name"),
-    (STORAGE_CLASSES, "/provisioner"),
-    ("/apis/storage.k8s.io/v1/csinodes", "/spec/drivers"),
-    ("/api/v1/persistentvolumes", "/spec/csi/driver"),
-];
+/// The kinds that name drivers.
+#[derive(Clone, Copy)]
+enum Listed {
+    Drivers,
+    StorageClasses,
+    Nodes,
+    Volumes,
+}
 
-/// Holds None unless a driver that was asked about is missing from every list.
+impl Listed {
+    const SHORTEST_FIRST: [Listed; 4] = [Listed::Drivers, Listed::StorageClasses, Listed::Nodes, Listed::Volumes];
+
+    async fn add_to(self, known: &mut BTreeSet<String>, cluster: &Cluster) -> Result<(), cluster::Error> {
+        match self {
+            Listed::Drivers => cluster.api::<CSIDriver>("").names().await.map(|names| known.extend(names)),
+            Listed::StorageClasses => {
+                let add = |class: StorageClass| known.extend([class.provisioner]);
+                cluster.api::<StorageClass>("").for_each("", add).await
+            }
+            Listed::Nodes => {
+                let add = |node: CSINode| known.extend(node.spec.drivers.into_iter().map(|driver| driver.name));
+                cluster.api::<CSINode>("").for_each("", add).await
+            }
+            Listed::Volumes => {
+                let add = |volume: PersistentVolume| known.extend(volume.spec.and_then(|spec| Some(spec.csi?.driver)));
+                cluster.api::<PersistentVolume>("").for_each("", add).await
+            }
+        }
+    }
+}
+
+/// The names of all drivers, or None if no driver that was asked about can be unknown.
 #[derive(Clone, Debug, Default)]
 pub struct KnownDrivers(Option<BTreeSet<String>>);
 
@@ -33,20 +56,10 @@ impl KnownDrivers {
     /// Reads only as far as it takes to find the `wanted`. To a user who may not read a list, no driver is unknown.
     pub async fn read(cluster: &Cluster, wanted: impl IntoIterator<Item = &Text>) -> Result<KnownDrivers> {
         let (wanted, mut known): (BTreeSet<_>, _) = (wanted.into_iter().collect(), BTreeSet::<String>::new());
-        for (path, pointer) in LISTS {
-            if wanted.iter().all(|driver| known.contains(&***driver)) {
+        for kind in Listed::SHORTEST_FIRST {
+            let has_all = wanted.iter().all(|driver| known.contains(&***driver));
+            if has_all || if_allowed(kind.add_to(&mut known, cluster).await)?.is_none() {
                 return Ok(KnownDrivers(None));
-            }
-            let items = if_allowed(cluster.list::<Box<RawValue>>(path, Selector::ALL).await)?;
-            let Some(items) = items else { return Ok(KnownDrivers(None)) };
-            for item in items {
-                match serde_json::from_str::<Value>(item.get())?.pointer(pointer) {
-                    Some(Value::String(name)) => known.extend([name.clone()]),
-                    Some(Value::Array(drivers)) => {
-                        known.extend(drivers.iter().filter_map(|driver| driver["name"].as_str().map(String::from)))
-                    }
-                    _ => {}
-                }
             }
         }
         Ok(KnownDrivers(Some(known)))

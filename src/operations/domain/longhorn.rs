@@ -4,10 +4,10 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
-use serde_json::Value;
+use k8s_openapi::api::core::v1::PersistentVolume;
 
-use crate::cluster::{self, Cluster, Selector, if_allowed, if_there};
-use snapshot_core::api::{Content, Kind, Record, Volume, decode};
+use crate::cluster::{Cluster, if_allowed, if_there};
+use snapshot_core::api::Content;
 pub use snapshot_core::drivers::longhorn::DRIVER;
 use snapshot_core::drivers::longhorn::VOLUMES;
 
@@ -33,42 +33,39 @@ pub async fn lost_volume(cluster: &Cluster, content: &Content) -> Result<Option<
 
 /// Those of `volumes` that are known to be gone. None are, to a user who may not read PVs.
 pub async fn lost_volumes(cluster: &Cluster, mut volumes: BTreeSet<String>) -> Result<BTreeSet<String>> {
+    let pvs = cluster.api::<PersistentVolume>("");
     // A provisioned PV has its volume's name, which spares a list.
     if let Some(only) = volumes.first().filter(|_| volumes.len() == 1)
-        && let Some(Some(json)) = if_allowed(cluster.object(&Kind::Volume.named(only.as_str())).await)?
+        && let Some(Some(pv)) = if_allowed(pvs.get(only).await)?
     {
-        strike_off(&mut volumes, &json.to_string())?;
+        volumes.retain(|volume| volume_of(&pv) != Some(volume));
     }
     if !volumes.is_empty() {
-        let all = if_allowed(cluster.objects(&Kind::Volume.everywhere(), Selector::ALL).await)?;
-        let Some(all) = all else { return Ok(BTreeSet::new()) };
-        all.iter().try_for_each(|json| strike_off(&mut volumes, json.get()))?;
+        let strike_off = |pv: PersistentVolume| _ = volume_of(&pv).map(|volume| volumes.remove(volume));
+        if if_allowed(pvs.for_each("", strike_off).await)?.is_none() {
+            return Ok(BTreeSet::new());
+        }
     }
     if !volumes.is_empty() {
         // A Longhorn volume can outlive its PV.
-        for name in if_there(cluster.names_at(&VOLUMES.path()).await)?.into_iter().flatten() {
+        for name in if_there(cluster.backend_volumes(&VOLUMES).names().await)?.into_iter().flatten() {
             volumes.remove(&name);
         }
     }
     Ok(volumes)
 }
 
-fn strike_off(volumes: &mut BTreeSet<String>, pv: &str) -> Result<()> {
-    let pv = decode::object(Kind::Volume, pv)?;
-    if let Some(csi) = Volume::of(&pv).and_then(|pv| pv.csi.as_ref()).filter(|csi| &*csi.driver == DRIVER) {
-        volumes.remove(&*csi.handle);
-    }
-    Ok(())
+fn volume_of(pv: &PersistentVolume) -> Option<&str> {
+    pv.spec.as_ref()?.csi.as_ref().filter(|csi| csi.driver == DRIVER).map(|csi| &*csi.volume_handle)
 }
 
 /// The present size of the [`host_volume`]. Longhorn restores such a snapshot at no other.
 pub async fn host_size(cluster: &Cluster, content: &Content) -> Result<Option<String>> {
     let Some(handle) = host_volume(content) else { return Ok(None) };
-    let (volumes, is_host) =
-        (cluster.of(cluster::VOLUMES, ""), |pv: &Value| pv["spec"]["csi"]["volumeHandle"] == handle);
-    let mut found = if_allowed(volumes.get(handle).await)?.flatten().filter(is_host);
+    let (pvs, is_host) = (cluster.api::<PersistentVolume>(""), |pv: &PersistentVolume| volume_of(pv) == Some(handle));
+    let mut found = if_allowed(pvs.get(handle).await)?.flatten().filter(is_host);
     if found.is_none() {
-        found = if_allowed(volumes.list("").await)?.into_iter().flatten().find(is_host);
+        found = if_allowed(pvs.list("").await)?.into_iter().flatten().find(is_host);
     }
-    Ok(found.and_then(|pv| Some(pv["spec"]["capacity"]["storage"].as_str()?.to_owned())))
+    Ok(found.and_then(|pv| Some(pv.spec?.capacity?.remove("storage")?.0)))
 }

@@ -10,7 +10,6 @@ pub(crate) mod filling;
 pub mod lineage;
 pub mod longhorn;
 pub(crate) mod managers;
-pub(crate) mod namespace;
 pub mod origin;
 pub mod orphans;
 pub(crate) mod owners;

@@ -11,6 +11,7 @@ use snapshot_core::api::{Content, Family, Kind, Object, Record, Scope, Snapshot,
 
 pub struct Orphan {
     pub content: Content,
+    /// For `-o json`.
     pub json: Value,
     pub history: History,
 }
@@ -41,7 +42,7 @@ pub async fn list(cluster: &Cluster, namespace: &Text, selector: Selector) -> Re
     let families = if cluster.groups().await?.is_some() { &Family::ALL[..] } else { &[Family::Single] };
     for family in families.iter().copied() {
         // Contents first: a snapshot is older than its content, so one that is made meanwhile is not missed.
-        let contents = cluster.objects(&Kind::Content(family).everywhere(), selector.clone()).await;
+        let contents = cluster.raw(&Kind::Content(family).everywhere(), selector.clone()).await;
         let contents = match family {
             Family::Single => contents.context("only those who may read contents can list orphans")?,
             Family::Group => if_allowed(contents)?.unwrap_or_default(),
@@ -58,12 +59,12 @@ pub async fn list(cluster: &Cluster, namespace: &Text, selector: Selector) -> Re
     contents.sort_by_key(|content| (&content.snapshot.id.namespace, &content.snapshot.id.name, content.meta.created));
     let (mut orphans, sources) = (Vec::new(), Sources::volumes(cluster).await?);
     for content in contents {
-        let json = serde_json::from_str(objects[&content.meta.id].get())?;
+        let text = objects[&content.meta.id].get();
         let history = match content.meta.family() {
-            Family::Single => sources.history(cluster, &json).await?,
+            Family::Single => sources.history(cluster, &serde_json::from_str(text)?).await?,
             Family::Group => History::default(),
         };
-        orphans.push(Orphan { content: content.clone(), json, history });
+        orphans.push(Orphan { content: content.clone(), json: serde_json::from_str(text)?, history });
     }
     Ok((orphans, survey))
 }

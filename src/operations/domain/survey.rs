@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Context, Result};
 use serde::Serialize;
 
-use crate::cluster::{Cluster, NamespaceState, Selector, if_allowed};
+use crate::cluster::{Cluster, NamespaceState, if_allowed};
 use crate::domain::drivers::KnownDrivers;
 use crate::domain::{copies, longhorn};
 use snapshot_core::api::{
@@ -49,7 +49,7 @@ pub fn draft<T: Record>(kind: Kind, manifest: &impl Serialize) -> Result<T> {
 }
 
 impl Survey {
-    /// Looks up what no plan reads, and yet explains why an object here is stuck or of no use.
+    /// Looks up causes that the controller cannot see: lost volumes, unknown drivers, failed copies, missing namespaces.
     pub async fn investigate(&mut self, cluster: &Cluster) -> Result<()> {
         self.find_lost(cluster).await?;
         let contents = || self.cache.objects().filter_map(Content::of);
@@ -148,12 +148,12 @@ impl Survey {
                 continue;
             }
             for id in wanted {
-                let Some(found) = if_allowed(cluster.object(id).await)? else {
+                let Some(found) = if_allowed(cluster.find(id).await)? else {
                     self.hidden.insert(id.kind);
                     break;
                 };
-                if let Some(json) = found {
-                    self.add(id.kind, &json.to_string())?;
+                if let Some(object) = found {
+                    self.add(id.kind, &serde_json::to_string(&object)?)?;
                 }
             }
         }
@@ -161,7 +161,7 @@ impl Survey {
     }
 
     pub async fn list(&mut self, cluster: &Cluster, scope: Scope) -> Result<()> {
-        match if_allowed(cluster.objects(&scope, Selector::ALL).await)? {
+        match if_allowed(cluster.raw(&scope, "").await)? {
             Some(items) => items.iter().try_for_each(|item| self.add(scope.kind, item.get()).map(drop))?,
             None => drop(self.hidden.insert(scope.kind)),
         }

@@ -28,7 +28,8 @@ pub fn near<'a>(typed: &str, names: impl IntoIterator<Item = &'a str>) -> Vec<&'
 }
 
 /// A sentence, with a space before it, on what exists in place of `typed`.
-pub fn suggestion(typed: &str, names: &[&str]) -> String {
+pub fn suggestion(typed: &str, names: &[impl AsRef<str>]) -> String {
+    let names = &Vec::from_iter(names.iter().map(AsRef::as_ref));
     match near(typed, names.iter().copied()) {
         _ if names.is_empty() => " There are none.".into(),
         near if near.is_empty() => format!(" These exist: {}.", some_of(names)),
@@ -46,6 +47,6 @@ mod tests {
         assert_eq!(suggestion("data", &names), " Did you mean date or data-postgres-0?");
         assert_eq!(suggestion("lgos", &names), " Did you mean logs?");
         assert_eq!(suggestion("cache", &names), " These exist: data-postgres-0, date, logs.");
-        assert_eq!(suggestion("cache", &[]), " There are none.");
+        assert_eq!(suggestion("cache", &names[..0]), " There are none.");
     }
 }

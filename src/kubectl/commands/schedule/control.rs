@@ -3,13 +3,13 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use serde_json::Value;
+use api::schedule::ScheduleKind;
+use serde_json::{Value, json};
 
 use crate::arguments;
 use crate::terminal::{self, Format, Progress};
 use operations::cluster::Access;
 use operations::cluster::manifest::{as_list, full_name};
-use operations::commands::schedule::api::ScheduleKind;
 use operations::commands::schedule::control;
 use operations::commands::schedule::stored::Schedule;
 use operations::support::poll::Poll;
@@ -74,7 +74,7 @@ impl Run {
         let (cluster, (kind, name)) = (access.connect().await?, &self.target.name);
         let run = control::Run::request(&cluster, Schedule::get(&cluster, *kind, name).await?).await?;
         if !self.wait || self.target.output.is_none() {
-            self.target.report(run.schedule.json.clone(), "asked to run")?;
+            self.target.report(json!(run.schedule.object), "asked to run")?;
         }
         if !self.wait {
             return Ok(());

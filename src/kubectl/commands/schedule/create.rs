@@ -1,16 +1,17 @@
 //! `schedule create`.
 
 use anyhow::Result;
+use api::schedule::{Claims, Keep, SnapshotMetadata, Spec};
 use jiff::Timestamp;
-use serde_json::Value;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use kube::core::ObjectMeta;
 
 use crate::arguments::keep::{self, KeepFlags};
 use crate::arguments::{self, labels};
 use crate::commands::apply::{DryRun, OutputFlags};
 use crate::{render, terminal};
 use operations::cluster::Access;
-use operations::cluster::manifest::Metadata;
-use operations::commands::schedule::api::{Claims, Keep, SnapshotMetadata, Spec};
+use operations::cluster::manifest::typed;
 use operations::commands::schedule::create::Draft;
 
 pub const EXAMPLES: &str = "Examples:
@@ -33,7 +34,7 @@ pub struct Create {
     time_zone: Option<String>,
     /// The labels of the PVCs, such as app=db, if not all of them
     #[arg(short = 'l', long, value_parser = labels::selector)]
-    selector: Option<Value>,
+    selector: Option<LabelSelector>,
     /// Only PVCs of these storage classes
     #[arg(long, value_name = "CLASS,...", value_delimiter = ',', value_parser = arguments::storage_class)]
     storage_class: Vec<String>,
@@ -76,7 +77,7 @@ fn name(text: &str) -> Result<String, String> {
 }
 
 fn fixed_duration(text: &str) -> Result<String, String> {
-    operations::commands::schedule::fixed_duration(text).map(|_| text.into())
+    retention::rules::fixed_duration(text).map(|_| text.into())
 }
 
 fn annotation(text: &str) -> Result<(String, String), String> {
@@ -93,7 +94,7 @@ impl Create {
             schedule: flags.cron,
             time_zone: flags.time_zone,
             claims: Claims {
-                selector: flags.selector.map(serde_json::from_value).transpose()?,
+                selector: flags.selector.as_ref().map(typed).transpose()?,
                 storage_class_names: Some(flags.storage_class).filter(|classes| !classes.is_empty()),
             },
             volume_snapshot_class_name: flags.class,
@@ -104,8 +105,8 @@ impl Create {
             ready_timeout: flags.ready_timeout,
             snapshot_metadata: Some(SnapshotMetadata { labels, annotations }),
         };
-        let metadata = Metadata { name: Some(flags.name), namespace: access.namespace.clone(), ..Metadata::default() };
-        let draft = Draft::new(&metadata, &spec)?;
+        let metadata = ObjectMeta { name: Some(flags.name), namespace: access.namespace.clone(), ..ObjectMeta::default() };
+        let draft = Draft::new(metadata, spec)?;
         let object = match flags.output.dry_run {
             DryRun::Client => draft.manifest.clone(),
             mode => {

@@ -1,13 +1,13 @@
 //! `schedule list`.
 
 use anyhow::{Result, ensure};
+use api::schedule::ScheduleKind;
 use jiff::Timestamp;
 use serde_json::json;
 
 use crate::terminal::{self, Format, Line, Tone};
-use operations::cluster::Access;
+use operations::cluster::{Access, ObjectExt};
 use operations::cluster::manifest::as_list;
-use operations::commands::schedule::api::ScheduleKind;
 use operations::commands::schedule::stored::{Health, Schedule, Visible};
 use operations::support::age::age;
 
@@ -40,7 +40,7 @@ impl List {
         let now = cluster.now();
         if let Some(format) = &self.output {
             let document = |schedule: &Schedule| {
-                let mut json = schedule.json.clone();
+                let mut json = json!(schedule.object);
                 json["summary"] = json!({"state": schedule.health(now).word()});
                 json
             };
@@ -53,7 +53,7 @@ impl List {
         let lead = |text: &str| self.all_namespaces.then(|| Line::from(if text.is_empty() { "<all>" } else { text }));
         let header = ["NAME", "SCHEDULE", "STATE", "PVCS", "FAILED", "OVERDUE", "LAST-SUCCESS", "NEXT"].map(Line::from);
         let header = lead("NAMESPACE").into_iter().chain(header).collect();
-        let rows = schedules.iter().map(|it| lead(&it.metadata.namespace).into_iter().chain(cells(it, now)).collect());
+        let rows = schedules.iter().map(|it| lead(it.object.namespace()).into_iter().chain(cells(it, now)).collect());
         terminal::print(terminal::table([header].into_iter().chain(rows).collect()))?;
         for schedule in &schedules {
             if let Health::CannotRun(why) | Health::Failing(why) | Health::Overdue(why) = schedule.health(now) {
@@ -77,7 +77,7 @@ fn cells(schedule: &Schedule, now: Timestamp) -> [Line; 8] {
     let next = status.next_schedule_time.filter(|_| is_current);
     [
         schedule.short_name().into(),
-        schedule.json["spec"]["schedule"].as_str().unwrap_or(NONE).into(),
+        Line::from(&schedule.cron),
         tone.of(health.word()),
         count(status.matched_claims).into(),
         count(status.failed_claims).into(),

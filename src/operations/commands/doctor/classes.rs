@@ -3,10 +3,13 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use serde_json::{Value, json};
+use k8s_openapi::api::storage::v1::{CSIDriver, StorageClass};
+use kube::core::{ApiResource, DynamicObject, GroupVersionKind, ObjectMeta};
+use serde::Deserialize;
+use serde_json::json;
 
 use super::finding::{Check, Finding, Level};
-use crate::cluster::{Cluster, STORAGE_CLASSES, Selector, if_there};
+use crate::cluster::{Cluster, ObjectExt, if_there};
 use crate::domain::diagnosis::{Hint, Remedy};
 use crate::domain::longhorn;
 use crate::domain::survey::Survey;
@@ -17,6 +20,20 @@ use snapshot_core::api::{Class, Family, Kind, Record, Volume};
 const VELERO_LABEL: &str = "velero.io/csi-volumesnapshot-class";
 const CLASS: Kind = Kind::Class(Family::Single);
 
+/// CDI's settings for the storage class of the same name.
+#[derive(Clone, Deserialize)]
+struct StorageProfile {
+    metadata: ObjectMeta,
+    #[serde(default)]
+    spec: StorageProfileSpec,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct StorageProfileSpec {
+    snapshot_class: Option<String>,
+}
+
 pub async fn check(cluster: &Cluster, survey: &Survey) -> Result<Vec<Finding>> {
     // A tenant may read classes, but can neither tell which drivers are in use nor mend a class.
     if let Some(hidden) = [CLASS, Kind::Volume].into_iter().find(|kind| !survey.sees(*kind)) {
@@ -24,18 +41,16 @@ pub async fn check(cluster: &Cluster, survey: &Survey) -> Result<Vec<Finding>> {
             Check::Classes.skipped("Classes, and those that CDI and Velero would pick", hidden.resource()),
         ]);
     }
-    let list = async |path: &str| if_there(cluster.list::<Value>(path, Selector::ALL).await);
-    let profiles = list("/apis/cdi.kubevirt.io/v1beta1/storageprofiles").await?;
-    let has_velero = if_there(cluster.get("/apis/velero.io/v1").await)?.is_some();
-    let whole_classes = list(&cluster.path(&CLASS.everywhere()).await?).await?.unwrap_or_default();
+    let profile = ApiResource::from_gvk(&GroupVersionKind::gvk("cdi.kubevirt.io", "v1beta1", "StorageProfile"));
+    let profiles = if_there(cluster.api_with::<DynamicObject>(&profile, "").list_as::<StorageProfile>("").await)?;
+    let has_velero = if_there(cluster.discover("velero.io/v1").await)?.is_some();
+    let whole_classes = if_there(cluster.of_kind(CLASS, "").await?.list("").await)?.unwrap_or_default();
 
     // Not every provisioner is a CSI driver, and not every CSI driver provisions.
-    let storage_classes = list(STORAGE_CLASSES).await?.unwrap_or_default();
-    let registered = if_there(cluster.names_at("/apis/storage.k8s.io/v1/csidrivers").await)?.unwrap_or_default();
-    let provisioning = registered
-        .iter()
-        .map(String::as_str)
-        .filter(|name| storage_classes.iter().any(|class| class["provisioner"] == *name));
+    let storage_classes = if_there(cluster.api::<StorageClass>("").list("").await)?.unwrap_or_default();
+    let registered = if_there(cluster.api::<CSIDriver>("").names().await)?.unwrap_or_default();
+    let provisioning =
+        registered.iter().map(String::as_str).filter(|name| storage_classes.iter().any(|class| class.provisioner == *name));
     let in_use =
         survey.cache.all::<Volume>(Kind::Volume.everywhere()).filter_map(|volume| Some(&*volume.csi.as_ref()?.driver));
     let mut drivers = by_driver(survey, Family::Single);
@@ -49,10 +64,8 @@ pub async fn check(cluster: &Cluster, survey: &Survey) -> Result<Vec<Finding>> {
     for (driver, classes) in &drivers {
         findings.push(defaults(Family::Single, driver, classes));
         if !classes.is_empty() {
-            let of_driver = |profile: &&Value| {
-                storage_classes.iter().any(|class| {
-                    class["metadata"]["name"] == profile["metadata"]["name"] && class["provisioner"] == *driver
-                })
+            let of_driver = |profile: &&StorageProfile| {
+                storage_classes.iter().any(|it| it.metadata.name == profile.metadata.name && it.provisioner == *driver)
             };
             findings.extend(cdi(
                 driver,
@@ -170,7 +183,7 @@ fn create_class(longhorn_type: &str) -> Remedy {
 }
 
 /// CDI takes the storage profile's class, else the first default, else the first by name. No profiles means no CDI.
-fn cdi(driver: &str, classes: &[&Class], profiles: Option<Vec<&Value>>) -> Vec<Finding> {
+fn cdi(driver: &str, classes: &[&Class], profiles: Option<Vec<&StorageProfile>>) -> Vec<Finding> {
     let Some(fallback) = classes.iter().find(|class| class.is_default).or(classes.first()) else { return Vec::new() };
     let Some(profiles) = profiles.filter(|profiles| !profiles.is_empty()) else {
         return vec![
@@ -178,9 +191,9 @@ fn cdi(driver: &str, classes: &[&Class], profiles: Option<Vec<&Value>>) -> Vec<F
                 .says(Level::Note, format!("CDI would clone volumes of {driver} with class {}", fallback.meta.id.name)),
         ];
     };
-    let judge = |profile: &Value| {
-        let name = profile["metadata"]["name"].as_str().unwrap_or_default();
-        let pick = profile["spec"]["snapshotClass"].as_str().unwrap_or(&fallback.meta.id.name);
+    let judge = |profile: &StorageProfile| {
+        let name = profile.metadata.name.as_deref().unwrap_or_default();
+        let pick = profile.spec.snapshot_class.as_deref().unwrap_or(&fallback.meta.id.name);
         let remedy = classes.iter().find(|class| takes_snapshots(class)).map_or_else(
             || create_class("snap"),
             |better| {
@@ -207,14 +220,13 @@ fn cdi(driver: &str, classes: &[&Class], profiles: Option<Vec<&Value>>) -> Vec<F
 
 /// Unless a PVC or a backup names one, Velero takes the first class with its label, else the first that has the
 /// default annotation, else the driver's only class. It reads neither mark's value.
-fn velero(driver: &str, classes: &[&Class], whole_classes: &[Value], is_installed: bool) -> Finding {
-    let first_with = |map: &str, key: &str| {
-        let marked = whole_classes.iter().map(|class| &class["metadata"]).filter(|meta| meta[map].get(key).is_some());
-        classes.iter().find(|class| marked.clone().any(|meta| meta["name"] == *class.meta.id.name))
+fn velero(driver: &str, classes: &[&Class], whole_classes: &[DynamicObject], is_installed: bool) -> Finding {
+    let first_with = |has_mark: &dyn Fn(&DynamicObject) -> bool| {
+        classes.iter().find(|class| whole_classes.iter().any(|it| it.name() == &*class.meta.id.name && has_mark(it)))
     };
-    let labelled = first_with("labels", VELERO_LABEL);
+    let labelled = first_with(&|class| class.label(VELERO_LABEL).is_some());
     let pick = labelled
-        .or(first_with("annotations", Family::Single.names().default_class))
+        .or(first_with(&|class| class.annotation(Family::Single.names().default_class).is_some()))
         .or(classes.first().filter(|_| classes.len() == 1));
     let (message, is_sound) = match pick {
         Some(class) => {

@@ -3,12 +3,12 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
-use serde::Deserialize;
-use serde_json::json;
+use k8s_openapi::api::authorization::v1::{ResourceAttributes, SubjectAccessReview, SubjectAccessReviewSpec};
+use k8s_openapi::api::core::v1::Pod;
 
 use super::finding::{Check, Finding, Level};
-use super::leaders::{LEASES, Lease};
-use crate::cluster::{Cluster, Selector, if_allowed, if_there};
+use super::leaders;
+use crate::cluster::{Cluster, ObjectExt, Selector, if_allowed, if_there};
 use crate::domain::diagnosis::Remedy;
 use crate::domain::survey::Survey;
 use crate::support::shell::quoted;
@@ -16,8 +16,6 @@ use snapshot_core::api::text::is_dns_subdomain;
 use snapshot_core::api::{Class, Record, Volume, names};
 use snapshot_core::cache::Index;
 use snapshot_core::drivers::{self, Copies, CopyState, VolumeApi, VolumeCopy};
-
-const ACCESS_REVIEWS: &str = "/apis/authorization.k8s.io/v1/subjectaccessreviews";
 
 pub async fn check(cluster: &Cluster, survey: &Survey, only_namespace: bool) -> Result<Vec<Finding>> {
     let of_classes = survey.cache.objects().filter_map(Class::of).map(|class| &class.driver);
@@ -64,17 +62,16 @@ struct Account {
     name: String,
 }
 
-/// Whether the controller, or whoever calls the driver, holds a deletion while a copy runs.
+/// Whether the controller, or whoever calls the driver, delays a deletion while a copy runs.
 async fn guard(cluster: &Cluster, driver: &str, api: &VolumeApi) -> Result<Finding> {
     let subject = format!("Whether a snapshot is kept while {driver} copies from it");
     let (mut forbidden, mut is_unknown) = (None, false);
     for lease in [names::CONTROLLER_LEASE.into(), names::driver_lease(driver)] {
-        let selector = Selector::fields(format!("metadata.name={lease}"));
-        let Some(leases) = if_allowed(cluster.list::<Lease>(LEASES, selector).await)? else {
+        let Some(leases) = leaders::leases(cluster, &lease).await? else {
             return Ok(Check::Copies.skipped(&subject, "leases"));
         };
         is_unknown |= leases.is_empty();
-        for pod in leases.iter().filter_map(Lease::holder).filter_map(names::host_of_identity) {
+        for pod in leases.iter().filter_map(leaders::holder).filter_map(names::host_of_identity) {
             let Some(account) = account_of(cluster, pod).await? else {
                 is_unknown = true;
                 continue;
@@ -92,7 +89,7 @@ async fn guard(cluster: &Cluster, driver: &str, api: &VolumeApi) -> Result<Findi
             let message = format!("{risk}, as service account {namespace}/{name} lacks the rule {}", api.rule());
             let (role, account) =
                 (format!("snapshot-controller-{}", api.group), quoted(&format!("{namespace}:{name}")));
-            // The whole is aimed later, which reaches only its last part.
+            // The user's flags are appended later, and so reach only the second command.
             let first = cluster.aim(&format!("kubectl create clusterrole {role} --verb=list --resource={api}"));
             let command = format!(
                 "{first} && kubectl create clusterrolebinding {role} --clusterrole={role} --serviceaccount={account}"
@@ -112,36 +109,28 @@ async fn guard(cluster: &Cluster, driver: &str, api: &VolumeApi) -> Result<Findi
 
 /// None if no such pod can be seen.
 async fn account_of(cluster: &Cluster, pod: &str) -> Result<Option<Account>> {
-    #[derive(Deserialize)]
-    struct Pod {
-        metadata: crate::cluster::object::ObjectMeta,
-        spec: Spec,
-    }
-    #[derive(Deserialize)]
-    #[serde(rename_all = "camelCase")]
-    struct Spec {
-        service_account_name: Option<String>,
-    }
-
     if !is_dns_subdomain(pod) {
         return Ok(None);
     }
     // A lease need not be in its holder's namespace.
-    let pods = if_there(cluster.list::<Pod>("/api/v1/pods", Selector::fields(format!("metadata.name={pod}"))).await)?;
-    let account = |Pod { metadata, spec }| Account {
-        namespace: metadata.namespace.to_string(),
-        name: spec.service_account_name.unwrap_or_else(|| "default".into()),
+    let pods = if_there(cluster.api::<Pod>("").list(Selector::fields(format!("metadata.name={pod}"))).await)?;
+    let account = |pod: Pod| Account {
+        namespace: pod.namespace().into(),
+        name: pod.spec.and_then(|spec| spec.service_account_name).unwrap_or_else(|| "default".into()),
     };
     Ok(pods.into_iter().flatten().map(account).next())
 }
 
 /// None if the user may not ask.
 async fn may_list(cluster: &Cluster, Account { namespace, name }: &Account, api: &VolumeApi) -> Result<Option<bool>> {
-    let review = json!({"spec": {
-        "user": format!("system:serviceaccount:{namespace}:{name}"),
-        "groups": ["system:authenticated", "system:serviceaccounts", format!("system:serviceaccounts:{namespace}")],
-        "resourceAttributes": {"group": api.group, "resource": api.resource, "verb": "list"},
-    }});
-    Ok(if_allowed(cluster.create_at(ACCESS_REVIEWS, &review, false).await)?
-        .map(|review| review["status"]["allowed"] == true))
+    let [group, resource, verb] = [api.group, api.resource, "list"].map(|word| Some(word.into()));
+    let groups = ["system:authenticated", "system:serviceaccounts", &format!("system:serviceaccounts:{namespace}")];
+    let spec = SubjectAccessReviewSpec {
+        user: Some(format!("system:serviceaccount:{namespace}:{name}")),
+        groups: Some(groups.map(String::from).into()),
+        resource_attributes: Some(ResourceAttributes { group, resource, verb, ..Default::default() }),
+        ..Default::default()
+    };
+    let review = if_allowed(cluster.api("").create(&SubjectAccessReview { spec, ..Default::default() }).await)?;
+    Ok(review.map(|review| review.status.is_some_and(|status| status.allowed)))
 }

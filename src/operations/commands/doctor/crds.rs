@@ -1,16 +1,16 @@
 //! The CRDs: that they are there, in versions that work, and safe from deletion.
 
 use anyhow::Result;
-use serde_json::Value;
+use k8s_openapi::api::admissionregistration::v1::ValidatingAdmissionPolicyBinding as Binding;
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition as Crd;
 
 use super::finding::{Check, Finding, Level};
-use crate::cluster::{Cluster, Error, if_there};
+use crate::cluster::{Cluster, ObjectExt, if_allowed, if_there};
 use crate::domain::diagnosis::Remedy;
 use snapshot_core::api::{Family, Kind};
 
-const CRDS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
-const PROTECTION: &str =
-    "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicybindings/protect-snapshot-crds";
+/// The binding of the admission policy that refuses to delete the CRDs.
+const PROTECTION: &str = "protect-snapshot-crds";
 
 /// The annotations that keep Helm, Flux and Argo CD from deleting an object that has left their manifests.
 const GUARDS: [(&str, &str); 3] = [
@@ -35,11 +35,10 @@ pub async fn check(cluster: &Cluster) -> Result<Vec<Finding>> {
         let mut crds = Vec::new();
         for kind in [Kind::Snapshot(family), Kind::Content(family), Kind::Class(family)] {
             let name = format!("{}.{}", kind.resource(), family.names().api_group);
-            match cluster.get(&format!("{CRDS}/{name}")).await {
-                Err(Error::Forbidden(_)) => return Ok(vec![Check::Crds.skipped("CRDs", "customresourcedefinitions")]),
-                Err(Error::Missing(_)) => crds.push((name, None)),
-                crd => crds.push((name, Some(crd?))),
-            }
+            let Some(crd) = if_allowed(cluster.api::<Crd>("").get(&name).await)? else {
+                return Ok(vec![Check::Crds.skipped("CRDs", "customresourcedefinitions")]);
+            };
+            crds.push((name, crd));
         }
         if family == Family::Group && crds.iter().all(|(_, crd)| crd.is_none()) {
             findings.push(
@@ -53,7 +52,7 @@ pub async fn check(cluster: &Cluster) -> Result<Vec<Finding>> {
             crds.into_iter().filter(|(_, crd)| crd.as_ref().is_some_and(|crd| !is_guarded(crd))).map(|(name, _)| name),
         );
     }
-    if !unguarded.is_empty() && if_there(cluster.get(PROTECTION).await)?.is_none() {
+    if !unguarded.is_empty() && if_there(cluster.api::<Binding>("").get(PROTECTION).await)?.flatten().is_none() {
         let guards = GUARDS.map(|(key, value)| format!("{key}={value}")).join(" ");
         let remedy =
             Remedy::new("Guard them", format!("kubectl annotate --overwrite crd {} {guards}", unguarded.join(" ")));
@@ -66,18 +65,15 @@ pub async fn check(cluster: &Cluster) -> Result<Vec<Finding>> {
     Ok(findings)
 }
 
-fn flaw(family: Family, name: &str, crd: Option<&Value>) -> Option<Finding> {
+fn flaw(family: Family, name: &str, crd: Option<&Crd>) -> Option<Finding> {
     let finding = |level, what: &str, remedy| {
         let object = format!("CustomResourceDefinition {name}");
         Some(Finding { object: Some(object), ..Check::Crds.finds(level, format!("CRD {name} {what}"), remedy) })
     };
     let Some(crd) = crd else { return finding(Level::Fault, "is not installed", install(family)) };
-    let items = |pointer| crd.pointer(pointer).and_then(Value::as_array).into_iter().flatten();
-    let serves =
-        |name: &str| items("/spec/versions").any(|version| version["name"] == name && version["served"] == true);
-    let holds =
-        |condition: &str| items("/status/conditions").any(|held| held["type"] == condition && held["status"] == "True");
-    if !crd["metadata"]["deletionTimestamp"].is_null() {
+    let serves = |name: &str| crd.spec.versions.iter().any(|version| version.name == name && version.served);
+    let status = crd.status.clone().unwrap_or_default();
+    if crd.is_terminating() {
         let contents = Kind::Content(family).resource();
         let remedy = Remedy::new(
             "Stop the snapshot controller, and any other pod that calls a driver for snapshots, at once, then save the handles",
@@ -91,14 +87,14 @@ fn flaw(family: Family, name: &str, crd: Option<&Value>) -> Option<Finding> {
         let (level, needed) = family.pick((Level::Fault, "v1"), (Level::Warning, "v1 or v1beta2"));
         return finding(level, &format!("does not serve {needed}, which this project needs"), install(family));
     }
-    if !holds("Established") {
+    if !status.conditions.iter().flatten().any(|it| it.type_ == "Established" && it.status == "True") {
         return finding(
             Level::Fault,
             "is not established",
             Remedy::new("See its conditions", format!("kubectl describe crd {name}")),
         );
     }
-    let old = items("/status/storedVersions").filter_map(Value::as_str).find(|version| !serves(version))?;
+    let old = status.stored_versions.iter().flatten().find(|version| !serves(version))?;
     let remedy = Remedy::new(
         "Rewrite its objects, then take that version out of status.storedVersions",
         format!("kubectl edit crd {name} --subresource=status"),
@@ -110,9 +106,9 @@ fn flaw(family: Family, name: &str, crd: Option<&Value>) -> Option<Finding> {
     )
 }
 
-fn is_guarded(crd: &Value) -> bool {
+fn is_guarded(crd: &Crd) -> bool {
     GUARDS.iter().all(|(key, wanted)| {
-        let found = crd["metadata"]["annotations"][key].as_str().or(crd["metadata"]["labels"][key].as_str());
+        let found = crd.annotation(key).or(crd.label(key));
         wanted.split(',').all(|part| found.unwrap_or_default().split(',').any(|found| found.trim() == part))
     })
 }

@@ -3,36 +3,22 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
-use serde::Deserialize;
+use k8s_openapi::api::coordination::v1::Lease;
 
 use super::finding::{Check, Finding, Level};
-use crate::cluster::object::ObjectMeta;
-use crate::cluster::{Cluster, Selector, if_allowed};
+use crate::cluster::{Cluster, ObjectExt, Selector, if_allowed};
 use crate::domain::diagnosis::Remedy;
 use crate::domain::survey::Survey;
 use crate::support::age::age;
 use snapshot_core::api::{Class, Family, Kind, Timestamp, names};
 
-pub const LEASES: &str = "/apis/coordination.k8s.io/v1/leases";
-
-#[derive(Deserialize)]
-pub struct Lease {
-    metadata: ObjectMeta,
-    spec: Option<LeaseSpec>,
+/// Those of this name, in any namespace. None if the user may not list them.
+pub async fn leases(cluster: &Cluster, name: &str) -> Result<Option<Vec<Lease>>> {
+    Ok(if_allowed(cluster.api("").list(Selector::fields(format!("metadata.name={name}"))).await)?)
 }
 
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct LeaseSpec {
-    holder_identity: Option<String>,
-    lease_duration_seconds: Option<i64>,
-    renew_time: Option<Timestamp>,
-}
-
-impl Lease {
-    pub fn holder(&self) -> Option<&str> {
-        self.spec.as_ref()?.holder_identity.as_deref()
-    }
+pub fn holder(lease: &Lease) -> Option<&str> {
+    lease.spec.as_ref()?.holder_identity.as_deref()
 }
 
 pub async fn check(cluster: &Cluster, survey: &Survey) -> Result<Vec<Finding>> {
@@ -44,8 +30,7 @@ pub async fn check(cluster: &Cluster, survey: &Survey) -> Result<Vec<Finding>> {
     let mut findings = Vec::new();
     for (who, name) in [("The snapshot controller".into(), names::CONTROLLER_LEASE.into())].into_iter().chain(sidecars)
     {
-        let selector = Selector::fields(format!("metadata.name={name}"));
-        let Some(leases) = if_allowed(cluster.list(LEASES, selector).await)? else {
+        let Some(leases) = leases(cluster, &name).await? else {
             return Ok(vec![Check::Leader.skipped("Leaders", "leases")]);
         };
         findings.push(Finding { object: Some(format!("Lease {name}")), ..judge(&who, &name, &leases, cluster.now()) });
@@ -55,13 +40,12 @@ pub async fn check(cluster: &Cluster, survey: &Survey) -> Result<Vec<Finding>> {
 
 /// `leases` are those called `name`, in any namespace.
 pub fn judge(who: &str, name: &str, leases: &[Lease], now: Timestamp) -> Finding {
-    let namespace = |lease: &Lease| lease.metadata.namespace.clone();
-    let renewed = |lease: &Lease| lease.spec.as_ref()?.renew_time;
+    let renewed = |lease: &Lease| Some(lease.spec.as_ref()?.renew_time.as_ref()?.0);
     let leader = |lease: &Lease| {
         let spec = lease.spec.as_ref()?;
-        let is_live = now.duration_since(renewed(lease)?).as_secs() <= spec.lease_duration_seconds?;
+        let is_live = now.duration_since(renewed(lease)?).as_secs() <= spec.lease_duration_seconds?.into();
         let holder = spec.holder_identity.as_ref().filter(|holder| is_live && !holder.is_empty())?;
-        Some(format!("{holder} in {}", namespace(lease)))
+        Some(format!("{holder} in {}", lease.namespace()))
     };
     let leaders: Vec<_> = leases.iter().filter_map(leader).collect();
     match (&leaders[..], leases.iter().max_by_key(|lease| renewed(lease))) {
@@ -73,7 +57,7 @@ pub fn judge(who: &str, name: &str, leases: &[Lease], now: Timestamp) -> Finding
         ([], Some(last)) => {
             let since = renewed(last).map_or_else(|| "never".into(), |at| format!("last {} ago", age(at, now)));
             let remedy =
-                Remedy::new("Find out why its pods do not run", format!("kubectl get pods -n {}", namespace(last)));
+                Remedy::new("Find out why its pods do not run", format!("kubectl get pods -n {}", last.namespace()));
             Check::Leader.finds(Level::Fault, format!("{who} has no leader: its lease was renewed {since}"), remedy)
         }
         (many, _) => {

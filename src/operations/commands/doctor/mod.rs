@@ -13,6 +13,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anyhow::Result;
+use api::VolumeSnapshot;
 
 pub use finding::{Check, Finding, Level};
 
@@ -75,11 +76,10 @@ async fn all(cluster: &Cluster, request: &Request) -> Result<Vec<Finding>> {
 
 /// With no such namespace, or no rights in it, every other check would find nothing wrong.
 async fn check_namespace(cluster: &Cluster) -> Result<Option<Finding>> {
-    let (name, kind) = (&cluster.namespace, Kind::Snapshot(Family::Single));
-    let path = format!("{}?limit=1", cluster.path(&cluster.id(kind, "").neighbours(kind)).await?);
-    let (message, remedy) = match crate::domain::namespace::absence(cluster).await? {
+    let name = &cluster.namespace;
+    let (message, remedy) = match cluster.namespace_absence().await? {
         Some(absence) => (absence, Remedy::new("See which exist", "kubectl get namespaces")),
-        None if if_allowed(cluster.get(&path).await)?.is_some() => return Ok(None),
+        None if if_allowed(cluster.api::<VolumeSnapshot>(name).probe().await)?.is_some() => return Ok(None),
         None => (
             format!("Namespace \"{name}\" does not exist, or you may not read its snapshots"),
             Remedy::new("See what you may do there", format!("kubectl auth can-i --list -n {name}")),

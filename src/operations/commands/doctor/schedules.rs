@@ -3,17 +3,17 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
+use api::schedule::{LEASE, ScheduleKind};
+use k8s_openapi::api::core::v1::PersistentVolumeClaim;
 
 use super::finding::{Check, Finding, Level};
-use super::leaders::{self, Lease};
-use crate::cluster::object::{Object, ObjectMeta};
-use crate::cluster::{Cluster, Selector, if_allowed};
-use crate::commands::schedule::api::ScheduleKind;
+use super::leaders;
+use crate::cluster::{Cluster, ObjectExt, if_allowed};
 use crate::commands::schedule::stored::{Health, Schedule, Visible};
-use crate::commands::schedule::{LEASE, Rules};
 use crate::domain::diagnosis::Remedy;
 use crate::domain::survey::Survey;
-use snapshot_core::api::{self, Class, Kind, Scope, Timestamp, Volume};
+use retention::rules::Rules;
+use snapshot_core::api::{Claim, Class, Kind, Timestamp, Volume};
 use snapshot_core::drivers;
 
 /// By PVC, its driver and that driver's limit: each schedule, and how many snapshots it keeps.
@@ -32,10 +32,8 @@ pub async fn check(cluster: &Cluster, survey: &Survey, only_namespace: bool) -> 
     if schedules.is_empty() {
         return Ok(Vec::from_iter(hidden.first().map(|kind| Check::Schedules.skipped("Schedules", kind.plural()))));
     }
-    let path = cluster.path(&Scope { kind: Kind::Claim, namespace: namespace.unwrap_or_default().into() }).await?;
-    let claims: Option<Vec<Object>> = if_allowed(cluster.list(&path, Selector::ALL).await)?;
-    let selector = Selector::fields(format!("metadata.name={LEASE}"));
-    let leases: Vec<Lease> = if_allowed(cluster.list(leaders::LEASES, selector).await)?.unwrap_or_default();
+    let claims = if_allowed(cluster.api::<PersistentVolumeClaim>(namespace.unwrap_or_default()).list("").await)?;
+    let leases = leaders::leases(cluster, LEASE).await?.unwrap_or_default();
 
     let now = cluster.now();
     let leader = (!leases.is_empty()).then(|| leaders::judge("The scheduler", LEASE, &leases, now));
@@ -65,7 +63,7 @@ pub async fn check(cluster: &Cluster, survey: &Survey, only_namespace: bool) -> 
             let Some(driver) = driver_of(claim, rules, survey) else { continue };
             let Some(limit) = drivers::profile(driver).snapshot_limit() else { continue };
             let most = *most.entry(limit).or_insert_with(|| rules.policy.most_kept(rules.timetable(), now, limit));
-            let ObjectMeta { namespace, name, .. } = &claim.metadata;
+            let (namespace, name) = (claim.namespace(), claim.name());
             limited.entry((format!("{namespace}/{name}"), driver, limit)).or_default().push((schedule, most));
         }
     }
@@ -77,7 +75,7 @@ pub async fn check(cluster: &Cluster, survey: &Survey, only_namespace: bool) -> 
 /// What its spec or its status says is wrong.
 fn trouble(schedule: &Schedule, namespace: Option<&str>, now: Timestamp) -> Option<Finding> {
     let status = || {
-        let place = namespace.or(Some(&*schedule.metadata.namespace)).filter(|namespace| !namespace.is_empty());
+        let place = namespace.or(Some(schedule.object.namespace())).filter(|namespace| !namespace.is_empty());
         let place = place.map_or("-A".into(), |namespace| format!("-n {namespace}"));
         Remedy::new("See how each PVC stands", format!("kubectl volumesnapshot status {place}"))
     };
@@ -110,16 +108,13 @@ fn finds(schedule: &Schedule, level: Level, what: &str, remedy: Remedy) -> Findi
     }
 }
 
-fn driver_of<'a>(claim: &'a Object, rules: &Rules, survey: &'a Survey) -> Option<&'a str> {
-    let record = survey
-        .cache
-        .readable::<api::Claim>(&Kind::Claim.within(&claim.metadata.namespace.as_str().into(), &*claim.metadata.name));
+fn driver_of<'a>(claim: &'a PersistentVolumeClaim, rules: &Rules, survey: &'a Survey) -> Option<&'a str> {
+    let record = survey.cache.readable::<Claim>(&Kind::Claim.within(&claim.namespace().into(), claim.name()));
     let volume = record.and_then(|claim| survey.cache.readable::<Volume>(&claim.volume_id()?));
     let class = rules.spec.volume_snapshot_class_name.as_deref();
     let class = class.and_then(|name| survey.cache.readable::<Class>(&Kind::Class(rules.family()).named(name)));
     let driver = volume.and_then(|volume| Some(&*volume.csi.as_ref()?.driver)).or(class.map(|class| &*class.driver));
-    let provisioner = claim.metadata.annotations.get("volume.kubernetes.io/storage-provisioner");
-    driver.or(provisioner.map(String::as_str))
+    driver.or(claim.annotation("volume.kubernetes.io/storage-provisioner"))
 }
 
 /// The schedules of one volume share its limit. Each is named once, for its first such PVC.

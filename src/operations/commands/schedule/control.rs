@@ -4,20 +4,21 @@ use std::collections::BTreeMap;
 use std::ops::ControlFlow::{Break, Continue};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use api::keys::{RUN_AT, SCHEDULE, SCHEDULE_KIND};
+use api::{VolumeGroupSnapshot, VolumeSnapshot};
 use jiff::Timestamp;
+use k8s_openapi::api::core::v1::PersistentVolumeClaim;
+use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use super::RUN_AT;
-use super::marks::{SCHEDULE, SCHEDULE_KIND};
 use super::stored::{Health, Schedule};
-use crate::cluster::object::Object;
-use crate::cluster::{Cluster, Selector};
-use crate::domain::evidence::{self, Phase};
+use crate::cluster::{Cluster, ObjectExt};
 use crate::support::poll::Poll;
 use retention::attempt::State;
+use retention::evidence::{self, Phase};
 use snapshot_core::api::text::some_of;
 use snapshot_core::api::time::whole_seconds;
-use snapshot_core::api::{Family, Kind, Scope};
+use snapshot_core::api::{Family, Kind};
 
 /// A run that was asked for.
 pub struct Run {
@@ -31,56 +32,59 @@ pub struct Run {
 
 /// Returns the schedule as it then is.
 pub async fn suspend(cluster: &Cluster, schedule: &Schedule, suspend: bool) -> Result<Value> {
-    Ok(cluster.patch(&schedule.path(), &json!({"spec": {"suspend": suspend.then_some(true)}})).await?)
+    Ok(json!(schedule.patch(cluster, &json!({"spec": {"suspend": suspend.then_some(true)}})).await?))
 }
 
 impl Run {
     pub async fn request(cluster: &Cluster, mut schedule: Schedule) -> Result<Run> {
         let rules = can_run(&schedule, cluster).and(schedule.rules.as_ref().map_err(|cause| anyhow!("{cause}")))?;
-        let path = cluster.path(&scope(&schedule, Kind::Claim)).await?;
-        let mut claims: Vec<Object> = cluster.list(&path, Selector::ALL).await?;
+        let mut claims = cluster.api::<PersistentVolumeClaim>(schedule.object.namespace()).list("").await?;
         claims.retain(|claim| schedule.selects(claim) != Some(false) && Phase::of(claim) != Phase::Pending);
         ensure!(!claims.is_empty(), "{schedule} matches no bound PVC, so there is nothing to take");
 
         // Rounded up, so that no snapshot that was cut before now can pass for this run's.
-        let last = schedule.metadata.annotations.get(RUN_AT).and_then(|time| time.parse().ok());
+        let last = schedule.object.annotation(RUN_AT).and_then(|time| time.parse().ok());
         let last = last.filter(|last: &Timestamp| last.duration_since(cluster.now()) < retention::clock::SKEW);
         let asked = whole_seconds(cluster.now());
         let second = asked.max(last.unwrap_or_default()).as_second() + 1;
-        // Whole minutes are the line's own slots.
+        // A whole minute could be taken for a slot of the cron line.
         let slot = Timestamp::from_second(second + i64::from(second % 60 == 0))?;
-        let (family, uid) = (rules.family(), &schedule.metadata.uid);
-        let patch = json!({"metadata": {"uid": uid, "annotations": {RUN_AT: slot}}});
-        schedule.json = cluster.patch(&schedule.path(), &patch).await?;
-        let named = |Object { metadata, .. }| (metadata.uid, format!("{}/{}", metadata.namespace, metadata.name));
-        Ok(Run { schedule, slot, asked, family, claims: claims.into_iter().map(named).collect() })
+        let family = rules.family();
+        let patch = json!({"metadata": {"uid": schedule.object.uid(), "annotations": {RUN_AT: slot}}});
+        schedule.object = schedule.patch(cluster, &patch).await?;
+        let named = |it: &PersistentVolumeClaim| (it.uid().into(), format!("{}/{}", it.namespace(), it.name()));
+        Ok(Run { schedule, slot, asked, family, claims: claims.iter().map(named).collect() })
     }
 
     /// Until each PVC has a ready snapshot of this run, or of a later one. Returns those snapshots or groups.
     pub async fn wait(&self, cluster: &Cluster, poll: Poll<'_>) -> Result<Vec<Value>> {
-        let Schedule { kind, metadata, .. } = &self.schedule;
-        let selector = format!("{SCHEDULE}={},{SCHEDULE_KIND}={}", metadata.name, kind.name());
-        let scope = scope(&self.schedule, Kind::Snapshot(self.family));
+        let Schedule { kind, object, .. } = &self.schedule;
+        let selector = format!("{SCHEDULE}={},{SCHEDULE_KIND}={}", object.name(), kind.name());
+        let snapshots = cluster.of_kind(Kind::Snapshot(self.family), object.namespace()).await?;
         let look = async || {
-            let schedule = Schedule::get(cluster, *kind, &metadata.name).await?;
+            let schedule = Schedule::get(cluster, *kind, object.name()).await?;
             can_run(&schedule, cluster)?;
             if schedule.status.last_schedule_time < Some(self.slot) {
                 return Ok(Continue("waiting for the scheduler".into()));
             }
             let (mut missing, mut ready, mut failure) = (self.claims.clone(), Vec::new(), None);
-            for raw in cluster.objects(&scope, Selector::labels(&selector)).await? {
-                let object: Object = serde_json::from_str(raw.get())?;
-                let facts = evidence::Snapshot::read(self.family, &object);
-                let Some((source, _)) = facts.marks.as_ref().filter(|(_, slot)| *slot >= self.slot) else { continue };
+            for raw in snapshots.list_as::<Box<RawValue>>(&*selector).await? {
+                let facts = match self.family {
+                    Family::Single => serde_json::from_str::<VolumeSnapshot>(raw.get()).map(|it| (&it).into()),
+                    Family::Group => serde_json::from_str::<VolumeGroupSnapshot>(raw.get()).map(|it| (&it).into()),
+                };
+                let Ok::<evidence::Snapshot, _>(facts) = facts else { continue };
+                let Some((marks, slot)) = facts.marks.as_ref().filter(|(_, slot)| *slot >= self.slot) else { continue };
+                // A wrong clock may have given an old snapshot a slot in the future.
                 if facts.times.created < self.asked {
                     continue;
                 }
-                match (facts.state, facts.status.error()) {
+                match (facts.state, &facts.error) {
                     (State::Ready, _) => {
-                        source.claims.iter().for_each(|claim| drop(missing.remove(&*claim.uid)));
+                        marks.claims.iter().for_each(|claim| drop(missing.remove(&*claim.uid)));
                         ready.push(serde_json::from_str(raw.get())?);
                     }
-                    (State::Failed, Some(error)) => failure = Some(format!("{} failed: {error}", object.metadata.name)),
+                    (State::Failed, Some(error)) => failure = Some(format!("{} failed: {error}", marks.name(*slot))),
                     _ => {}
                 }
             }
@@ -93,10 +97,6 @@ impl Run {
         };
         poll.until("Running", look).await.with_context(|| format!("the run of {} is not complete", self.schedule))
     }
-}
-
-fn scope(schedule: &Schedule, kind: Kind) -> Scope {
-    Scope { kind, namespace: schedule.metadata.namespace.as_str().into() }
 }
 
 fn can_run(schedule: &Schedule, cluster: &Cluster) -> Result<()> {

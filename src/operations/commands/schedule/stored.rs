@@ -3,19 +3,19 @@
 use std::fmt;
 
 use anyhow::{Result, bail};
+use api::schedule::{self, ScheduleKind, Status};
 use jiff::{SignedDuration, Timestamp};
-use serde::Deserialize;
+use k8s_openapi::api::core::v1::{Namespace, PersistentVolumeClaim};
+use kube::Resource;
+use kube::core::DynamicObject;
 use serde_json::Value;
 
-use super::api::{API_VERSION, ScheduleKind, Status};
-use super::{Rules, storage_class};
-use crate::cluster::object::{Object, ObjectMeta};
-use crate::cluster::{Cluster, Error, NAMESPACES, Selector, if_allowed, if_there};
+use crate::cluster::manifest::typed;
+use crate::cluster::{Cluster, Error, ObjectExt, Objects, if_allowed, if_there};
 use crate::domain::diagnosis::Remedy;
-use crate::domain::role::Role;
 use crate::support::name;
 use crate::support::shell::quoted;
-use snapshot_core::api::Labels;
+use retention::rules::{Rules, labels};
 
 pub const NOT_INSTALLED: &str = "the cluster has no schedules; install the scheduler, with the chart's value \
                                  scheduler.enabled=true or with `kubectl apply -k deploy/scheduler`";
@@ -24,10 +24,10 @@ const STATUS_DELAY: SignedDuration = SignedDuration::from_secs(45);
 
 pub struct Schedule {
     pub kind: ScheduleKind,
-    pub metadata: ObjectMeta,
+    pub object: DynamicObject,
+    pub cron: String,
     pub rules: Result<Rules, String>,
     pub status: Status,
-    pub json: Value,
     /// The namespaces that it reaches. None if the user may not know.
     namespaces: Option<Vec<String>>,
 }
@@ -57,12 +57,12 @@ impl Visible {
     /// The ClusterSnapshotSchedules, and the others of one namespace or of all.
     pub async fn read(cluster: &Cluster, namespace: Option<&str>) -> Result<Visible> {
         let mut visible = Visible::default();
-        // To a tenant, a kind that is not served is forbidden, too.
-        if matches!(cluster.get(&format!("/apis/{API_VERSION}")).await, Err(Error::Unserved(_))) {
+        // A tenant's list of a kind that is not served is forbidden, so only discovery tells the two apart.
+        if matches!(cluster.discover(&schedule::Schedule::api_version(&ScheduleKind::Namespaced)).await, Err(Error::Unserved(_))) {
             return Ok(visible);
         }
         for kind in ScheduleKind::ALL {
-            let all = match cluster.list::<Value>(&kind.path(namespace), Selector::ALL).await {
+            let all = match api(cluster, kind, namespace.unwrap_or_default()).list("").await {
                 Err(Error::Forbidden(_)) => {
                     visible.hidden.push(kind);
                     continue;
@@ -70,11 +70,9 @@ impl Visible {
                 Err(Error::Unserved(_)) => continue,
                 all => all?,
             };
-            visible
-                .schedules
-                .extend(all.into_iter().map(|json| Schedule::read(kind, json)).collect::<Result<Vec<_>>>()?);
+            visible.schedules.extend(all.into_iter().map(|object| Schedule::read(kind, object)));
         }
-        visible.schedules.retain(|schedule| schedule.metadata.deletion_timestamp.is_none());
+        visible.schedules.retain(|schedule| !schedule.object.is_terminating());
         find_namespaces(cluster, &mut visible.schedules).await?;
         Ok(visible)
     }
@@ -84,55 +82,48 @@ async fn find_namespaces(cluster: &Cluster, schedules: &mut [Schedule]) -> Resul
     if schedules.iter().all(|schedule| schedule.kind == ScheduleKind::Namespaced) {
         return Ok(());
     }
-    let Some(all) = if_allowed(cluster.list::<Object>(NAMESPACES, Selector::ALL).await)? else { return Ok(()) };
+    let Some(all) = if_allowed(cluster.api::<Namespace>("").list("").await)? else { return Ok(()) };
     for schedule in schedules.iter_mut().filter(|schedule| schedule.kind == ScheduleKind::Cluster) {
         let Ok(rules) = &schedule.rules else { continue };
         let reached = all.iter().filter(|it| !it.is_terminating() && rules.namespaces.matches(&labels(&it.metadata)));
-        let mut names = Vec::from_iter(reached.map(|namespace| namespace.metadata.name.clone()));
+        let mut names = Vec::from_iter(reached.map(|namespace| namespace.name().to_owned()));
         names.sort_unstable();
         schedule.namespaces = Some(names);
     }
     Ok(())
 }
 
-fn labels(metadata: &ObjectMeta) -> Labels {
-    metadata.labels.iter().map(|(key, value)| (key.as_str().into(), value.as_str().into())).collect()
-}
-
-impl Rules {
-    /// Leaves out the plugin's scratch and kept PVCs, and takes no heed of the namespace.
-    pub fn selects_claim(&self, claim: &Object) -> bool {
-        matches!(claim.role(), None | Some(Role::RollingBack))
-            && self.selects(&labels(&claim.metadata), storage_class(&claim.metadata.annotations, &claim.spec))
-    }
+/// Untyped, so that one that cannot be decoded is still shown.
+fn api<'a>(cluster: &'a Cluster, kind: ScheduleKind, namespace: &str) -> Objects<'a, DynamicObject> {
+    cluster.api_with::<schedule::Schedule>(&kind, if kind == ScheduleKind::Cluster { "" } else { namespace }).untyped()
 }
 
 impl Schedule {
-    pub fn read(kind: ScheduleKind, json: Value) -> Result<Schedule> {
-        let Object { metadata, spec, status } = Object::deserialize(&json)?;
-        let namespaces = (kind == ScheduleKind::Namespaced).then(|| vec![metadata.namespace.clone()]);
-        let status = Status::deserialize(&status).unwrap_or_default();
-        Ok(Schedule { kind, metadata, rules: Rules::parse(&spec), status, json, namespaces })
+    fn read(kind: ScheduleKind, object: DynamicObject) -> Schedule {
+        let namespaces = (kind == ScheduleKind::Namespaced).then(|| vec![object.namespace().into()]);
+        let decoded = typed::<schedule::Schedule>(&object).map_err(|flaw| format!("it cannot be read: {flaw}"));
+        let rules = decoded.as_ref().map_err(String::clone).and_then(|it| Rules::new(&it.spec));
+        let (cron, status) = decoded.map(|it| (it.spec.common.schedule, it.status)).unwrap_or_default();
+        Schedule { kind, object, cron, rules, status: status.unwrap_or_default(), namespaces }
     }
 
     /// In the cluster's namespace, if it is of that kind.
     pub async fn get(cluster: &Cluster, kind: ScheduleKind, name: &str) -> Result<Schedule> {
-        let all = kind.path(Some(&cluster.namespace));
-        let mut schedule = match cluster.get(&format!("{all}/{name}")).await {
+        let all = api(cluster, kind, &cluster.namespace);
+        let found = match all.get(name).await {
             Err(Error::Unserved(_)) => bail!(NOT_INSTALLED),
-            Err(Error::Missing(_)) => {
-                let names = if_there(cluster.names_at(&all).await)?;
-                let hint = names.map(|names| name::suggestion(name, &Vec::from_iter(names.iter().map(String::as_str))));
-                bail!("{} \"{name}\" not found.{}", kind.name(), hint.unwrap_or_default())
-            }
-            json => Schedule::read(kind, json?)?,
+            found => found?,
+        };
+        let Some(mut schedule) = found.map(|object| Schedule::read(kind, object)) else {
+            let hint = if_there(all.names().await)?.map(|names| name::suggestion(name, &names));
+            bail!("{} \"{name}\" not found.{}", kind.name(), hint.unwrap_or_default())
         };
         find_namespaces(cluster, std::slice::from_mut(&mut schedule)).await?;
         Ok(schedule)
     }
 
-    pub fn path(&self) -> String {
-        format!("{}/{}", self.kind.path(Some(&self.metadata.namespace)), self.metadata.name)
+    pub(super) async fn patch(&self, cluster: &Cluster, patch: &Value) -> Result<DynamicObject> {
+        Ok(api(cluster, self.kind, self.object.namespace()).patch(self.object.name(), patch).await?)
     }
 
     /// None if the user cannot tell.
@@ -141,8 +132,8 @@ impl Schedule {
     }
 
     /// None if the user cannot tell, or its spec cannot be read.
-    pub fn selects(&self, claim: &Object) -> Option<bool> {
-        match self.reaches(&claim.metadata.namespace) {
+    pub fn selects(&self, claim: &PersistentVolumeClaim) -> Option<bool> {
+        match self.reaches(claim.namespace()) {
             Some(false) => Some(false),
             reaches => self.rules.as_ref().ok()?.selects_claim(claim).then_some(reaches).unwrap_or(Some(false)),
         }
@@ -155,12 +146,12 @@ impl Schedule {
 
     /// Whether it is too young for a scheduler to have surely seen it.
     pub fn is_new(&self, now: Timestamp) -> bool {
-        let is_young = self.metadata.creation_timestamp.is_some_and(|it| now.duration_since(it) <= STATUS_DELAY);
+        let is_young = now.duration_since(self.object.created()) <= STATUS_DELAY;
         is_young && self.status.observed_generation.is_none()
     }
 
     pub fn health(&self, now: Timestamp) -> Health {
-        let ready = self.status.ready().filter(|_| self.status.observed_generation == Some(self.metadata.generation));
+        let ready = self.status.ready().filter(|_| self.status.observed_generation == self.object.metadata.generation);
         match (&self.rules, ready) {
             (Err(cause), _) => Health::CannotRun(cause.clone()),
             _ if !self.is_tended(now) && !self.is_new(now) => Health::NoScheduler,
@@ -179,11 +170,11 @@ impl Schedule {
     /// As the plugin's commands take it.
     pub fn short_name(&self) -> String {
         let prefix = if self.kind == ScheduleKind::Cluster { "csnapsched/" } else { "" };
-        format!("{prefix}{}", self.metadata.name)
+        format!("{prefix}{}", self.object.name())
     }
 
     pub fn remedy(&self, advice: &str, verb: &str) -> Remedy {
-        let ObjectMeta { namespace, name, .. } = &self.metadata;
+        let (namespace, name) = (self.object.namespace(), self.object.name());
         let place = if namespace.is_empty() { String::new() } else { format!(" -n {}", quoted(namespace)) };
         // Other operators have a kind of this name.
         let object = format!("{}.snapshot-controller.io/{name}", self.kind.name().to_lowercase());
@@ -208,7 +199,7 @@ impl Health {
 
 impl fmt::Display for Schedule {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let ObjectMeta { namespace, name, .. } = &self.metadata;
+        let (namespace, name) = (self.object.namespace(), self.object.name());
         write!(f, "{} {namespace}{}{name}", self.kind.name(), if namespace.is_empty() { "" } else { "/" })
     }
 }

@@ -2,19 +2,21 @@
 
 use std::collections::BTreeSet;
 
+use api::keys::is_exempt;
+use api::schedule::ScheduleKind;
 use jiff::Timestamp;
+use k8s_openapi::api::core::v1::PersistentVolumeClaim;
 use serde::Serialize;
 
 use super::Item;
 use super::snapshots::Snapshot;
-use crate::cluster::object::Object;
-use crate::commands::drill::record::Outcome;
-use crate::commands::schedule::api::ScheduleKind;
-use crate::commands::schedule::is_exempt;
+use crate::cluster::ObjectExt;
 use crate::commands::schedule::stored::{Health, Schedule, Visible};
-use crate::domain::evidence::Phase;
 use crate::support::age::age;
+use retention::cadence::Edit;
 use retention::clock::Now;
+use retention::evidence::Phase;
+use retention::verification::Outcome;
 use snapshot_core::api::Family;
 
 /// The worst first.
@@ -51,7 +53,7 @@ impl State {
 type Finding = (State, String);
 
 /// Fills in the state, the reasons, the schedules and whether it is overdue.
-pub fn judge(item: &mut Item, claim: &Object, snapshots: &[&Snapshot], visible: &Visible, now: Timestamp) {
+pub fn judge(item: &mut Item, claim: &PersistentVolumeClaim, snapshots: &[&Snapshot], visible: &Visible, now: Timestamp) {
     let selecting = Vec::from_iter(visible.schedules.iter().filter(|it| it.selects(claim) == Some(true)));
     item.schedules = selecting.iter().map(|schedule| schedule.short_name()).collect();
     if Phase::of(claim) == Phase::Pending {
@@ -91,7 +93,7 @@ pub fn judge(item: &mut Item, claim: &Object, snapshots: &[&Snapshot], visible: 
     item.reasons = findings.into_iter().map(|(_, reason)| reason).collect();
 }
 
-fn unscheduled(item: &mut Item, claim: &Object, snapshots: &[&Snapshot], visible: &Visible) -> Finding {
+fn unscheduled(item: &mut Item, claim: &PersistentVolumeClaim, snapshots: &[&Snapshot], visible: &Visible) -> Finding {
     if let Some(unsure) = visible.schedules.iter().find(|schedule| schedule.selects(claim).is_none()) {
         return match &unsure.rules {
             Err(cause) => (State::Uncovered, format!("no working schedule selects it; {unsure} cannot run: {cause}")),
@@ -105,8 +107,8 @@ fn unscheduled(item: &mut Item, claim: &Object, snapshots: &[&Snapshot], visible
     (State::Unknown, format!("no schedule that you may read selects it, and you may not read {}", hidden.plural()))
 }
 
-fn by_schedule(schedule: &Schedule, claim: &Object, snapshots: &[&Snapshot], now: Timestamp) -> Vec<Finding> {
-    let (name, clocks, metadata) = (schedule.short_name(), Now::by(now, now), &claim.metadata);
+fn by_schedule(schedule: &Schedule, claim: &PersistentVolumeClaim, snapshots: &[&Snapshot], now: Timestamp) -> Vec<Finding> {
+    let (name, clocks) = (schedule.short_name(), Now::by(now, now));
     let mut findings = Vec::from_iter(match schedule.health(now) {
         Health::CannotRun(cause) => Some((State::Failed, format!("schedule {name} cannot run: {cause}"))),
         Health::NoScheduler => Some((State::Uncovered, format!("schedule {name} has no scheduler"))),
@@ -116,7 +118,7 @@ fn by_schedule(schedule: &Schedule, claim: &Object, snapshots: &[&Snapshot], now
     });
     let Ok(rules) = &schedule.rules else { return findings };
     let is_its_own = |it: &&&Snapshot| {
-        it.marks.as_ref().is_some_and(|marks| marks.kind == schedule.kind && *marks.schedule == *schedule.metadata.name)
+        it.marks.as_ref().is_some_and(|marks| marks.kind == schedule.kind && *marks.schedule == *schedule.object.name())
     };
     let (own, time) = (|| snapshots.iter().filter(is_its_own), |it: &&Snapshot| it.times.covered(clocks));
     let last = own().filter(|it| it.is_usable()).map(time).max();
@@ -127,18 +129,18 @@ fn by_schedule(schedule: &Schedule, claim: &Object, snapshots: &[&Snapshot], now
     });
     // The status outlasts a failed snapshot, and knows of those that were refused.
     let mut reported = schedule.status.failures.iter().flatten().filter(|it| {
-        it.namespace == metadata.namespace
-            && it.claim.as_ref().is_none_or(|name| *name == metadata.name)
+        it.namespace == claim.namespace()
+            && it.claim.as_ref().is_none_or(|name| *name == claim.name())
             && it.slot.is_none_or(|slot| Some(slot) > last)
             && Some(&*it.message) != Phase::of(claim).obstacle()
     });
     let failure = failed.last().or_else(|| reported.next().map(|it| it.message.clone()));
     findings.extend(failure.map(|cause| (State::Failed, cause)));
 
-    let began = schedule.metadata.creation_timestamp.max(metadata.creation_timestamp).unwrap_or(now).min(now);
-    let edit = schedule.status.timetable.as_ref().and_then(|it| it.edit()).filter(|edit| !clocks.is_before(edit.at));
-    let series = (rules.family() == Family::Single).then_some(&*metadata.name);
-    findings.extend(match rules.cadence.due(last.unwrap_or(began), edit, &metadata.namespace, series) {
+    let began = schedule.object.created().max(claim.created()).min(now);
+    let edit = schedule.status.timetable.as_ref().and_then(Edit::of).filter(|edit| !clocks.is_before(edit.at));
+    let series = (rules.family() == Family::Single).then_some(claim.name());
+    findings.extend(match rules.cadence.due(last.unwrap_or(began), edit, claim.namespace(), series) {
         Some(due) if due.deadline <= now => {
             Some((State::Overdue, format!("schedule {name} had a snapshot due {} ago", age(due.slot, now))))
         }

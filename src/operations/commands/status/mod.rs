@@ -5,19 +5,18 @@ mod snapshots;
 
 use anyhow::{Result, bail};
 use jiff::Timestamp;
+use k8s_openapi::api::core::v1::PersistentVolumeClaim;
 use serde::Serialize;
 
 pub use judgement::State;
 pub(crate) use snapshots::Snapshots;
 pub use snapshots::{Answer, Outlasts};
 
-use crate::cluster::object::Object;
-use crate::cluster::{Cluster, Selector};
-use crate::commands::drill::record::Record;
+use crate::cluster::{Cluster, ObjectExt};
 use crate::commands::rollback::Unfinished;
 use crate::commands::schedule::stored::Visible;
 use crate::domain::role::Role;
-use snapshot_core::api::{Kind, Scope};
+use retention::verification::Record;
 
 pub struct Request {
     pub all_namespaces: bool,
@@ -51,28 +50,27 @@ impl Request {
     /// In order of namespace and name.
     pub async fn run(&self, cluster: &Cluster) -> Result<Vec<Item>> {
         let namespace = Some(&*cluster.namespace).filter(|_| !self.all_namespaces);
-        let scope = Scope { kind: Kind::Claim, namespace: namespace.unwrap_or_default().into() };
-        let selector = Selector { labels: self.selector.clone(), fields: None };
-        let claims: Vec<Object> = cluster.list(&cluster.path(&scope).await?, selector).await?;
+        let place = namespace.unwrap_or_default();
+        let claims = cluster.api::<PersistentVolumeClaim>(place).list(&self.selector).await?;
         if namespace.is_some()
             && claims.is_empty()
-            && let Some(absence) = crate::domain::namespace::absence(cluster).await?
+            && let Some(absence) = cluster.namespace_absence().await?
         {
             bail!(absence);
         }
         let schedules = Visible::read(cluster, namespace).await?;
-        let snapshots = Snapshots::read(cluster, &scope.namespace).await?;
-        let item = |claim: &Object| {
-            let (own, metadata) = (snapshots.of(claim), &claim.metadata);
+        let snapshots = Snapshots::read(cluster, &place.into()).await?;
+        let item = |claim: &PersistentVolumeClaim| {
+            let own = snapshots.of(claim);
             let mut item = Item {
-                namespace: metadata.namespace.clone(),
-                name: metadata.name.clone(),
+                namespace: claim.namespace().into(),
+                name: claim.name().into(),
                 newest_cut: own.iter().filter(|it| it.is_usable()).max_by_key(|it| it.order()).map(|it| it.cut()),
                 snapshots: own.iter().filter(|it| it.is_usable()).count(),
                 verification: Record::on(claim),
                 outlasts: Outlasts::of(&own),
                 size: size(claim),
-                created: metadata.creation_timestamp,
+                created: Some(claim.created()),
                 ..Item::default()
             };
             match claim.role() {
@@ -84,7 +82,7 @@ impl Request {
         };
         let mut items = Vec::from_iter(claims.iter().map(item));
         // In the middle of a swap, a PVC may be missing. It has no labels to select it by, so it is always shown.
-        for swap in Unfinished::visible(cluster, &scope.namespace).await?.unwrap_or_default().0 {
+        for swap in Unfinished::visible(cluster, place).await?.unwrap_or_default().0 {
             let (namespace, name) = (swap.claim.namespace.clone(), swap.claim.name.clone());
             if swap.is_swapping() && !items.iter().any(|it| it.namespace == namespace && it.name == name) {
                 items.push(Item {
@@ -101,14 +99,6 @@ impl Request {
     }
 }
 
-fn size(claim: &Object) -> Option<String> {
-    #[derive(serde::Deserialize)]
-    struct Status {
-        capacity: Capacity,
-    }
-    #[derive(serde::Deserialize)]
-    struct Capacity {
-        storage: String,
-    }
-    <Status as serde::Deserialize>::deserialize(&claim.status).ok().map(|status| status.capacity.storage)
+fn size(claim: &PersistentVolumeClaim) -> Option<String> {
+    Some(claim.status.as_ref()?.capacity.as_ref()?.get("storage")?.0.clone())
 }

@@ -4,18 +4,21 @@ use std::collections::{BTreeMap, HashMap};
 use std::rc::Rc;
 
 use anyhow::Result;
+use api::{VolumeGroupSnapshot, VolumeSnapshot};
 use jiff::Timestamp;
+use k8s_openapi::api::core::v1::PersistentVolumeClaim;
+use kube::core::DeserializeGuard;
 use serde::Serialize;
 
-use crate::cluster::object::Object;
-use crate::cluster::{Cluster, Selector, if_allowed};
-use crate::commands::schedule::marks::Source;
+use crate::cluster::{Cluster, ObjectExt, if_allowed};
 use crate::domain::lineage::FIRST_CREATED;
+use crate::domain::longhorn;
 use crate::domain::survey::Survey;
-use crate::domain::{evidence, longhorn};
+use retention::evidence;
+use retention::marks::Marks;
 use retention::attempt::State;
 use retention::clock::Times;
-use snapshot_core::api::{self, Family, Kind, Policy, Scope, Text};
+use snapshot_core::api::{self as records, Family, Kind, Policy, Scope, Text};
 
 /// By namespace and PVC name.
 pub struct Snapshots(HashMap<(String, String), Vec<Snapshot>>);
@@ -27,7 +30,7 @@ pub struct Snapshot {
     pub version: u64,
     pub group: Option<String>,
     /// Its own, or its group's.
-    pub marks: Option<Rc<Source>>,
+    pub marks: Option<Rc<Marks>>,
     pub times: Times,
     pub state: State,
     pub error: Option<String>,
@@ -60,34 +63,34 @@ impl Snapshots {
         let scope = |family| Scope { kind: Kind::Snapshot(family), namespace: namespace.clone() };
         let (mut all, mut groups) = (HashMap::<_, Vec<_>>::new(), BTreeMap::new());
         if cluster.groups().await?.is_some() {
-            let path = cluster.path(&scope(Family::Group)).await?;
-            for group in if_allowed(cluster.list::<Object>(&path, Selector::ALL).await)?.into_iter().flatten() {
-                let (facts, place) = (evidence::Snapshot::read(Family::Group, &group), group.metadata.namespace);
-                let Some((source, slot)) = facts.marks.clone() else { continue };
-                let source = Rc::new(source);
-                for claim in source.claims.iter().filter(|_| facts.state != State::Ready) {
-                    let pending = Snapshot::new(group.metadata.name.clone(), &facts, Some((source.clone(), slot)));
+            let api = cluster.group_api::<DeserializeGuard<VolumeGroupSnapshot>>(namespace).await?;
+            for group in if_allowed(api.list("").await)?.into_iter().flatten().filter_map(|group| group.0.ok()) {
+                let (facts, place) = (evidence::Snapshot::from(&group), group.namespace().to_owned());
+                let Some((marks, slot)) = facts.marks.clone() else { continue };
+                let marks = Rc::new(marks);
+                for claim in marks.claims.iter().filter(|_| facts.state != State::Ready) {
+                    let pending = Snapshot::new(group.name().into(), &facts, Some((marks.clone(), slot)));
                     all.entry((place.clone(), claim.name.to_string())).or_default().push(pending);
                 }
-                groups.insert((place, group.metadata.name), (source, slot));
+                groups.insert((place, group.name().to_owned()), (marks, slot));
             }
         }
         let (mut survey, mut singles) = (Survey::default(), Vec::new());
-        for raw in cluster.objects(&scope(Family::Single), Selector::ALL).await? {
-            let object: Object = serde_json::from_str(raw.get())?;
-            let (mut facts, metadata) = (evidence::Snapshot::read(Family::Single, &object), object.metadata);
-            let Some(claim) = facts.spec.source.claim.take() else { continue };
-            let of_group = facts.status.group.clone().and_then(|name| groups.get(&(metadata.namespace.clone(), name)));
-            let marks = facts.marks.take().map(|(source, slot)| (Rc::new(source), slot)).or(of_group.cloned());
-            let goes_with_claim = metadata.owner_references.iter().any(|owner| owner.kind == Kind::Claim.name());
+        for raw in cluster.raw(&scope(Family::Single), "").await? {
+            let Ok(object) = serde_json::from_str::<VolumeSnapshot>(raw.get()) else { continue };
+            let mut facts = evidence::Snapshot::from(&object);
+            let Some(claim) = facts.claim.take() else { continue };
+            let of_group = facts.group.clone().and_then(|name| groups.get(&(object.namespace().into(), name)));
+            let marks = facts.marks.take().map(|(marks, slot)| (Rc::new(marks), slot)).or(of_group.cloned());
+            let goes_with_claim = object.metadata.owner_references.iter().flatten().any(|it| it.kind == Kind::Claim.name());
             let id = survey.add(Kind::Snapshot(Family::Single), raw.get())?;
-            singles.push((id, claim, Snapshot::new(metadata.name, &facts, marks), goes_with_claim));
+            singles.push((id, claim, Snapshot::new(object.name().into(), &facts, marks), goes_with_claim));
         }
-        let contents = survey.cache.all::<api::Snapshot>(scope(Family::Single)).map(api::Snapshot::content_id);
+        let contents = survey.cache.all::<records::Snapshot>(scope(Family::Single)).map(records::Snapshot::content_id);
         survey.get(cluster, Vec::from_iter(contents)).await?;
         survey.find_lost(cluster).await?;
         for (id, claim, mut snapshot, goes_with_claim) in singles {
-            let answer = |holds| if holds { Answer::Yes } else { Answer::No };
+            let answer = |is_so| if is_so { Answer::Yes } else { Answer::No };
             let content = survey.cache.readable(&id).and_then(|record| survey.content_of(record));
             let (claim_deletion, namespace_deletion) = content.map_or((Answer::Unknown, Answer::Unknown), |content| {
                 let (is_apart, is_retained) =
@@ -104,16 +107,16 @@ impl Snapshots {
     }
 
     /// Not those of an earlier PVC of its name, unless it took that one's place in a rollback.
-    pub fn of(&self, claim: &Object) -> Vec<&Snapshot> {
-        let (identity, metadata) = (evidence::claim(claim), &claim.metadata);
-        let first_created = || metadata.annotations.get(FIRST_CREATED)?.parse().ok();
+    pub fn of(&self, claim: &PersistentVolumeClaim) -> Vec<&Snapshot> {
+        let identity = evidence::claim(claim);
+        let first_created = || claim.annotation(FIRST_CREATED)?.parse().ok();
         let since = if identity.is_successor { first_created() } else { Some(identity.created) };
         let is_its_own = |snapshot: &&Snapshot| match &snapshot.marks {
-            Some(marks) => marks.claims.iter().any(|of| *of.name == *metadata.name && identity.continues(&of.uid)),
+            Some(marks) => marks.claims.iter().any(|of| *of.name == *claim.name() && identity.continues(&of.uid)),
             None => Some(snapshot.times.created) >= since,
         };
         self.0
-            .get(&(metadata.namespace.clone(), metadata.name.clone()))
+            .get(&(claim.namespace().into(), claim.name().into()))
             .into_iter()
             .flatten()
             .filter(is_its_own)
@@ -122,14 +125,14 @@ impl Snapshots {
 }
 
 impl Snapshot {
-    fn new(name: String, facts: &evidence::Snapshot, marks: Option<(Rc<Source>, Timestamp)>) -> Snapshot {
+    fn new(name: String, facts: &evidence::Snapshot, marks: Option<(Rc<Marks>, Timestamp)>) -> Snapshot {
         let (marks, slot) = marks.unzip();
-        let error = facts.status.error().filter(|_| !matches!(facts.state, State::Ready | State::Terminating));
+        let error = facts.error.as_deref().filter(|_| !matches!(facts.state, State::Ready | State::Terminating));
         let (times, error) = (Times { slot, ..facts.times }, error.map(String::from));
         Snapshot {
             name,
             version: 0,
-            group: facts.status.group.clone(),
+            group: facts.group.clone(),
             marks,
             times,
             state: facts.state,
@@ -143,7 +146,7 @@ impl Snapshot {
         self.state == State::Ready && !self.is_lost
     }
 
-    /// The newest is the greatest. The driver's clock only breaks ties, as no other checks it.
+    /// The newest is the greatest. The driver's clock may be wrong, so it only breaks ties.
     pub fn order(&self) -> impl Ord + use<> {
         (self.times.created, self.cut(), self.times.slot, self.version)
     }
