@@ -10,8 +10,9 @@ pub mod words;
 
 use std::time::Duration;
 
-use operations::domain::source::Selection;
+use operations::domain::selection::Selection;
 use operations::support::name::Target;
+use operations::support::time::{self, Moment};
 use snapshot_core::api::{Family, Kind};
 
 pub use connection::duration;
@@ -31,6 +32,10 @@ pub fn age(text: &str) -> Result<Duration, String> {
         Duration::from_secs(days.parse::<u64>().ok()?.checked_mul(86_400)?).checked_add(rest)
     };
     parse().ok_or_else(|| "use an age with a unit, such as 90m, 12h or 30d".into())
+}
+
+pub fn time(text: &str) -> Result<Moment, String> {
+    time::parse(text, age(text).ok(), &jiff::Zoned::now())
 }
 
 pub fn size(text: &str) -> Result<String, String> {

@@ -15,7 +15,7 @@ use crate::terminal::{self, Format, Line, Tone};
 use operations::cluster::Cluster;
 use operations::commands::drill::record::{Outcome, Record};
 use operations::commands::drill::{self, Target};
-use operations::domain::source::Selection;
+use operations::domain::selection::Selection;
 use operations::support::name;
 use operations::support::poll::Observer;
 use snapshot_core::api::Family;

@@ -8,7 +8,7 @@ use crate::arguments::{self, overrides::OverrideFlags, pod::ContainerFlags};
 use crate::render;
 use operations::cluster::Access;
 use operations::commands::restore::Request;
-use operations::domain::source::Selection;
+use operations::domain::selection::Selection;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:

@@ -11,7 +11,8 @@ use crate::render;
 use crate::terminal::{self, Format, Line, Tone};
 use operations::cluster::Access;
 use operations::commands::rollback::{Action, Order, Report, Request};
-use operations::domain::source::{Overrides, Selection};
+use operations::domain::selection::Selection;
+use operations::domain::source::Overrides;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:

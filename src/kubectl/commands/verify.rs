@@ -3,20 +3,23 @@
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::drill::{Aside, DrillFlags};
 use super::scratch::{cleaning_up, until_interrupted, warn_of_leftovers};
 use crate::arguments::{self, overrides::OverrideFlags, pod::PodFlags};
 use crate::render;
 use crate::terminal::{self, Format, Progress};
-use operations::cluster::manifest::full_name;
 use operations::cluster::{Access, Cluster};
 use operations::commands::drill::{self, record::Outcome};
 use operations::commands::verify::Request;
 use operations::domain::scratch::PodOptions;
-use operations::domain::source::{Overrides, Selection};
+use operations::domain::selection::Selection;
+use operations::domain::source::Overrides;
+use operations::support::name::Target;
 use operations::support::poll::{Observer, Poll};
+use operations::support::time::Moment;
+use snapshot_core::api::{Family, Kind};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -31,6 +34,9 @@ pub struct Verify {
     /// The snapshot, vgs/NAME for a group, or pvc/NAME for that PVC's latest ready snapshot
     #[arg(id = "snapshot_or_group", value_name = "NAME", value_parser = arguments::selection, group = "subject")]
     snapshot: Option<Selection>,
+    /// With pvc/NAME, the last snapshot cut before this time: 14:02, '2026-03-01 14:02', RFC 3339, or 2h for that long ago
+    #[arg(long, value_name = "TIME", value_parser = arguments::time, requires = "snapshot_or_group")]
+    before: Option<Moment>,
     /// What to run in place of reading every byte. The data is at /data, and a group's at /data/PVC
     #[arg(last = true)]
     command: Vec<String>,
@@ -69,10 +75,11 @@ type Verdict = Result<Option<String>>;
 
 impl Verify {
     pub async fn run(self, access: &Access) -> Result<()> {
-        let Verify { snapshot, command, keep, allow_empty, timeout, pod, overrides, output, drill } = self;
+        let Verify { snapshot, before, command, keep, allow_empty, timeout, pod, overrides, output, drill } = self;
         let trial = Trial { command, keep, allow_empty, timeout, pod: pod.into(), overrides: overrides.into() };
         let cluster = access.connect().await?;
         let Some(snapshot) = snapshot else { return drill.run(&cluster, &trial, output.as_ref()).await };
+        let snapshot = snapshot.before(before.map(|moment| moment.time))?;
         let (subject, verdict) = match output {
             Some(_) => trial.run(&cluster, snapshot, &Aside::new(String::new()), || false).await?,
             None => trial.run(&cluster, snapshot, &Progress::observer(), || false).await?,
@@ -83,11 +90,12 @@ impl Verify {
         {
             terminal::warn(format!("{error:#}"));
         }
+        let family = subject.family.unwrap_or(Family::Single);
+        let kind = Kind::Snapshot(family).name();
         if let Some(format) = &output {
-            let (kind, name) = (&subject["kind"], &subject["metadata"]["name"]);
-            format.print(&json!({"kind": kind, "name": name, "result": result, "message": message}))?;
+            format.print(&json!({"kind": kind, "name": subject.name, "result": result, "message": message}))?;
         }
-        let name = full_name(&subject);
+        let name = format!("{}.{}/{}", kind.to_lowercase(), family.names().api_group, subject.name);
         match verdict {
             Ok(None) => terminal::print(output.is_none().then(|| format!("{name} verified"))),
             Ok(Some(fault)) => bail!("{name} failed: {fault}"),
@@ -112,7 +120,7 @@ impl Trial {
         snapshot: Selection,
         observer: &dyn Observer,
         is_called_off: impl Fn() -> bool,
-    ) -> Result<(Value, Verdict)> {
+    ) -> Result<(Target, Verdict)> {
         let (overrides, pod, command) = (self.overrides.clone(), self.pod.clone(), self.command.clone());
         let request = Request { snapshot, overrides, pod, command, allow_empty: self.allow_empty };
         let verification = request.prepare(cluster).await?;
@@ -136,6 +144,6 @@ impl Trial {
             let advice = format!("PVC {} stays. To remove it", verification.claims().join(", "));
             render::remedy(&scratch.removal(&advice).aimed(cluster), "").into_iter().for_each(terminal::note);
         }
-        Ok((verification.subject().clone(), verdict))
+        Ok((verification.subject(), verdict))
     }
 }

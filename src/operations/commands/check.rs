@@ -3,21 +3,22 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
-use serde_json::{Value, json};
+use api::{SnapshotSpec, VolumeSnapshot};
+use k8s_openapi::api::core::v1::PersistentVolumeClaimSpec;
 
-use crate::cluster::json::Fields;
-use crate::cluster::manifest::manifest;
-use crate::cluster::{CLAIMS, Cluster, SNAPSHOTS, STORAGE_CLASSES, if_allowed};
+use crate::cluster::manifest::json;
+use crate::cluster::storage::{Pvc, StorageClass, set_size};
+use crate::cluster::{Cluster, ObjectExt, if_allowed};
 use crate::commands::{explain, wait};
 use crate::domain::binding::refuse_free_volumes;
 use crate::domain::diagnosis::{Remedy, Verdict};
-use crate::domain::scratch::{Mount, Pod, PodOptions, Scratch};
+use crate::domain::scratch::{Mount, PodOptions, Scratch, ScratchPod};
 use crate::domain::secrets::{self, Fate};
-use crate::domain::source::{Overrides, Source};
+use crate::domain::source::{DataSource, Overrides};
 use crate::support::failure::Failure;
 use crate::support::name::{self, Target};
 use crate::support::poll::Poll;
-use snapshot_core::api::{Family, GroupApiVersion, Kind};
+use snapshot_core::api::{Family, Kind};
 use snapshot_core::plan::Reason;
 
 const SNAPSHOT: Kind = Kind::Snapshot(Family::Single);
@@ -33,8 +34,8 @@ pub struct Request {
 pub struct Check<'a> {
     request: &'a Request,
     pub scratch: Scratch,
-    source: Value,
-    snapshot: Value,
+    source: Pvc,
+    snapshot: VolumeSnapshot,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -64,21 +65,26 @@ impl Request {
     /// Changes nothing.
     pub async fn prepare(&self, cluster: &Cluster) -> Result<Check<'_>> {
         let class = &self.storage_class;
-        if let Some(names) = if_allowed(cluster.names_at(STORAGE_CLASSES).await)?.filter(|names| !names.contains(class))
+        if let Some(names) = if_allowed(cluster.api::<StorageClass>("").names().await)?.filter(|names| !names.contains(class))
         {
             let names = Vec::from_iter(names.iter().map(String::as_str));
             bail!("StorageClass \"{class}\" not found.{}", name::suggestion(class, &names));
         }
         let scratch = Scratch::new(&cluster.namespace, "check").with(&self.pod.extras);
-        let size = json!({"requests": {"storage": self.size}});
-        let mut source = scratch
-            .claim("check", json!({"storageClassName": class, "accessModes": ["ReadWriteOnce"], "resources": size}));
+        let mut spec = PersistentVolumeClaimSpec {
+            storage_class_name: Some(class.clone()),
+            access_modes: Some(vec!["ReadWriteOnce".into()]),
+            ..Default::default()
+        };
+        set_size(&mut spec, &self.size);
+        let mut source = scratch.claim("check", spec);
         secrets::provide(cluster, &mut source, &Default::default(), Fate::Discarded).await?;
-        let spec = json!({"source": {"persistentVolumeClaimName": source.name()}, "volumeSnapshotClassName": self.snapshot_class});
-        let snapshot = manifest(SNAPSHOT, GroupApiVersion::default(), scratch.metadata(source.name()), spec);
-        cluster.of(CLAIMS, &cluster.namespace).dry_run().ensure(&source).await?;
-        cluster.of(SNAPSHOTS, &cluster.namespace).dry_run().ensure(&snapshot).await?;
-        refuse_free_volumes(cluster, &[&source]).await?;
+        let mut spec = SnapshotSpec { volume_snapshot_class_name: self.snapshot_class.clone(), ..Default::default() };
+        spec.source.persistent_volume_claim_name = Some(source.name().into());
+        let snapshot = VolumeSnapshot::new(scratch.metadata(source.name()), spec);
+        cluster.api::<Pvc>(&cluster.namespace).dry_run().ensure(&source).await?;
+        cluster.api::<VolumeSnapshot>(&cluster.namespace).dry_run().ensure(&snapshot).await?;
+        refuse_free_volumes(cluster, std::slice::from_ref(&source)).await?;
         Ok(Check { request: self, scratch, source, snapshot })
     }
 }
@@ -122,10 +128,11 @@ impl Check<'_> {
                 "a pod changed the file".into()
             }
             Stage::Restore => {
-                let Some(snapshot) = self.read_snapshot(cluster).await? else { bail!("the snapshot was deleted") };
+                let snapshot = cluster.api::<VolumeSnapshot>(&cluster.namespace).get(self.snapshot.name()).await?;
+ let Some(snapshot) = snapshot else { bail!("the snapshot was deleted") };
                 let overrides =
                     Overrides { storage_class: Some(self.request.storage_class.clone()), ..Overrides::default() };
-                let spec = Source::read(cluster, &snapshot).await?.spec(cluster, &overrides, &mut Vec::new())?;
+                let spec = DataSource::read(cluster, &snapshot).await?.spec(cluster, &overrides, &mut Vec::new())?;
                 let copy = self.scratch.copy("check-copy", spec, snapshot.uid());
                 self.shell(cluster, &copy, "true", poll).await?;
                 format!("a pod mounted PVC {}", copy.name())
@@ -133,7 +140,7 @@ impl Check<'_> {
             Stage::Compare => {
                 let differs = "echo 'The restored file is not the one that was written'; exit 1";
                 let name = self.scratch.name("check-copy");
-                let Some(copy) = cluster.of(CLAIMS, &cluster.namespace).get(&name).await? else {
+                let Some(copy) = cluster.api::<Pvc>(&cluster.namespace).get(&name).await? else {
                     bail!("PVC {name} was deleted");
                 };
                 self.shell(
@@ -149,12 +156,12 @@ impl Check<'_> {
         })
     }
 
-    async fn shell(&self, cluster: &Cluster, claim: &Value, script: &str, poll: Poll<'_>) -> Result<()> {
+    async fn shell(&self, cluster: &Cluster, claim: &Pvc, script: &str, poll: Poll<'_>) -> Result<()> {
         let (mount, command) = (Mount { claim, path: "/data".into() }, ["sh", "-c", script].map(String::from));
-        let mut pod = Pod::new(&self.scratch, &self.request.pod, &Value::Null, &[mount], &command);
+        let mut pod = ScratchPod::new(&self.scratch, &self.request.pod, &Default::default(), &[mount], &command);
         // A new volume belongs to root, and this one holds nobody's files.
-        let security = &mut pod.manifest["spec"]["securityContext"];
-        security["fsGroup"] = security["runAsGroup"].clone();
+        let security = pod.security();
+        security.fs_group = security.run_as_group;
         let pod = pod.admitted(cluster).await?;
         self.scratch.provision(cluster, std::slice::from_ref(claim), Some(&pod), poll).await?;
         let code = pod.run(cluster, poll).await?;
@@ -162,12 +169,8 @@ impl Check<'_> {
         self.scratch.remove_pods(cluster, poll).await
     }
 
-    async fn read_snapshot(&self, cluster: &Cluster) -> Result<Option<Value>> {
-        Ok(cluster.of(SNAPSHOTS, &cluster.namespace).get(self.snapshot.name()).await?)
-    }
-
     async fn take(&self, cluster: &Cluster, poll: Poll<'_>) -> Result<()> {
-        let mut snapshot = cluster.create(SNAPSHOT, &self.snapshot, false).await?;
+        let mut snapshot = json(&cluster.api::<VolumeSnapshot>(&cluster.namespace).create(&self.snapshot).await?);
         let show = |stage, reason: &str| poll.observer.progress(stage, reason);
         let waited = wait::until_usable(cluster, SNAPSHOT, &mut snapshot, Duration::ZERO, show);
         let target = Target { family: Some(Family::Single), name: self.snapshot.name().into() };

@@ -4,24 +4,27 @@ use std::ops::ControlFlow::{Break, Continue};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
+use api::VolumeSnapshot;
+use api::origin::Origin;
+use kube::core::ObjectMeta;
 use serde_json::{Value, json};
 
-use crate::cluster::json::Fields;
-use crate::cluster::manifest::{Metadata, manifest};
-use crate::cluster::storage::Claim;
-use crate::cluster::{CLAIMS, Cluster, if_allowed};
+use crate::cluster::manifest::{json, typed, without_nulls};
+use crate::cluster::storage::{ClaimExt, Pvc};
+use crate::cluster::{Cluster, ObjectExt, if_allowed};
 use crate::commands::rollback::{ClaimName, Member, Order, Rollback, Unfinished};
-use crate::domain::binding::refuse_free_volumes;
+use crate::domain::binding::{awaits_consumer, prove_volume, provisioner, refuse_free_volumes};
 use crate::domain::change::{Change, ChangeSet, Notice};
 use crate::domain::managers;
-use crate::domain::scratch::{PodOptions, Scratch};
+use crate::domain::scratch::{Extras, PodOptions, Scratch};
 use crate::domain::secrets::{self, Fate};
-use crate::domain::source::{NoSnapshot, Overrides, Selection, Source, claim_of};
+use crate::domain::selection::{NoSnapshot, Selection, claim_of};
+use crate::domain::source::{DataSource, Overrides};
 use crate::support::failure::Failure;
 use crate::support::name;
 use crate::support::poll::{Poll, Polled, TimedOut};
 use crate::support::shell::quoted;
-use snapshot_core::api::{GroupApiVersion, Kind};
+use snapshot_core::api::Kind;
 
 pub use crate::domain::source::ALLOW_MODE_CHANGE;
 
@@ -41,15 +44,15 @@ impl Request {
     pub async fn prepare(&self, cluster: &Cluster) -> Result<ChangeSet> {
         let (mut set, mut manifests) = (ChangeSet::default(), Vec::new());
         for (snapshot, claim) in self.targets(cluster, &cluster.namespace, &mut self.order(), &mut set.notices).await? {
-            let source = Source::read(cluster, &snapshot).await?;
+            let source = DataSource::read(cluster, &snapshot).await?;
             manifests.push(self.manifest(cluster, &source, &snapshot, &claim, &mut set.notices).await?);
             if !source.snapshot.is_ready() {
                 let id = &source.snapshot.meta.id;
                 set.notices.push(Notice::Warning(format!("{id} is not ready; the PVC stays Pending until it is")));
             }
         }
-        refuse_free_volumes(cluster, &Vec::from_iter(&manifests)).await?;
-        set.changes.extend(manifests.into_iter().map(|manifest| Change::Create(Kind::Claim, manifest)));
+        refuse_free_volumes(cluster, &manifests).await?;
+        set.changes.extend(manifests.iter().map(|claim| Change::Create(Kind::Claim, without_nulls(json(claim)))));
         Ok(set)
     }
 
@@ -77,7 +80,7 @@ impl Request {
             if let Some(member) = Member::resume(cluster, found, Some(snapshot.name()), &order)? {
                 members.push(member);
             } else if found.is_some() || !is_moving {
-                let source = Source::read_ready(cluster, snapshot).await?;
+                let source = DataSource::read_ready(cluster, snapshot).await?;
                 let manifest = self.manifest(cluster, &source, snapshot, claim, &mut notices).await?;
                 members.push(Member::new_claim(cluster, snapshot, &manifest, found, &order).await?);
             }
@@ -96,7 +99,7 @@ impl Request {
         namespace: &str,
         order: &mut Order,
         notices: &mut Vec<Notice>,
-    ) -> Result<Vec<(Value, ClaimName)>> {
+    ) -> Result<Vec<(VolumeSnapshot, ClaimName)>> {
         let selected = self.snapshot.resolve(cluster).await?;
         order.group = selected.group.as_ref().map(|group| group.name().into());
         let to = self.to.as_ref().map(|to| format!(" --to {}", quoted(to))).unwrap_or_default();
@@ -126,30 +129,29 @@ impl Request {
     async fn manifest(
         &self,
         cluster: &Cluster,
-        source: &Source,
-        snapshot: &Value,
+        source: &DataSource,
+        snapshot: &VolumeSnapshot,
         claim: &ClaimName,
         notices: &mut Vec<Notice>,
-    ) -> Result<Value> {
-        let exists = if_allowed(cluster.of(CLAIMS, &claim.namespace).get(&claim.name).await)?.flatten().is_some();
+    ) -> Result<Pvc> {
+        let exists = if_allowed(cluster.api::<Pvc>(&claim.namespace).get(&claim.name).await)?.flatten().is_some();
         ensure!(
             !exists,
             "{claim} already exists, and a restore never overwrites; choose another name for --to, or use rollback"
         );
-        // A copy beside its source must not get them: it would match its selectors, and a GitOps tool would prune it.
+        // Only a PVC that takes its source's place gets its labels and annotations. With them a copy would match the
+        // source's selectors, and a GitOps tool would prune it.
         let is_comeback = claim_of(snapshot) == Some(&claim.name) && claim.namespace == snapshot.namespace();
-        let old_labels = source.recorded.labels.clone().into_iter().filter(|_| is_comeback);
-        let metadata = Metadata {
+        let old = if is_comeback { source.recorded.clone() } else { Origin::default() };
+        let Extras { labels, annotations } = self.pod.extras.clone();
+        let metadata = ObjectMeta {
             name: Some(claim.name.clone()),
             namespace: Some(claim.namespace.clone()),
-            labels: old_labels.chain(self.pod.extras.labels.clone()).collect(),
-            generate_name: None,
+            labels: Some(old.labels.into_iter().chain(labels).collect()),
+            annotations: Some(old.annotations.into_iter().chain(annotations).collect()),
+            ..ObjectMeta::default()
         };
-        let spec = source.spec(cluster, &self.overrides, notices)?;
-        let old_annotations = source.recorded.annotations.clone().into_iter().filter(|_| is_comeback);
-        let mut metadata = metadata.to_json();
-        metadata["annotations"] = old_annotations.chain(self.pod.extras.annotations.clone()).collect();
-        let mut manifest = manifest(Kind::Claim, GroupApiVersion::default(), metadata, spec);
+        let mut manifest = Pvc { metadata, spec: Some(source.spec(cluster, &self.overrides, notices)?), status: None };
         secrets::provide(cluster, &mut manifest, &source.annotations(), Fate::Stays).await?;
         Ok(manifest)
     }
@@ -157,31 +159,31 @@ impl Request {
 
 /// Makes the claim, leaves its fields to whoever will manage it, and sees that it gets no volume that exists.
 pub(crate) async fn create_claim(cluster: &Cluster, manifest: &Value) -> Result<Value> {
-    let claims = cluster.of(CLAIMS, &cluster.namespace);
-    let created = claims.create(manifest).await?;
-    let metadata = json!({"uid": created.uid(), "managedFields": managers::handed_back(&created, &[])});
+    let claims = cluster.api::<Pvc>(&cluster.namespace);
+    let created = claims.create(&typed(manifest)?).await?;
+    let metadata = json!({"uid": created.uid(), "managedFields": managers::handed_back(&created.metadata, &[])});
     if_allowed(claims.patch(created.name(), &json!({"metadata": metadata})).await)?;
-    let decided = async || -> Polled<Option<Claim>> {
-        let Some(claim) = if_allowed(claims.read::<Claim>(created.name()).await)?.flatten() else {
+    let decided = async || -> Polled<Option<Pvc>> {
+        let Some(claim) = if_allowed(claims.get(created.name()).await)?.flatten() else {
             return Ok(Break(None));
         };
         let is_decided =
-            claim.spec.volume_name.is_some() || claim.is_with_provisioner() || claim.awaits_consumer(cluster).await?;
+            claim.volume_name().is_some() || provisioner(&claim).is_some() || awaits_consumer(cluster, &claim).await?;
         Ok(if is_decided { Break(Some(claim)) } else { Continue("Kubernetes has not taken it up".into()) })
     };
     match Poll::new(&(), BINDER).until("Provisioning", decided).await {
-        Ok(Some(claim)) if claim.metadata.uid == created.uid() => prove(cluster, &claim).await?,
+        Ok(Some(claim)) if claim.uid() == created.uid() => prove(cluster, &claim).await?,
         Err(error) if error.is::<TimedOut>() => {
             return Err(error.context(format!("PVC {} is made, but which volume it gets was not seen", created.name())));
         }
         outcome => drop(outcome?),
     }
-    Ok(created)
+    Ok(json(&created))
 }
 
 /// An error if a restored claim has somebody's volume, which is then given back.
-pub(crate) async fn prove(cluster: &Cluster, claim: &Claim) -> Result<()> {
-    let Err(foreign) = claim.prove_volume() else { return Ok(()) };
+pub(crate) async fn prove(cluster: &Cluster, claim: &Pvc) -> Result<()> {
+    let Err(foreign) = prove_volume(claim) else { return Ok(()) };
     let run = Scratch::adopt(cluster, claim).await;
     let run = run.with_context(|| format!("{foreign}. Do not delete the PVC, as that can destroy the volume"))?;
     bail!(match run.remove(cluster, Poll::new(&(), BINDER)).await {

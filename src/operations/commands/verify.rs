@@ -3,25 +3,27 @@
 use std::cell::Cell;
 
 use anyhow::{Context, Result, bail};
+use api::keys::{MAY_BE_EMPTY, VERIFY_RESULT};
 use serde::Serialize;
-use serde_json::{Value, json};
+use serde_json::json;
 
-use crate::cluster::json::Fields;
-use crate::cluster::{CLAIMS, Cluster, Resource, SNAPSHOTS};
+use crate::cluster::storage::Pvc;
+use crate::cluster::{Cluster, ObjectExt};
 use crate::domain::binding::refuse_free_volumes;
 use crate::domain::change::Notice;
 use crate::domain::scratch::{
-    EMPTY, Mount, NoCommand, Pod, PodOptions, Scratch, StorageFailure, UNREADABLE, has_data, read_all,
+    EMPTY, Mount, NoCommand, PodOptions, Scratch, ScratchPod, StorageFailure, UNREADABLE, has_data, read_all,
 };
 use crate::domain::secrets::{self, Fate};
-use crate::domain::source::{MAY_BE_EMPTY, Overrides, Selected, Selection, Source, claim_of};
+use crate::domain::selection::{Selected, Selection, claim_of};
+use crate::domain::source::{DataSource, Overrides};
 use crate::domain::workload;
+use crate::support::name::Target;
 use crate::support::poll::Poll;
-use snapshot_core::api::Timestamp;
+use snapshot_core::api::{Family, Kind, Timestamp};
 
 // Annotations on a snapshot or a group. They are a stored format: see docs/stored-format.md.
 pub(crate) const VERIFIED_AT: &str = "snapshot-controller/verified-at";
-pub(crate) const RESULT: &str = "snapshot-controller/verify-result";
 const FOUND_EMPTY: &str = "snapshot-controller/verified-empty";
 
 const FOLDER: &str = "/data";
@@ -40,10 +42,10 @@ pub struct Verification {
     pub scratch: Scratch,
     pub notices: Vec<Notice>,
     selected: Selected,
-    claims: Vec<Value>,
-    pod: Pod,
+    claims: Vec<Pvc>,
+    pod: ScratchPod,
     /// Looks for empty volumes before the user's command runs.
-    probe: Option<Pod>,
+    probe: Option<ScratchPod>,
     is_default_command: bool,
     is_empty: Cell<bool>,
 }
@@ -56,10 +58,10 @@ pub struct Verified {
 }
 
 impl Verified {
-    pub fn recorded_on(snapshot: &Value) -> Option<Verified> {
+    pub fn recorded_on(snapshot: &impl ObjectExt) -> Option<Verified> {
         Some(Verified {
             at: snapshot.annotation(VERIFIED_AT)?.parse().ok()?,
-            passed: snapshot.annotation(RESULT)? == "passed",
+            passed: snapshot.annotation(VERIFY_RESULT)? == "passed",
         })
     }
 
@@ -69,7 +71,7 @@ impl Verified {
 }
 
 /// Whether that is why its last verification failed.
-pub(crate) fn was_found_empty(snapshot: &Value) -> bool {
+pub(crate) fn was_found_empty(snapshot: &impl ObjectExt) -> bool {
     snapshot.annotation(FOUND_EMPTY).is_some()
 }
 
@@ -81,7 +83,7 @@ impl Request {
         let mut filled = Vec::new();
         let (mut claims, mut paths, mut notices) = (Vec::new(), Vec::new(), Vec::new());
         for (index, snapshot) in selected.snapshots.iter().enumerate() {
-            let source = Source::read_ready(cluster, snapshot).await?;
+            let source = DataSource::read_ready(cluster, snapshot).await?;
             let spec = source.spec(cluster, &self.overrides, &mut notices)?;
             let (name, path) = match selected.group {
                 Some(_) => {
@@ -92,19 +94,19 @@ impl Request {
             let mut claim = scratch.copy(&name, spec, snapshot.uid());
             secrets::provide(cluster, &mut claim, &source.annotations(), Fate::Discarded).await?;
             filled.extend((!self.allow_empty && !source.may_be_empty()).then(|| path.clone()));
-            cluster.of(CLAIMS, &cluster.namespace).dry_run().ensure(&claim).await?;
+            cluster.api::<Pvc>(&cluster.namespace).dry_run().ensure(&claim).await?;
             claims.push(claim);
             paths.push(path);
         }
-        refuse_free_volumes(cluster, &Vec::from_iter(&claims)).await?;
+        refuse_free_volumes(cluster, &claims).await?;
         let workload = match selected.snapshots.iter().find_map(claim_of) {
             Some(claim) => workload::pod_spec(cluster, &cluster.namespace, claim).await?,
-            None => Value::Null,
+            None => Default::default(),
         };
         let is_default_command = self.command.is_empty();
         let command = if is_default_command { read_all(&filled, &paths) } else { self.command.clone() };
         let mounts = Vec::from_iter(claims.iter().zip(paths).map(|(claim, path)| Mount { claim, path }));
-        let pod = Pod::new(&scratch, &self.pod, &workload, &mounts, &command).admitted(cluster).await?;
+        let pod = ScratchPod::new(&scratch, &self.pod, &workload, &mounts, &command).admitted(cluster).await?;
         let probe = (!is_default_command && !filled.is_empty()).then(|| pod.with_command(&has_data(&filled)));
         Ok(Verification { scratch, notices, selected, claims, pod, probe, is_default_command, is_empty: false.into() })
     }
@@ -112,12 +114,16 @@ impl Request {
 
 impl Verification {
     /// The snapshot or the group.
-    pub fn subject(&self) -> &Value {
-        self.selected.group.as_ref().or(self.selected.snapshots.first()).unwrap_or(&Value::Null)
+    pub fn subject(&self) -> Target {
+        let (family, name) = match &self.selected.group {
+            Some(group) => (Family::Group, group.name()),
+            None => (Family::Single, self.selected.snapshots.first().map_or("", |snapshot| snapshot.name())),
+        };
+        Target { family: Some(family), name: name.into() }
     }
 
     pub fn claims(&self) -> Vec<&str> {
-        self.claims.iter().map(Value::name).collect()
+        self.claims.iter().map(Pvc::name).collect()
     }
 
     /// Returns why the snapshot failed, if it did. An error means that nothing was learnt about it.
@@ -136,8 +142,8 @@ impl Verification {
             }
             Ok(0) => Ok(None),
             Ok(UNREADABLE) if self.is_default_command => {
-                let user = &self.pod.manifest["spec"]["securityContext"]["runAsUser"];
-                bail!("user {user} may not read all of the files; pass their owner to --run-as")
+                let user = self.pod.user().map_or("the pod".into(), |user| format!("user {user}"));
+                bail!("{user} may not read all of the files; pass their owner to --run-as")
             }
             Ok(_) if self.is_default_command => Ok(Some("it restores, but not all of it can be read".into())),
             Ok(code) => Ok(Some(format!("it restores, but the command ended with exit code {code}"))),
@@ -163,16 +169,15 @@ impl Verification {
     /// A group's members share its pass, but its failure does not say which of them is at fault.
     pub async fn record(&self, cluster: &Cluster, passed: bool) -> Result<()> {
         let (at, result) = (format!("{:.0}", cluster.now()), Verified { at: cluster.now(), passed }.word());
-        let groups = cluster.groups().await?.unwrap_or_default();
-        let group = self.selected.group.iter().map(|group| (Resource::groups(groups), group));
+        let annotations =
+            json!({VERIFIED_AT: at, VERIFY_RESULT: result, FOUND_EMPTY: self.is_empty.get().then_some("true")});
+        let group = self.selected.group.iter().map(|group| (Family::Group, group.name(), group.uid()));
         let members = self.selected.snapshots.iter().filter(|_| passed || self.selected.group.is_none());
-        for (resource, object) in group.chain(members.map(|snapshot| (SNAPSHOTS, snapshot))) {
+        for (family, name, uid) in group.chain(members.map(|it| (Family::Single, it.name(), it.uid()))) {
             // The UID spares a later snapshot of the same name.
-            let annotations =
-                json!({VERIFIED_AT: at, RESULT: result, FOUND_EMPTY: self.is_empty.get().then_some("true")});
-            let patch = json!({"metadata": {"uid": object.uid(), "annotations": annotations}});
-            let patched = cluster.of(resource, object.namespace()).patch(object.name(), &patch).await;
-            patched.with_context(|| format!("the result cannot be recorded on {}", object.name()))?;
+            let patch = json!({"metadata": {"uid": uid, "annotations": annotations}});
+            let patched = cluster.of_kind(Kind::Snapshot(family), &cluster.namespace).await?.patch(name, &patch).await;
+            patched.with_context(|| format!("the result cannot be recorded on {name}"))?;
         }
         Ok(())
     }

@@ -4,14 +4,15 @@
 //! every command looks for such volumes before it makes a claim, and proves afterwards that the volume is a new one.
 
 use anyhow::{Result, bail};
-use serde_json::{Value, json};
+use api::keys::PREVIOUS_UIDS;
+use serde_json::json;
 
-use crate::cluster::Cluster;
-use crate::cluster::storage::{Claim, Volume};
+use crate::cluster::storage::{ClaimExt, Pv, Pvc, VolumeExt, binds_late};
+use crate::cluster::{Cluster, ObjectExt};
 use crate::domain::diagnosis::Remedy;
-use crate::domain::provenance::PREVIOUS_UIDS;
 use crate::domain::role::ROLE;
 use crate::support::failure::Failure;
+use crate::support::quantity;
 use crate::support::shell::quoted;
 
 /// On a claim: the node for which its volume is to be made.
@@ -19,7 +20,7 @@ pub const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
 /// On a volume: the binder chose its claim, and erases the `claimRef` if that binding fails.
 pub const BOUND_BY_CONTROLLER: &str = "pv.kubernetes.io/bound-by-controller";
 /// On a claim: the binder has found no volume for it, and asks this provisioner for one.
-const PROVISIONER: &str = "volume.kubernetes.io/storage-provisioner";
+pub const PROVISIONER: &str = "volume.kubernetes.io/storage-provisioner";
 /// A driver may have the provisioner cut the UID in a volume's name short.
 const SHORTEST_UID: usize = 6;
 
@@ -38,88 +39,83 @@ pub fn is_made_for(volume: &str, claim_uid: &str) -> bool {
     !claim_uid.is_empty() && (volume.ends_with(claim_uid) || is_cut_short)
 }
 
-impl Claim {
-    /// Whether that volume was provisioned for it, or for the claim that an aborted swap has made it again from.
-    pub fn has_provisioned(&self, volume: &str) -> bool {
-        let previous = self.metadata.annotations.get(PREVIOUS_UIDS).into_iter().flat_map(|uids| uids.split(','));
-        previous.chain([&*self.metadata.uid]).any(|uid| is_made_for(volume, uid))
-    }
+/// An aborted swap makes a scratch claim again, so the volume may be named after an earlier UID.
+pub fn was_provisioned_for(volume: &str, claim: &Pvc) -> bool {
+    let previous = claim.annotation(PREVIOUS_UIDS).into_iter().flat_map(|uids| uids.split(','));
+    previous.chain([claim.uid()]).any(|uid| is_made_for(volume, uid))
+}
 
-    /// An error if it has a volume that was not made for it.
-    pub fn prove_volume(&self) -> Result<(), ForeignVolume> {
-        match self.spec.volume_name.as_ref().filter(|volume| !self.has_provisioned(volume)) {
-            Some(volume) => Err(ForeignVolume { claim: self.metadata.name.clone(), volume: volume.clone() }),
-            None => Ok(()),
-        }
-    }
-
-    pub fn provisioner(&self) -> Option<&str> {
-        self.metadata.annotations.get(PROVISIONER).map(String::as_str)
-    }
-
-    pub fn is_with_provisioner(&self) -> bool {
-        self.provisioner().is_some()
-    }
-
-    /// Whether nothing will happen to it until a pod uses it.
-    pub async fn awaits_consumer(&self, cluster: &Cluster) -> Result<bool> {
-        if self.spec.volume_name.is_some() || self.metadata.annotations.contains_key(SELECTED_NODE) {
-            return Ok(false);
-        }
-        if let Some(class) = cluster.class_of(self).await? {
-            return Ok(class.binds_late());
-        }
-        // The event tells a user who may not read the class.
-        let events = cluster.events_of(&self.metadata.namespace, &self.metadata.uid).await?;
-        Ok(events.iter().any(|event| event.reason == "WaitForFirstConsumer"))
+/// An error if it has a volume that was not made for it.
+pub fn prove_volume(claim: &Pvc) -> Result<(), ForeignVolume> {
+    match claim.volume_name().filter(|volume| !was_provisioned_for(volume, claim)) {
+        Some(volume) => Err(ForeignVolume { claim: claim.name().into(), volume: volume.into() }),
+        None => Ok(()),
     }
 }
 
+/// None until the binder has asked for a new volume.
+pub fn provisioner(claim: &Pvc) -> Option<&str> {
+    claim.annotation(PROVISIONER)
+}
+
+/// Whether nothing will happen to it until a pod uses it.
+pub async fn awaits_consumer(cluster: &Cluster, claim: &Pvc) -> Result<bool> {
+    if claim.volume_name().is_some() || claim.annotation(SELECTED_NODE).is_some() {
+        return Ok(false);
+    }
+    if let Some(class) = cluster.class_of(claim).await? {
+        return Ok(binds_late(&class));
+    }
+    // The event tells a user who may not read the class.
+    let events = cluster.events_of(claim.namespace(), claim.uid()).await?;
+    Ok(events.iter().any(|event| event.reason == "WaitForFirstConsumer"))
+}
+
 /// Refuses if one of these claims, which are yet to be made, would get a volume that exists.
-pub async fn refuse_free_volumes(cluster: &Cluster, manifests: &[&Value]) -> Result<()> {
-    if manifests.is_empty() {
+pub async fn refuse_free_volumes(cluster: &Cluster, claims: &[Pvc]) -> Result<()> {
+    if claims.is_empty() {
         return Ok(());
     }
     let Some(volumes) = cluster.volumes().await? else { return Ok(()) };
-    for manifest in manifests {
-        let claim = Claim::of(manifest)?;
-        let mut fitting = Vec::from_iter(volumes.iter().filter(|volume| fits(volume, &claim)));
-        // With late binding it is the scheduler that hands out free volumes, and a chosen node leaves that out.
-        if claim.metadata.annotations.contains_key(SELECTED_NODE)
-            && cluster.class_of(&claim).await?.is_some_and(|class| class.binds_late())
-        {
-            fitting.retain(|volume| volume.spec.claim_ref.is_some());
+    for claim in claims {
+        let mut fitting = Vec::from_iter(volumes.iter().filter(|volume| fits(volume, claim)));
+        // With late binding it is the scheduler that hands out free volumes, and a chosen node bypasses it.
+        if claim.annotation(SELECTED_NODE).is_some() && cluster.class_of(claim).await?.as_ref().is_some_and(binds_late) {
+            fitting.retain(|volume| volume.claim_ref().is_some());
         }
         if let Some(first) = fitting.first() {
             let message = format!(
                 "Kubernetes would give PVC {} the existing PersistentVolume {}, in place of a new volume. \
                  Nothing was changed",
-                claim.metadata.name, first.metadata.name
+                claim.name(),
+                first.name()
             );
-            bail!(Failure::new(cluster, message, fitting.into_iter().map(|volume| set_aside(volume, &claim))));
+            bail!(Failure::new(cluster, message, fitting.into_iter().map(|volume| set_aside(volume, claim))));
         }
     }
     Ok(())
 }
 
 /// As `FindMatchingVolume` in Kubernetes's pv_helpers.go.
-fn fits(volume: &Volume, claim: &Claim) -> bool {
-    let (has, wants) = (&volume.spec.shape, &claim.spec.shape);
-    let is_on_offer = match &volume.spec.claim_ref {
-        Some(to) => to.uid.is_none() && to.namespace == claim.metadata.namespace && to.name == claim.metadata.name,
-        None => has.storage_class_name == wants.storage_class_name,
+fn fits(volume: &Pv, claim: &Pvc) -> bool {
+    let Some(has) = &volume.spec else { return false };
+    let is_on_offer = match &has.claim_ref {
+        Some(to) => {
+            volume.claim_uid().is_none() && to.namespace == claim.metadata.namespace && to.name == claim.metadata.name
+        }
+        None => has.storage_class_name.as_deref().unwrap_or_default() == claim.class_name(),
     };
     is_on_offer
-        && volume.metadata.deletion_timestamp.is_none()
-        && volume.spec.capacity.bytes() >= claim.spec.resources.requests.bytes()
-        && has.is_block() == wants.is_block()
-        && has.volume_attributes_class_name == wants.volume_attributes_class_name
-        && wants.access_modes.iter().all(|mode| has.access_modes.contains(mode))
+        && !volume.is_terminating()
+        && quantity::bytes(volume.capacity()) >= quantity::bytes(claim.size())
+        && has.volume_mode.as_deref().unwrap_or("Filesystem") == claim.volume_mode()
+        && has.volume_attributes_class_name.as_deref().unwrap_or_default() == claim.attributes_class()
+        && claim.access_modes().iter().all(|mode| has.access_modes.iter().flatten().any(|offered| offered == mode))
 }
 
-fn set_aside(volume: &Volume, claim: &Claim) -> Remedy {
-    let (name, namespace) = (&volume.metadata.name, &claim.metadata.namespace);
-    if volume.metadata.labels.contains_key(ROLE) {
+fn set_aside(volume: &Pv, claim: &Pvc) -> Remedy {
+    let (name, namespace) = (volume.name(), claim.namespace());
+    if volume.label(ROLE).is_some() {
         let advice = "It is part of an unfinished rollback. See how to end that";
         return Remedy::new(advice, format!("kubectl volumesnapshot doctor -n {namespace}"));
     }

@@ -2,8 +2,9 @@
 
 use anyhow::{Result, bail};
 
-use crate::cluster::storage::{Claim, Csi, Volume};
-use crate::cluster::{Cluster, VOLUMES, if_allowed};
+use crate::cluster::storage::{ClaimExt, Pv, Pvc, VolumeExt};
+use crate::cluster::{Cluster, ObjectExt, if_allowed};
+use crate::domain::binding::provisioner;
 use crate::domain::copies::{self, Evidence};
 use crate::domain::scratch::StorageFailure;
 use snapshot_core::api::text::some_of;
@@ -26,8 +27,8 @@ pub enum Readers {
 }
 
 /// For a bound claim that was restored. It is a [`StorageFailure`] if the copy has failed.
-pub async fn of(cluster: &Cluster, claim: &Claim) -> Result<Filling> {
-    let (name, Some(Csi { driver, volume_handle })) = (&claim.metadata.name, csi_of(cluster, claim).await?) else {
+pub async fn of(cluster: &Cluster, claim: &Pvc) -> Result<Filling> {
+    let (name, Some((driver, volume_handle))) = (claim.name(), late_copier(cluster, claim).await?) else {
         return Ok(Filling::Complete);
     };
     Ok(match copies::copy_into(cluster, &driver, &volume_handle).await? {
@@ -46,8 +47,8 @@ pub async fn of(cluster: &Cluster, claim: &Claim) -> Result<Filling> {
     })
 }
 
-pub async fn readers(cluster: &Cluster, claim: &Claim) -> Result<Readers> {
-    let Some(Csi { driver, volume_handle }) = csi_of(cluster, claim).await? else { return Ok(Readers::None) };
+pub async fn readers(cluster: &Cluster, claim: &Pvc) -> Result<Readers> {
+    let Some((driver, volume_handle)) = late_copier(cluster, claim).await? else { return Ok(Readers::None) };
     Ok(match copies::readers_of(cluster, &driver, &volume_handle).await? {
         Evidence::Seen(copies) if copies.is_empty() => Readers::None,
         Evidence::Seen(copies) => {
@@ -58,13 +59,13 @@ pub async fn readers(cluster: &Cluster, claim: &Claim) -> Result<Readers> {
     })
 }
 
-/// None, at no cost, unless its driver may copy late.
-async fn csi_of(cluster: &Cluster, claim: &Claim) -> Result<Option<Csi>> {
-    let is_prompt = claim.provisioner().is_some_and(|driver| drivers::profile(driver).volume_api().is_none());
-    let Some(name) = claim.spec.volume_name.as_ref().filter(|_| !is_prompt) else { return Ok(None) };
-    Ok(match if_allowed(cluster.of(VOLUMES, "").read::<Volume>(name).await)? {
-        Some(volume) => volume.and_then(|volume| volume.spec.csi),
+/// The driver and the volume's handle. None, at no cost, unless the driver may copy after the claim is bound.
+async fn late_copier(cluster: &Cluster, claim: &Pvc) -> Result<Option<(String, String)>> {
+    let is_prompt = provisioner(claim).is_some_and(|driver| drivers::profile(driver).volume_api().is_none());
+    let Some(name) = claim.volume_name().filter(|_| !is_prompt) else { return Ok(None) };
+    Ok(match if_allowed(cluster.api::<Pv>("").get(name).await)? {
+        Some(volume) => volume.as_ref().and_then(Pv::csi).map(|csi| (csi.driver.clone(), csi.volume_handle.clone())),
         // Such a driver's volume has the name of its PV.
-        None => claim.provisioner().map(|driver| Csi { driver: driver.into(), volume_handle: name.clone() }),
+        None => provisioner(claim).map(|driver| (driver.into(), name.into())),
     })
 }

@@ -1,38 +1,32 @@
 //! Tells the snapshots of a PVC from those of an earlier PVC that had its name. A rollback keeps a PVC the same one.
 
 use anyhow::Result;
-use serde_json::Value;
+use api::origin::{Origin, first_uid, predecessors};
+use api::{VolumeSnapshot, VolumeSnapshotContent};
+use jiff::Timestamp;
 
-use crate::cluster::json::Fields;
-use crate::cluster::{CONTENTS, Cluster, VOLUMES, if_allowed};
-use crate::domain::origin::Origin;
-use crate::domain::provenance::{PREVIOUS_UIDS, Provenance, SUCCESSOR_UID};
-use snapshot_core::api::Timestamp;
+use crate::cluster::storage::{ClaimExt, Pv, Pvc, VolumeExt};
+use crate::cluster::{Cluster, ObjectExt, if_allowed};
+use crate::domain::provenance::Provenance;
 
-/// On a claim that a rollback made: when the first of its line was created. This is a stored format.
+/// On a claim that a rollback made: when the first claim that it replaced was created. This is a stored format.
 pub const FIRST_CREATED: &str = "snapshot-controller/first-created";
 
-/// The UIDs of the claims that it has replaced. None if it only has them from a copy of another's manifest.
-pub fn predecessors(claim: &Value) -> Option<&str> {
-    claim.annotation(PREVIOUS_UIDS).filter(|_| claim.annotation(SUCCESSOR_UID).is_none_or(|uid| uid == claim.uid()))
-}
-
-/// The UID of the first claim that this one has taken the place of, or else its own.
-pub fn first_uid(claim: &Value) -> &str {
-    predecessors(claim).and_then(|uids| uids.split(',').next()).unwrap_or(claim.uid())
-}
-
-/// None if an earlier release has made it again.
-pub fn first_created(claim: &Value) -> Option<&str> {
-    match predecessors(claim) {
-        Some(_) => claim.annotation(FIRST_CREATED),
-        None => Some(claim.text("/metadata/creationTimestamp")),
+/// None if a release that did not record it has rolled the claim back.
+pub fn first_created(claim: &Pvc) -> Option<Timestamp> {
+    match predecessors(&claim.metadata) {
+        Some(_) => claim.annotation(FIRST_CREATED)?.parse().ok(),
+        None => claim.metadata.creation_timestamp.as_ref().map(|time| time.0),
     }
 }
 
-/// Splits the snapshots of one PVC's name, oldest first, into those of its last bearer and those of earlier ones.
-pub async fn split(cluster: &Cluster, all: Vec<Value>, claim: Option<&Value>) -> Result<(Vec<Value>, Vec<Value>)> {
-    let uid = |snapshot: &Value| Origin::recorded_on(snapshot).claim_uid;
+/// Splits the snapshots of one PVC name, oldest first, into those of the last PVC that had it and those of earlier ones.
+pub async fn split(
+    cluster: &Cluster,
+    all: Vec<VolumeSnapshot>,
+    claim: Option<&Pvc>,
+) -> Result<(Vec<VolumeSnapshot>, Vec<VolumeSnapshot>)> {
+    let uid = |snapshot: &VolumeSnapshot| Origin::recorded_on(&snapshot.metadata).claim_uid;
     let (newest, mut own, mut earlier) = (all.last().and_then(uid), Vec::new(), Vec::new());
     for snapshot in all {
         let is_earlier = match claim {
@@ -45,29 +39,28 @@ pub async fn split(cluster: &Cluster, all: Vec<Value>, claim: Option<&Value>) ->
 }
 
 /// When its data is from. None while it has not been cut.
-pub fn cut_at(snapshot: &Value) -> Option<Timestamp> {
-    Provenance::recorded_on(snapshot).taken_at.or(snapshot.text("/status/creationTime").parse().ok())
+pub fn cut_at(snapshot: &VolumeSnapshot) -> Option<Timestamp> {
+    Provenance::recorded_on(snapshot).taken_at.or_else(|| snapshot.status.as_ref()?.creation_time)
 }
 
 /// Whether `snapshot`, which names a PVC of this one's name, is known to be of another.
-pub async fn is_of_namesake(cluster: &Cluster, snapshot: &Value, claim: &Value) -> Result<bool> {
-    if let Some(uid) = Origin::recorded_on(snapshot).claim_uid {
-        return Ok(uid != first_uid(claim));
+pub async fn is_of_namesake(cluster: &Cluster, snapshot: &VolumeSnapshot, claim: &Pvc) -> Result<bool> {
+    if let Some(uid) = Origin::recorded_on(&snapshot.metadata).claim_uid {
+        return Ok(uid != first_uid(&claim.metadata));
     }
-    // A driver's clock may be behind, but no snapshot is cut before it was asked for.
-    let asked = snapshot.text("/metadata/creationTimestamp").parse().ok();
-    let is_import = snapshot["spec"]["source"]["persistentVolumeClaimName"].is_null();
-    let cut = cut_at(snapshot).and_then(|cut| if is_import { Some(cut) } else { asked.max(Some(cut)) });
-    let since = first_created(claim).and_then(|time| time.parse::<Timestamp>().ok());
-    let Some((cut, since)) = cut.zip(since) else { return Ok(false) };
-    if cut.as_second() != since.as_second() || predecessors(claim).is_some() {
+    // A driver's clock may be behind, but only an import is cut before it was asked for.
+    let asked = snapshot.claim_name().map(|_| snapshot.created());
+    let Some((cut, since)) = cut_at(snapshot).zip(first_created(claim)) else { return Ok(false) };
+    let cut = cut.max(asked.unwrap_or(cut));
+    if cut.as_second() != since.as_second() || predecessors(&claim.metadata).is_some() {
         return Ok(cut < since);
     }
-    // Times are whole seconds.
-    let content = cluster.of(CONTENTS, "").get(snapshot.text("/status/boundVolumeSnapshotContentName")).await;
-    let volume = cluster.of(VOLUMES, "").get(claim.text("/spec/volumeName")).await;
+    // Times are whole seconds, so within one only the volume's handle tells.
+    let content = cluster.api::<VolumeSnapshotContent>("").get(snapshot.content_name().unwrap_or_default()).await;
+    let volume = cluster.api::<Pv>("").get(claim.volume_name().unwrap_or_default()).await;
     let (Some(Some(content)), Some(Some(volume))) = (if_allowed(content)?, if_allowed(volume)?) else {
         return Ok(false);
     };
-    Ok(content["spec"]["source"]["volumeHandle"].as_str().is_some_and(|it| it != volume.text("/spec/csi/volumeHandle")))
+    let handle = volume.csi().map(|csi| &csi.volume_handle);
+    Ok(content.spec.source.volume_handle.is_some_and(|source| Some(&source) != handle))
 }

@@ -1,69 +1,62 @@
-//! Who manages which fields of a claim.
+//! Who manages which fields of an object.
 //!
 //! Whoever creates an object manages all of its fields, and every later server-side apply that changes one conflicts
 //! with that. So the fields of a claim that we make go back to those who had them, or else to nobody.
 
-use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{FieldsV1, ManagedFieldsEntry};
+use kube::core::ObjectMeta;
+use serde_json::json;
 
 use crate::cluster::FIELD_MANAGER;
 
 /// Ours on the claims that earlier releases made.
 const EARLIER_NAME: &str = "kubectl-volumesnapshot";
 
-/// An entry of `metadata.managedFields`.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Manager {
-    pub manager: String,
-    operation: String,
-    api_version: String,
-    fields_type: String,
-    fields_v1: Value,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    subresource: Option<String>,
+fn entries(object: &ObjectMeta) -> impl Iterator<Item = ManagedFieldsEntry> {
+    object.managed_fields.iter().flatten().map(|entry| ManagedFieldsEntry { time: None, ..entry.clone() })
 }
 
-impl Manager {
-    fn all_of(claim: &Value) -> Vec<Manager> {
-        Vec::deserialize(&claim["metadata"]["managedFields"]).unwrap_or_default()
-    }
-
-    /// The managers of a claim's metadata and spec, other than us.
-    pub fn others_of(claim: &Value) -> Vec<Manager> {
-        Manager::all_of(claim).into_iter().filter(|it| !it.is_ours() && it.subresource.is_none()).collect()
-    }
-
-    fn is_ours(&self) -> bool {
-        [FIELD_MANAGER, EARLIER_NAME].contains(&&*self.manager)
-    }
-
-    pub fn has_spec_field(&self, field: &str) -> bool {
-        self.fields_v1["f:spec"].get(format!("f:{field}")).is_some()
-    }
-
-    /// Whether it sends its fields again from a manifest. The control plane's controllers only update.
-    pub fn applies(&self) -> bool {
-        self.operation == "Apply"
-            || ["helm", "kubectl-client-side-apply", "argocd-controller"].contains(&&*self.manager)
-    }
+pub fn name(entry: &ManagedFieldsEntry) -> &str {
+    entry.manager.as_deref().unwrap_or_default()
 }
 
-/// Whether we have fields that somebody's manifest may want to change.
-pub fn is_with_us(claim: &Value) -> bool {
-    Manager::all_of(claim).iter().any(|it| it.is_ours() && it.has_spec_field("resources"))
+fn is_ours(entry: &ManagedFieldsEntry) -> bool {
+    [FIELD_MANAGER, EARLIER_NAME].contains(&name(entry))
+}
+
+/// The API server keeps one entry for each of these.
+fn is_same(a: &ManagedFieldsEntry, b: &ManagedFieldsEntry) -> bool {
+    (&a.manager, &a.operation, &a.subresource) == (&b.manager, &b.operation, &b.subresource)
+}
+
+/// The managers of a claim's metadata and spec, other than us.
+pub fn others_of(claim: &ObjectMeta) -> Vec<ManagedFieldsEntry> {
+    entries(claim).filter(|entry| !is_ours(entry) && entry.subresource.is_none()).collect()
+}
+
+pub fn has_spec_field(entry: &ManagedFieldsEntry, field: &str) -> bool {
+    entry.fields_v1.as_ref().is_some_and(|FieldsV1(fields)| fields["f:spec"].get(format!("f:{field}")).is_some())
+}
+
+/// Whether it sends its fields again from a manifest. The control plane's controllers only update.
+pub fn applies(entry: &ManagedFieldsEntry) -> bool {
+    entry.operation.as_deref() == Some("Apply")
+        || ["helm", "kubectl-client-side-apply", "argocd-controller"].contains(&name(entry))
+}
+
+/// Whether we manage fields of a claim that somebody's manifest may want to change.
+pub fn is_managed_by_us(claim: &ObjectMeta) -> bool {
+    entries(claim).any(|entry| is_ours(&entry) && has_spec_field(&entry, "resources"))
 }
 
 /// The `managedFields` of `claim` without us, and with those of `earlier` that have not come back by themselves.
-pub fn handed_back(claim: &Value, earlier: &[Manager]) -> Value {
-    let (ours, mut all): (Vec<_>, Vec<_>) = Manager::all_of(claim).into_iter().partition(Manager::is_ours);
-    let key = |it: &Manager| (it.manager.clone(), it.operation.clone(), it.subresource.clone());
-    let present = Vec::from_iter(all.iter().map(key));
-    all.extend(earlier.iter().filter(|it| !present.contains(&key(it))).cloned());
+pub fn handed_back(claim: &ObjectMeta, earlier: &[ManagedFieldsEntry]) -> Vec<ManagedFieldsEntry> {
+    let (ours, mut all): (Vec<_>, Vec<_>) = entries(claim).partition(is_ours);
+    all.extend(Vec::from_iter(earlier.iter().filter(|it| !all.iter().any(|other| is_same(it, other))).cloned()));
     // With no manager at all, the server gives every field to a made-up one at the next apply.
     if all.is_empty() {
-        let fields_v1 = json!({"f:spec": {"f:dataSource": {}}});
-        all.extend(ours.into_iter().next().map(|ours| Manager { fields_v1, ..ours }));
+        let fields_v1 = Some(FieldsV1(json!({"f:spec": {"f:dataSource": {}}})));
+        all.extend(ours.into_iter().next().map(|ours| ManagedFieldsEntry { fields_v1, ..ours }));
     }
-    json!(all)
+    all
 }

@@ -17,6 +17,7 @@ pub mod provenance;
 pub mod role;
 pub mod scratch;
 pub(crate) mod secrets;
+pub mod selection;
 pub mod source;
 pub mod survey;
 pub(crate) mod workload;

@@ -1,72 +1,43 @@
 //! The owners of an object. The garbage collector deletes an object whose owners are all gone.
 
-use serde::{Deserialize, Serialize};
+pub use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference as Owner;
+use kube::core::{DynamicObject, GroupVersionKind, ObjectMeta};
+use kube::discovery::{self, Scope};
 
-use crate::cluster::object::Object;
-use crate::cluster::{Cluster, Error};
+use crate::cluster::{Cluster, Error, ObjectExt};
 use snapshot_core::api::text::{is_dns_label, is_dns_subdomain};
 
-/// An entry of `metadata.ownerReferences`.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Owner {
-    pub api_version: String,
-    pub kind: String,
-    pub name: String,
-    pub uid: String,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub controller: Option<bool>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub block_owner_deletion: Option<bool>,
+pub fn all_of(object: &ObjectMeta) -> &[Owner] {
+    object.owner_references.as_deref().unwrap_or_default()
 }
 
-#[derive(Deserialize)]
-struct Discovery {
-    resources: Vec<Served>,
+pub fn controller(object: &ObjectMeta) -> Option<&Owner> {
+    all_of(object).iter().find(|owner| owner.controller == Some(true))
 }
 
-#[derive(Deserialize)]
-struct Served {
-    name: String,
-    kind: String,
-    namespaced: bool,
+/// As in `StatefulSet db`.
+pub fn title(owner: &Owner) -> String {
+    format!("{} {}", owner.kind, owner.name)
 }
 
-impl Owner {
-    pub fn all_of(object: &serde_json::Value) -> Vec<Owner> {
-        Vec::deserialize(&object["metadata"]["ownerReferences"]).unwrap_or_default()
+/// Whether this very object exists now, and is not being deleted. `namespace` is that of what it owns.
+pub async fn is_alive(cluster: &Cluster, owner: &Owner, namespace: &str) -> Result<bool, Error> {
+    let (group, version) = owner.api_version.split_once('/').unwrap_or(("", &owner.api_version));
+    if !is_dns_label(version) || !(group.is_empty() || is_dns_subdomain(group)) {
+        return Ok(false);
     }
-
-    pub fn is_controller(&self) -> bool {
-        self.controller == Some(true)
-    }
-
-    /// Whether this very object exists now, and is not being deleted. `namespace` is that of what it owns.
-    pub async fn is_alive(&self, cluster: &Cluster, namespace: &str) -> Result<bool, Error> {
-        let root = match self.api_version.split_once('/') {
-            Some((group, version)) if is_dns_subdomain(group) && is_dns_label(version) => "/apis",
-            None if is_dns_label(&self.api_version) => "/api",
-            _ => return Ok(false),
+    let read = async {
+        let kind = GroupVersionKind::gvk(group, version, &owner.kind);
+        let (resource, capabilities) = match discovery::pinned_kind(cluster.client(), &kind).await {
+            Err(kube::Error::Discovery(_)) => return Ok(None),
+            outcome => outcome.map_err(|error| cluster.error(error))?,
         };
-        let root = format!("{root}/{}", self.api_version);
-        let read = async {
-            let Discovery { resources } = cluster.read(&root).await?;
-            let served = resources.iter().find(|served| served.kind == self.kind && !served.name.contains('/'));
-            let served = served.ok_or_else(|| Error::Unserved(self.kind.clone()))?;
-            let scope = if served.namespaced { format!("/namespaces/{namespace}") } else { String::new() };
-            let name = String::from_iter(form_urlencoded::byte_serialize(self.name.as_bytes()));
-            cluster.read::<Object>(&format!("{root}{scope}/{}/{name}", served.name)).await
-        };
-        match read.await {
-            Ok(found) => Ok(found.metadata.uid == self.uid && !found.is_terminating()),
-            Err(Error::Missing(_) | Error::Unserved(_)) => Ok(false),
-            Err(error) => Err(error),
-        }
-    }
-}
-
-impl std::fmt::Display for Owner {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{} {}", self.kind, self.name)
+        let namespace = if capabilities.scope == Scope::Namespaced { namespace } else { "" };
+        cluster.api_with::<DynamicObject>(&resource, namespace).get(&owner.name).await
+    };
+    match read.await {
+        Ok(found) => Ok(found.is_some_and(|found| found.uid() == owner.uid && !found.is_terminating())),
+        Err(Error::Missing(_) | Error::Unserved(_)) => Ok(false),
+        Err(error) => Err(error),
     }
 }

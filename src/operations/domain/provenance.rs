@@ -3,28 +3,24 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
+use api::VolumeSnapshotContent;
+use api::origin::Origin;
 use serde::Serialize;
-use serde_json::{Value, json};
 
-use crate::cluster::{Cluster, Selector, if_allowed};
+use crate::cluster::storage::{Pv, VolumeExt};
+use crate::cluster::{Cluster, ObjectExt, if_allowed};
 use crate::domain::longhorn;
-use crate::domain::origin::Origin;
 use crate::domain::survey::{Survey, draft, record};
 use crate::support::quantity;
 use snapshot_core::api::{Content, Family, Kind, Snapshot, Text, Timestamp, encode};
 use snapshot_core::cache::Index;
 
-// Annotations on an import's snapshot and content. They are a stored format: see docs/kubectl.md.
+// Annotations on an import's snapshot and content. They are a stored format: see docs/stored-format.md.
 pub(crate) const NAMESPACE: &str = "snapshot-controller/original-namespace";
 const NAME: &str = "snapshot-controller/original-name";
 pub(crate) const CLAIM: &str = "snapshot-controller/source-pvc";
 const VOLUME: &str = "snapshot-controller/source-volume-handle";
 const TIME: &str = "snapshot-controller/taken-at";
-
-/// On a claim: the UIDs of those that it replaced in rollbacks, oldest first, with commas between them.
-pub const PREVIOUS_UIDS: &str = "snapshot-controller/previous-claim-uids";
-/// On a claim that a rollback made: its own UID. A copy of its manifest has another, and so proves nothing.
-pub const SUCCESSOR_UID: &str = "snapshot-controller/successor-uid";
 
 const CONTENT: Kind = Kind::Content(Family::Single);
 
@@ -47,7 +43,7 @@ pub struct History {
 }
 
 /// The objects that may remember a snapshot's source. What the user may not read is left out.
-pub struct Sources {
+pub struct Histories {
     /// Every content.
     pub contents: Survey,
     /// Every CSI PV, by driver and volume handle.
@@ -55,8 +51,8 @@ pub struct Sources {
 }
 
 impl Provenance {
-    pub fn recorded_on(object: &Value) -> Provenance {
-        let annotation = |key: &str| object["metadata"]["annotations"][key].as_str().map(String::from);
+    pub fn recorded_on(object: &impl ObjectExt) -> Provenance {
+        let annotation = |key: &str| object.annotation(key).map(String::from);
         Provenance {
             namespace: annotation(NAMESPACE),
             name: annotation(NAME),
@@ -78,20 +74,20 @@ impl Provenance {
 }
 
 impl History {
-    pub fn record_on(&self, object: &mut Value) {
-        self.origin.record_on(object);
+    pub fn record_on(&self, object: &mut impl ObjectExt) {
+        self.origin.record_on(object.meta_mut());
         let Provenance { namespace, name, pvc, volume_handle, taken_at } = &self.provenance;
         let time = taken_at.map(|time| format!("{time:.0}"));
         for (key, value) in [(NAMESPACE, namespace), (NAME, name), (CLAIM, pvc), (VOLUME, volume_handle), (TIME, &time)]
         {
             if let Some(value) = value {
-                object["metadata"]["annotations"][key] = json!(value);
+                object.annotate(key, value);
             }
         }
     }
 
-    fn recorded_on(object: &Value) -> History {
-        History { origin: Origin::recorded_on(object), provenance: Provenance::recorded_on(object) }
+    fn recorded_on(object: &impl ObjectExt) -> History {
+        History { origin: Origin::recorded_on(object.meta()), provenance: Provenance::recorded_on(object) }
     }
 
     fn or(self, other: History) -> History {
@@ -99,7 +95,7 @@ impl History {
     }
 
     /// What a content's own fields and annotations tell.
-    fn of_content(content: &Content, json: &Value) -> History {
+    fn of_content(content: &Content, object: &impl ObjectExt) -> History {
         let snapshot = Some(&content.snapshot.id).filter(|_| content.snapshot.uid.is_some());
         let size = content.status.size.map(|size| encode::quantity(size).to_string());
         let size = size.filter(|size| quantity::bytes(size).is_some());
@@ -113,48 +109,46 @@ impl History {
             // A driver that cannot look a snapshot up has an import say the time of the import.
             taken_at: content.status.cut_at.filter(|_| !content.is_import()),
         };
-        History::recorded_on(json).or(History { origin, provenance })
+        History::recorded_on(object).or(History { origin, provenance })
     }
 }
 
-impl Sources {
-    pub async fn read(cluster: &Cluster) -> Result<Sources> {
-        let mut sources = Sources::volumes(cluster).await?;
-        sources.contents.list(cluster, CONTENT.everywhere()).await?;
-        Ok(sources)
+impl Histories {
+    pub async fn read(cluster: &Cluster) -> Result<Histories> {
+        let mut histories = Histories::volumes(cluster).await?;
+        histories.contents.list(cluster, CONTENT.everywhere()).await?;
+        Ok(histories)
     }
 
     /// Without the contents, so that [`Self::history`] sends no request.
-    pub async fn volumes(cluster: &Cluster) -> Result<Sources> {
-        let mut sources = Sources { contents: Survey::default(), volumes: BTreeMap::new() };
-        let volumes = if_allowed(cluster.objects(&Kind::Volume.everywhere(), Selector::ALL).await)?;
-        for raw in volumes.into_iter().flatten() {
-            let pv: Value = serde_json::from_str(raw.get())?;
-            let text = |pointer| pv.pointer(pointer).and_then(Value::as_str);
-            if let Some((driver, handle)) = text("/spec/csi/driver").zip(text("/spec/csi/volumeHandle")) {
-                let claim = text("/spec/claimRef/name").map(String::from);
-                sources.volumes.insert((driver.into(), handle.into()), (Origin::of_volume(&pv), claim));
-            }
-        }
-        Ok(sources)
+    pub async fn volumes(cluster: &Cluster) -> Result<Histories> {
+        let mut histories = Histories { contents: Survey::default(), volumes: BTreeMap::new() };
+        let keep = |volume: Pv| {
+            let Some(csi) = volume.csi() else { return };
+            let claim = volume.claim_ref().and_then(|claim| claim.name.clone());
+            let key = (csi.driver.as_str().into(), csi.volume_handle.as_str().into());
+            histories.volumes.insert(key, (Origin::of_volume(&volume), claim));
+        };
+        if_allowed(cluster.api::<Pv>("").for_each("", keep).await)?;
+        Ok(histories)
     }
 
     /// From a content, which need not exist yet; then from the others with its handle and their snapshots; then from
     /// the source's PV, which comes last as it may have grown since.
-    pub async fn history(&self, cluster: &Cluster, json: &Value) -> Result<History> {
-        let content: Content = draft(CONTENT, json)?;
-        let mut history = History::of_content(&content, json);
+    pub async fn history(&self, cluster: &Cluster, object: &VolumeSnapshotContent) -> Result<History> {
+        let content: Content = draft(CONTENT, object)?;
+        let mut history = History::of_content(&content, object);
         for other in self.sharers(&content) {
-            if let Some(json) = if_allowed(cluster.object(&other.snapshot.id).await)?.flatten()
-                && let Ok(snapshot) = record::<Snapshot>(other.snapshot.id.kind, &json)
+            if let Some(found) = if_allowed(cluster.find(&other.snapshot.id).await)?.flatten()
+                && let Ok(snapshot) = record::<Snapshot>(other.snapshot.id.kind, &found)
                 && snapshot.is_bound_to(other)
             {
-                history = history.or(History::recorded_on(&json));
+                history = history.or(History::recorded_on(&found));
                 let pvc = Survey::source_of(&snapshot).map(|claim| claim.name.to_string());
                 history.provenance.pvc = history.provenance.pvc.or(pvc);
             }
-            if let Some(json) = if_allowed(cluster.object(&other.meta.id).await)?.flatten() {
-                history = history.or(History::of_content(other, &json));
+            if let Some(found) = if_allowed(cluster.find(&other.meta.id).await)?.flatten() {
+                history = history.or(History::of_content(other, &found));
             }
         }
         let named = || longhorn::source_volume(&content).map(String::from);

@@ -1,8 +1,7 @@
-//! The label of the claims, volumes and pods that the plugins make or hold for their own ends. Schedules skip such
+//! The label of the claims, volumes and pods that the plugins make or use for their own ends. Schedules skip such
 //! claims. This is a stored format: see docs/stored-format.md.
 
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
 pub use snapshot_core::api::names::ROLE;
 use snapshot_core::api::names::SCRATCH_ROLE;
@@ -10,18 +9,14 @@ use snapshot_core::api::names::SCRATCH_ROLE;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Role {
-    /// Holds nothing but a copy.
+    /// Has nothing but a copy.
     Scratch,
-    /// Holds the volume that a claim had before a rollback.
+    /// Has the volume that a claim had before a rollback.
     Kept,
     RollingBack,
 }
 
 impl Role {
-    pub fn of(object: &Value) -> Option<Role> {
-        Role::deserialize(&object["metadata"]["labels"][ROLE]).ok()
-    }
-
     pub fn as_str(self) -> &'static str {
         match self {
             Role::Scratch => SCRATCH_ROLE,

@@ -3,10 +3,9 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Result, bail, ensure};
-use serde_json::Value;
 
-use crate::cluster::Cluster;
-use crate::cluster::storage::Claim;
+use crate::cluster::storage::{ClaimExt, Pvc};
+use crate::cluster::{Cluster, ObjectExt};
 
 /// What becomes of the volume of a claim.
 #[derive(Clone, Copy, PartialEq)]
@@ -18,27 +17,26 @@ pub enum Fate {
     LeavesNamespace,
 }
 
-/// Gives `manifest` those of the source's annotations that its class asks for, or says why its secrets would be wrong.
+/// Gives `claim` those of the source's annotations that its class asks for, or says why its secrets would be wrong.
 pub async fn provide(
     cluster: &Cluster,
-    manifest: &mut Value,
+    claim: &mut Pvc,
     source: &BTreeMap<String, String>,
     fate: Fate,
 ) -> Result<()> {
-    let claim = Claim::of(manifest)?;
-    let Some(class) = cluster.class_of(&claim).await? else { return Ok(()) };
+    let Some(class) = cluster.class_of(claim).await? else { return Ok(()) };
     let is_secret = |key: &str| key.starts_with("csi.storage.k8s.io/") && key.contains("-secret-name");
     let is_used = |key: &str| fate != Fate::Discarded || !key.contains("-expand-");
-    for (key, template) in class.parameters.iter().filter(|(key, _)| is_secret(key) && is_used(key)) {
-        let class = format!("StorageClass {} has {key}: {template}", claim.spec.shape.storage_class_name);
+    for (key, template) in class.parameters.iter().flatten().filter(|(key, _)| is_secret(key) && is_used(key)) {
+        let class = format!("StorageClass {} has {key}: {template}", claim.class_name());
         let instead = "Use restore, which makes the PVC under the name that you give it, or another --storage-class";
         for token in template.split("${").skip(1).filter_map(|rest| Some(rest.split_once('}')?.0)) {
             let annotation = token.strip_prefix("pvc.annotations['").and_then(|rest| rest.strip_suffix("']"));
-            if let Some(annotation) = annotation.filter(|key| !claim.metadata.annotations.contains_key(*key)) {
+            if let Some(annotation) = annotation.filter(|key| claim.annotation(key).is_none()) {
                 let Some(value) = source.get(annotation) else {
                     bail!("{class}, and that annotation is not known; pass --annotations {annotation}=VALUE");
                 };
-                manifest["metadata"]["annotations"][annotation] = value.as_str().into();
+                claim.annotate(annotation, value);
             }
             ensure!(
                 token != "pvc.name" || fate == Fate::Stays,

@@ -6,3 +6,4 @@ pub mod name;
 pub mod poll;
 pub mod quantity;
 pub mod shell;
+pub mod time;

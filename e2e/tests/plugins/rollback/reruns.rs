@@ -10,6 +10,7 @@ pub fn tests() -> Vec<Case> {
         shared(a_groups_members_end_alike_whichever_is_named),
         shared(ctrl_c_in_a_swap_says_what_it_left),
         shared(an_abort_keeps_a_used_volume_that_was_recovered_by_hand),
+        shared(an_abort_keeps_the_copy_if_the_snapshot_and_the_pvc_are_gone),
         shared(the_last_copy_of_a_snapshot_can_be_saved),
         shared(a_policy_that_is_set_between_the_two_releases_stays),
         shared(a_group_whose_member_was_swapped_alone_is_not_undone),
@@ -112,15 +113,28 @@ async fn ctrl_c_in_a_swap_says_what_it_left(t: Test) {
 }
 
 async fn an_abort_keeps_a_used_volume_that_was_recovered_by_hand(t: Test) {
-    changed(&t, "data", json!({})).await;
-    hold_in_the_gap(&t, &rollback("data --to data-a")).await.kill().await;
-    let claim = t.bound(&t.claim_with("data", json!({})).await).await;
-    claim.write("C");
-    claim.remove().await;
-    let recover = json!({"spec": {"claimRef": {"uid": null, "resourceVersion": null}}});
-    t.api.object(kind::PV, "", &claim.handle).patch(recover).await;
-    t.admin.run(&rollback("data --abort")).await.prints(&["keeps the other volume"]);
-    assert_eq!(holdings(&t, "data").await, ["B", "C"]);
+    // A class of its own, as a volume without a `claimRef` is free for any test's claim.
+    let own = json!({"spec": {"storageClassName": t.storage_class("own", json!({})).await}});
+    for (name, reference) in [("data", json!({"uid": null, "resourceVersion": null})), ("logs", Value::Null)] {
+        changed(&t, name, own.clone()).await;
+        hold_in_the_gap(&t, &rollback(&format!("{name} --to {name}-a"))).await.kill().await;
+        let claim = t.bound(&t.claim_with(name, own.clone()).await).await;
+        claim.write("C");
+        claim.remove().await;
+        t.api.object(kind::PV, "", &claim.handle).patch(json!({"spec": {"claimRef": reference}})).await;
+        t.admin.run(&rollback(&format!("{name} --abort"))).await.prints(&["keeps the other volume"]);
+        assert_eq!(holdings(&t, name).await, ["B", "C"]);
+    }
+}
+
+async fn an_abort_keeps_the_copy_if_the_snapshot_and_the_pvc_are_gone(t: Test) {
+    let (volume, line) = (changed(&t, "data", json!({})).await, rollback("data --to data-a"));
+    kill_after_the_restore(&t, &line).await;
+    t.remove_at_once("data-a").await;
+    volume.remove().await;
+    let output = t.admin.run(&line).await.fails(&["the snapshot has been deleted"]);
+    paste(&t.admin, &output.stderr, "Take it back, and keep the last copy", "--yes").await;
+    assert_eq!(holdings(&t, "data").await, ["A"]);
 }
 
 async fn the_last_copy_of_a_snapshot_can_be_saved(t: Test) {

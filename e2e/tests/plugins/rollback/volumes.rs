@@ -173,4 +173,11 @@ async fn an_empty_snapshot_is_not_swapped_in_unasked(t: Test) {
 
     t.admin.run("volumesnapshot verify blank").await.fails(&["restores empty"]);
     t.admin.run(&rollback("data --to blank --dry-run")).await.prints(&[]).notes("restored empty");
+    t.bound(&volume).await.write("C");
+    for verify in ["", "--no-verify"] {
+        t.admin.run(&format!("volumesnapshot rollback data --to blank --yes {verify}")).await.fails(&["--allow-empty"]);
+    }
+    assert_eq!(holdings(&t, "data").await, ["C", "B"]);
+    t.admin.run(&rollback("data --to blank --allow-empty")).await.prints(&[]);
+    assert_eq!(t.bound(&volume).await.read(), "");
 }

@@ -1,13 +1,12 @@
 //! What interrupted runs of `rollback`, `verify` and `check` have left.
 
 use anyhow::Result;
-use serde_json::Value;
 
 use super::finding::{Check, Finding, Level};
-use crate::cluster::json::Fields;
-use crate::cluster::storage::{Claim, Volume};
-use crate::cluster::{CLAIMS, Cluster};
+use crate::cluster::storage::{Pv, Pvc, VolumeExt};
+use crate::cluster::{Cluster, ObjectExt};
 use crate::commands::rollback::Unfinished;
+use crate::domain::binding::prove_volume;
 use crate::domain::diagnosis::Remedy;
 use crate::domain::role::Role;
 use crate::domain::scratch::{Leftover, Scratch};
@@ -20,7 +19,7 @@ pub async fn check(cluster: &Cluster, only_namespace: bool) -> Result<Vec<Findin
     if seen.is_none() {
         seen = Unfinished::visible(cluster, &cluster.namespace).await?;
     }
-    let Some((unfinished, claims)) = seen else { return Ok(vec![Check::Rollbacks.skipped("Rollbacks", CLAIMS.1)]) };
+    let Some((unfinished, claims)) = seen else { return Ok(vec![Check::Rollbacks.skipped("Rollbacks", "persistentvolumeclaims")]) };
     let id = |namespace: &str, name: &str| Kind::Claim.within(&namespace.into(), name);
 
     let mut findings = Vec::new();
@@ -35,10 +34,10 @@ pub async fn check(cluster: &Cluster, only_namespace: bool) -> Result<Vec<Findin
                 .about(&id(&found.claim.namespace, &found.claim.name)),
         );
     }
-    for claim in claims.iter().filter(|claim| Role::of(claim) == Some(Role::Scratch)) {
+    for claim in claims.iter().filter(|claim| claim.role() == Some(Role::Scratch)) {
         let Some(run) = Scratch::of(claim).filter(|run| !run.purpose().contains('/')) else { continue };
         let id = id(claim.namespace(), claim.name());
-        let (message, advice) = match Claim::of(claim)?.prove_volume() {
+        let (message, advice) = match prove_volume(claim) {
             Ok(()) => (
                 format!("{id} is left over from {}", run.purpose()),
                 "Unless that is still running, remove what it made",
@@ -55,10 +54,10 @@ pub async fn check(cluster: &Cluster, only_namespace: bool) -> Result<Vec<Findin
 }
 
 /// The volumes whose scratch claims are gone, as far as the user may read them.
-async fn volumes(cluster: &Cluster, claims: &[Value], namespace: &str) -> Result<Vec<Finding>> {
-    let finding = |volume: &Volume| {
+async fn volumes(cluster: &Cluster, claims: &[Pvc], namespace: &str) -> Result<Vec<Finding>> {
+    let finding = |volume: &Pv| {
         let (leftover, run) = Leftover::of(volume).filter(|(_, run)| ["", &run.namespace].contains(&namespace))?;
-        let (name, claim) = (&volume.metadata.name, &volume.spec.claim_ref.as_ref()?.name);
+        let (name, claim) = (volume.name(), volume.claim_ref()?.name.as_ref()?);
         if claims.iter().any(|other| other.namespace() == run.namespace && other.name() == claim) {
             return None;
         }

@@ -24,7 +24,6 @@ mod users;
 pub use member::Member;
 pub use order::Order;
 pub use record::ClaimName;
-pub(crate) use record::outlives_binding;
 pub use report::Report;
 pub use request::{Action, Request};
 pub use run::Rollback;

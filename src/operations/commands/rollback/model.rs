@@ -8,10 +8,9 @@ use std::collections::HashMap;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
-use serde_json::json;
-
-use super::plan::{self, Claim, Obstacle, Phase, State, Step, Volume, Write};
+use super::plan::{self, Claim, Obstacle, State, Step, Volume, Write};
 use super::record::{ClaimName, Move, Record, Template};
+use crate::cluster::storage::VolumePhase as Phase;
 use crate::domain::owners::Owner;
 use crate::domain::role::Role;
 
@@ -19,7 +18,7 @@ const OLD: &str = "old";
 const NEW: &str = "new";
 const OWNER: &str = "set";
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 struct World {
     api: State,
     /// The volumes with `pv.kubernetes.io/bound-by-controller`.
@@ -42,7 +41,7 @@ struct Budget {
     owner_deaths: u8,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 struct Request {
     write: Write,
     record: Arc<Record>,
@@ -67,6 +66,8 @@ struct Model {
 fn name(name: &str) -> ClaimName {
     ClaimName::new("shop", name)
 }
+
+impl Eq for World {}
 
 /// Without the records, which are large and vary little.
 impl Hash for World {
@@ -271,7 +272,7 @@ impl Model {
                 is_terminating: false,
                 record: None,
             });
-            Template { name, uid: Some(uid), role, owners, spec: json!({}), ..Template::default() }
+            Template { name, uid: Some(uid), role, owners, ..Template::default() }
         });
         let step = |volume: &str, from, to| Move { volume: volume.into(), reclaim_policy: "Delete".into(), from, to };
         let moves = vec![step(NEW, new, old.clone()), step(OLD, old.clone(), old.kept("0", &Default::default()))];

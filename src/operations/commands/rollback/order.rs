@@ -12,7 +12,7 @@ use crate::support::shell::quoted;
 /// On a scratch claim: an [`Order`].
 pub const ORDER: &str = "snapshot-controller/order";
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Order {
     pub overrides: Overrides,

@@ -5,11 +5,12 @@
 
 use std::sync::Arc;
 
-use super::record::{ClaimName, Move, RETAIN, Record};
+use super::record::{ClaimName, Move, Record};
+use crate::cluster::storage::{RETAIN, VolumePhase as Phase};
 use crate::domain::role::Role;
 
 /// The volumes and the claims that a record names, at one instant.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct State {
     pub volumes: Vec<Volume>,
     pub claims: Vec<Claim>,
@@ -17,25 +18,18 @@ pub struct State {
     pub live_owners: Vec<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Volume {
     pub name: String,
     pub reclaim_policy: String,
     pub claim: Option<ClaimName>,
     /// None while it is only reserved for that name.
     pub claim_uid: Option<String>,
-    /// Whether its `claimRef` is gone or is the binder's, though without a UID: somebody has recovered it by hand.
+    /// Whether somebody has cleared its `claimRef`, or the UID in one that the binder wrote, to use its data again.
     pub is_recovered: bool,
     pub phase: Phase,
     pub is_terminating: bool,
     pub record: Option<Arc<Record>>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Phase {
-    Available,
-    Bound,
-    Released,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -133,7 +127,7 @@ impl State {
         self.volumes.iter().filter_map(|volume| volume.record.as_ref()).min_by_key(|record| !record.aborted)
     }
 
-    fn holder(&self, volume: &Volume) -> Option<&Claim> {
+    fn bound_claim(&self, volume: &Volume) -> Option<&Claim> {
         self.claims.iter().find(|claim| volume.claim_uid.as_ref() == Some(&claim.uid))
     }
 
@@ -141,12 +135,12 @@ impl State {
         let is_home = |claim: &Claim| {
             claim.name == step.to.name && claim.volume.as_ref() == Some(&volume.name) && !claim.is_terminating
         };
-        volume.phase == Phase::Bound && self.holder(volume).is_some_and(|claim| claim.is_bound && is_home(claim))
+        volume.phase == Phase::Bound && self.bound_claim(volume).is_some_and(|claim| claim.is_bound && is_home(claim))
     }
 }
 
-/// `record`, with what our next write to a volume would wipe out: that somebody has set it to `Retain`, or that it has
-/// been under the PVC's name.
+/// Adds to `record` two facts that only the volumes show, and that our next write to them would erase: that a user has
+/// set one to `Retain`, and that the new one has been bound under the PVC's name, where a pod may have written to it.
 pub fn with_findings(record: &Record, state: &State) -> Record {
     let mut record = record.clone();
     let is_retained = |volume: &Volume| volume.record.is_none() && volume.reclaim_policy == RETAIN;
@@ -155,7 +149,7 @@ pub fn with_findings(record: &Record, state: &State) -> Record {
     }
     let incoming = record.moves.first().and_then(|step| state.volume(&step.volume)).filter(|_| !record.aborted);
     if let Some(volume) = incoming.filter(|volume| volume.claim.as_ref() == Some(&record.claim))
-        && state.holder(volume).is_none_or(|claim| claim.is_terminating)
+        && state.bound_claim(volume).is_none_or(|claim| claim.is_terminating)
     {
         record.used_by = record.used_by.or(volume.claim_uid.clone());
     }
@@ -165,7 +159,7 @@ pub fn with_findings(record: &Record, state: &State) -> Record {
     record
 }
 
-/// The record that takes `record` back. It holds only until the incoming volume changes, so it is stored there first.
+/// The record that takes `record` back. It depends on the incoming volume's state, so it is stored on that volume first.
 pub fn abort(record: &Record, state: &State) -> Record {
     let incoming = record.moves.first().and_then(|step| state.volume(&step.volume));
     let under_name = incoming.filter(|volume| volume.claim.as_ref() == Some(&record.claim));
@@ -196,9 +190,9 @@ fn retain(record: &Record, state: &State, step: &Move, volume: &Volume) -> Optio
         return Some(Step::Blocked(Obstacle::VolumeTaken(volume.name.clone(), stranger.clone())));
     }
     // A claim that is going away under the right name may be made again at once, and must then find its volume.
-    let is_held = state.holder(volume).is_some_and(|claim| !(claim.is_terminating && claim.name == step.to.name));
+    let is_bound = state.bound_claim(volume).is_some_and(|claim| !(claim.is_terminating && claim.name == step.to.name));
     let is_reserved = volume.claim.as_ref() == Some(&step.to.name) && volume.claim_uid.is_none();
-    let reserve_for = (!is_held && !is_reserved).then(|| step.to.name.clone());
+    let reserve_for = (!is_bound && !is_reserved).then(|| step.to.name.clone());
     (reserve_for.is_some() || volume.reclaim_policy != RETAIN || volume.record.as_deref() != Some(record))
         .then(|| Step::Write(Write::Retain { volume: volume.name.clone(), reserve_for }))
 }
@@ -207,7 +201,7 @@ fn retain(record: &Record, state: &State, step: &Move, volume: &Volume) -> Optio
 fn vacate(state: &State, moves: &[(&Move, &Volume)]) -> Option<Step> {
     let left = |(step, volume): &(&Move, &Volume)| {
         let has_it =
-            |claim: &&Claim| claim.volume.as_ref() == Some(&volume.name) || state.holder(volume) == Some(claim);
+            |claim: &&Claim| claim.volume.as_ref() == Some(&volume.name) || state.bound_claim(volume) == Some(claim);
         state.claim(&step.from.name).filter(has_it)
     };
     let leaving: Vec<_> = moves.iter().filter_map(left).collect();
@@ -241,13 +235,13 @@ fn bind(state: &State, moves: &[(&Move, &Volume)]) -> Step {
 /// What is left to write once the volumes have arrived. The records go last, as nothing resumes without one.
 pub fn finish(record: &Record, state: &State) -> Option<Write> {
     let moves = || record.moves.iter().filter_map(|step| Some((step, state.volume(&step.volume)?)));
-    let describe = moves().find_map(|(step, volume)| describe(step, state.holder(volume)?, state));
+    let describe = moves().find_map(|(step, volume)| describe(step, state.bound_claim(volume)?, state));
     let recorded = moves().find(|(_, volume)| volume.record.is_some());
     describe.or(recorded.map(|(_, volume)| Write::Release { volume: volume.name.clone() }))
 }
 
-/// An owner that is gone would have the garbage collector delete the claim. One that is alive after it was written
-/// treats the claim as it would have treated the earlier one, so only then does the volume get its policy back.
+/// The garbage collector deletes a claim whose owner is gone. So the owners are checked again after they were written,
+/// and those that are gone are taken off, before the volume gets its reclaim policy back.
 fn describe(step: &Move, claim: &Claim, state: &State) -> Option<Write> {
     if claim.is_too_small {
         return Some(Write::Expand { volume: step.volume.clone() });

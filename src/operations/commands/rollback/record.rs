@@ -6,16 +6,19 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use anyhow::{Context, Result};
+use api::keys::PREVIOUS_UIDS;
+use api::origin::{outlives_binding, predecessors};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry;
+use kube::core::ObjectMeta;
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
 
 use super::order::Order;
-use crate::cluster::json::Fields;
+use crate::cluster::ObjectExt;
+use crate::cluster::storage::{ClaimExt, Pv, Pvc, RETAIN, RawSpec, WholeClaim, set_size};
 use crate::domain::binding::SELECTED_NODE;
 use crate::domain::lineage::{self, FIRST_CREATED};
-use crate::domain::managers::{self, Manager};
-use crate::domain::owners::Owner;
-use crate::domain::provenance::{PREVIOUS_UIDS, SUCCESSOR_UID};
+use crate::domain::managers;
+use crate::domain::owners::{self, Owner};
 use crate::domain::role::{ROLE, Role};
 use crate::domain::scratch::Extras;
 use crate::support::quantity;
@@ -27,7 +30,7 @@ pub const KEPT_CLAIM: &str = "snapshot-controller/kept-claim";
 /// On a claim: the snapshot that its volume was restored from.
 pub const ROLLED_BACK_TO: &str = "snapshot-controller/rolled-back-to";
 /// On a claim and on a kept one: where its volume came from, in words.
-pub const HOLDS: &str = "snapshot-controller/holds";
+pub const VOLUME_ORIGIN: &str = "snapshot-controller/holds";
 /// On a kept claim: the name of the PVC that had its volume, and until when.
 pub const KEPT_FOR: &str = "snapshot-controller/kept-for";
 pub const KEPT_SINCE: &str = "snapshot-controller/kept-since";
@@ -35,12 +38,10 @@ pub const KEPT_SINCE: &str = "snapshot-controller/kept-since";
 pub const NODE: &str = "snapshot-controller/node";
 /// On a claim: the same for all that were swapped together.
 pub const SWAPPED_WITH: &str = "snapshot-controller/swapped-with";
-/// What a swap says of the volume on its claim, and so must not pass on to another volume's.
-const MARKS: [&str; 4] = [KEPT_CLAIM, ROLLED_BACK_TO, HOLDS, SWAPPED_WITH];
+/// The annotations that describe a claim's volume, and so are replaced when the volume is.
+const MARKS: [&str; 4] = [KEPT_CLAIM, ROLLED_BACK_TO, VOLUME_ORIGIN, SWAPPED_WITH];
 
-pub const RETAIN: &str = "Retain";
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Record {
     /// The claim that the user named.
@@ -62,7 +63,7 @@ pub struct Record {
     pub used_by: Option<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Peer {
     pub claim: ClaimName,
     pub snapshot: Option<String>,
@@ -71,7 +72,7 @@ pub struct Peer {
 }
 
 /// One volume's way from one claim to another.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Move {
     pub volume: String,
@@ -88,19 +89,19 @@ pub struct ClaimName {
 }
 
 /// What it takes to make a claim, or to make it again.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Template {
     #[serde(flatten)]
     pub name: ClaimName,
-    /// Of the claim that this was taken from, if that may stay as it is.
+    /// Of the claim that this was copied from. Where that still exists, it needs no change.
     pub uid: Option<String>,
     pub role: Option<Role>,
     pub labels: BTreeMap<String, String>,
     pub annotations: BTreeMap<String, String>,
     pub owners: Vec<Owner>,
-    pub managers: Vec<Manager>,
-    pub spec: Value,
+    pub managers: Vec<ManagedFieldsEntry>,
+    pub spec: RawSpec,
     /// The size to ask for once it is bound, as its volume is smaller than it had.
     #[serde(rename = "expandTo")]
     pub expand_to: Option<String>,
@@ -111,7 +112,7 @@ impl ClaimName {
         ClaimName { namespace: namespace.into(), name: name.into() }
     }
 
-    pub fn of(claim: &Value) -> ClaimName {
+    pub fn of(claim: &Pvc) -> ClaimName {
         ClaimName::new(claim.namespace(), claim.name())
     }
 }
@@ -137,7 +138,7 @@ impl Record {
         self.claim == *claim || self.peers.iter().any(|peer| peer.claim == *claim)
     }
 
-    pub fn on(volume: &Value) -> Result<Option<Record>> {
+    pub fn on(volume: &Pv) -> Result<Option<Record>> {
         let record = volume.annotation(RECORD).map(serde_json::from_str).transpose();
         record.with_context(|| format!("the annotation {RECORD} of PersistentVolume {} cannot be read", volume.name()))
     }
@@ -160,13 +161,13 @@ impl Record {
 
     /// Takes in what has been changed on the claim since it was recorded, which may be days ago. `capacity` is the
     /// incoming volume's.
-    pub fn catch_up(&mut self, claim: &Value, capacity: &str) {
+    pub fn catch_up(&mut self, claim: &WholeClaim, capacity: &str) {
         let [incoming, outgoing] = &mut self.moves[..] else { return };
         let now = Template::of(claim);
         if !self.aborted && !claim.is_terminating() && now.uid == outgoing.from.uid && now != outgoing.from {
             let is_mark = |(key, _): &(String, String)| MARKS.contains(&&**key);
             let marks = incoming.to.annotations.clone().into_iter().filter(is_mark);
-            incoming.to = now.successor(marks, &incoming.to.spec["storageClassName"], capacity);
+            incoming.to = now.successor(marks, incoming.to.spec.typed().storage_class_name, capacity);
             outgoing.from = now;
         }
     }
@@ -190,29 +191,27 @@ impl Record {
 
 impl Template {
     /// One that could stand in for `claim`.
-    pub fn of(claim: &Value) -> Template {
-        let (metadata, mut spec) = (&claim["metadata"], claim["spec"].clone());
-        let map = |field: &str| BTreeMap::<String, String>::deserialize(&metadata[field]).unwrap_or_default();
-        let (mut labels, mut annotations) = (map("labels"), map("annotations"));
+    pub fn of(claim: &WholeClaim) -> Template {
+        let (mut labels, mut annotations) = (claim.labels().clone(), claim.annotations().clone());
         labels.remove(ROLE);
         annotations.retain(|key, _| outlives_binding(key));
-        annotations.retain(|key, _| key != PREVIOUS_UIDS || lineage::predecessors(claim).is_some());
+        annotations.retain(|key, _| key != PREVIOUS_UIDS || predecessors(&claim.metadata).is_some());
         annotations.extend(claim.annotation(SELECTED_NODE).map(|node| (NODE.into(), node.into())));
-        annotations.extend(lineage::first_created(claim).map(|time| (FIRST_CREATED.into(), time.into())));
+        annotations.extend(lineage::first_created(claim).map(|time| (FIRST_CREATED.into(), time.to_string())));
         // The rest of the spec stays, or a GitOps tool would replace the claim. But CDI would fill the volume again.
-        if spec["dataSourceRef"]["apiGroup"] == CDI {
+        let mut spec = claim.raw_spec.clone();
+        if spec.typed().data_source_ref.is_some_and(|source| source.api_group.as_deref() == Some(CDI)) {
             spec = without_source(spec);
         }
-        // A pod owns a claim only in order to take it along when it goes.
-        let owners = Owner::all_of(claim).into_iter().filter(|owner| owner.kind != "Pod").collect();
         let mut template = Template {
             name: ClaimName::of(claim),
             uid: Some(claim.uid().into()),
-            role: Role::of(claim).filter(|role| *role != Role::RollingBack),
+            role: claim.role().filter(|role| *role != Role::RollingBack),
             labels,
             annotations,
-            owners,
-            managers: Manager::others_of(claim),
+            // A pod owns a claim only in order to take it along when it goes.
+            owners: owners::all_of(&claim.metadata).iter().filter(|owner| owner.kind != "Pod").cloned().collect(),
+            managers: managers::others_of(&claim.metadata),
             spec,
             expand_to: None,
         };
@@ -223,33 +222,38 @@ impl Template {
         template
     }
 
-    /// One with the name, the labels, the annotations and the spec of `manifest`, but no data source.
-    pub fn plain(manifest: &Value) -> Template {
-        let Template { name, labels, spec, .. } = Template::of(manifest);
-        let annotations = Deserialize::deserialize(&manifest["metadata"]["annotations"]).unwrap_or_default();
+    /// One with the name, the labels, the annotations and the spec of `claim`, but no data source.
+    pub fn plain(claim: &Pvc) -> Template {
+        let Template { name, labels, spec, .. } = Template::of(&claim.clone().into());
+        let annotations = claim.annotations().clone();
         Template { name, labels, annotations, spec: without_source(spec), ..Template::default() }
     }
 
     /// The same claim for a volume of that class and capacity.
-    pub fn successor(&self, marks: impl Iterator<Item = (String, String)>, class: &Value, capacity: &str) -> Template {
+    pub fn successor(
+        &self,
+        marks: impl Iterator<Item = (String, String)>,
+        class: Option<String>,
+        capacity: &str,
+    ) -> Template {
         let mut new = Template { uid: None, ..self.clone() };
         new.annotations.retain(|key, _| !MARKS.contains(&&**key));
         new.annotations.extend(marks);
-        new.spec["storageClassName"] = class.clone();
+        new.spec.edit(|spec| spec.storage_class_name = class);
         let new = new.within(capacity);
-        Template { expand_to: (new.size() != self.size()).then(|| self.size().into()), ..new }
+        Template { expand_to: (new.size() != self.size()).then(|| self.size()), ..new }
     }
 
     /// A reserved volume is bound unchecked, and a claim must not promise more than its volume has.
     pub fn within(mut self, capacity: &str) -> Template {
-        if quantity::bytes(capacity) < quantity::bytes(self.size()) {
-            self.spec["resources"]["requests"]["storage"] = capacity.into();
+        if quantity::bytes(capacity) < quantity::bytes(&self.size()) {
+            self.spec.edit(|spec| set_size(spec, capacity));
         }
         self
     }
 
-    pub fn size(&self) -> &str {
-        self.spec.text("/resources/requests/storage")
+    pub fn size(&self) -> String {
+        self.spec.typed().size().into()
     }
 
     /// The CDI DataVolume that owns it.
@@ -263,7 +267,7 @@ impl Template {
         let name = ClaimName::new(&self.name.namespace, &Role::Kept.name_for(&self.name.name, uid));
         let Extras { labels, mut annotations } = extras.clone();
         annotations.insert(KEPT_FOR.into(), self.name.name.clone());
-        annotations.extend(self.annotations.get(HOLDS).map(|holds| (HOLDS.into(), holds.clone())));
+        annotations.extend(self.annotations.get(VOLUME_ORIGIN).map(|origin| (VOLUME_ORIGIN.into(), origin.clone())));
         let spec = without_source(self.spec.clone());
         Template { name, role: Some(Role::Kept), labels, annotations, spec, ..Template::default() }
     }
@@ -274,52 +278,41 @@ impl Template {
     }
 
     /// The labels and annotations that `claim` lacks. One that somebody else has made may have newer values.
-    pub fn missing_on(&self, claim: &Value) -> [BTreeMap<String, String>; 2] {
-        [("labels", &self.labels), ("annotations", &self.annotations)].map(|(field, wanted)| {
-            let lacks = |(key, value): &(String, String)| match claim["metadata"][field][key].as_str() {
-                Some(other) => other != value && key.starts_with("snapshot-controller/"),
-                None => true,
+    pub fn missing_on(&self, claim: &Pvc) -> [BTreeMap<String, String>; 2] {
+        [(claim.labels(), &self.labels), (claim.annotations(), &self.annotations)].map(|(present, wanted)| {
+            let lacks = |(key, value): &(String, String)| {
+                present.get(key).is_none_or(|other| other != value && key.starts_with("snapshot-controller/"))
             };
             wanted.clone().into_iter().filter(lacks).collect()
         })
     }
 
-    pub fn describes(&self, claim: &Value) -> bool {
+    pub fn describes(&self, claim: &Pvc) -> bool {
         let is_whole = self.missing_on(claim).iter().all(BTreeMap::is_empty);
-        self.uid.as_deref() == Some(claim.uid()) || (is_whole && !managers::is_with_us(claim))
+        self.uid.as_deref() == Some(claim.uid()) || (is_whole && !managers::is_managed_by_us(&claim.metadata))
     }
 
     /// Without the owners: the request may arrive late, after one of them has gone.
-    pub fn manifest(&self, volume: &str) -> Value {
-        let mut claim = json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "spec": self.spec});
-        claim["spec"]["volumeName"] = volume.into();
-        claim["metadata"] = json!({
-            "namespace": self.name.namespace,
-            "name": self.name.name,
-            "labels": self.labels,
-            "annotations": self.annotations,
-        });
-        claim["metadata"]["labels"][ROLE] = json!(self.role.unwrap_or(Role::RollingBack));
-        claim
+    pub fn manifest(&self, volume: &str) -> WholeClaim {
+        let (mut labels, mut spec) = (self.labels.clone(), self.spec.clone());
+        labels.insert(ROLE.into(), self.role.unwrap_or(Role::RollingBack).as_str().into());
+        spec.edit(|spec| spec.volume_name = Some(volume.into()));
+        let metadata = ObjectMeta {
+            namespace: Some(self.name.namespace.clone()),
+            name: Some(self.name.name.clone()),
+            labels: Some(labels),
+            annotations: Some(self.annotations.clone()),
+            ..ObjectMeta::default()
+        };
+        WholeClaim::new(metadata, spec)
     }
 }
 
-fn without_source(mut spec: Value) -> Value {
-    spec.as_object_mut().into_iter().for_each(|spec| spec.retain(|field, _| !field.starts_with("dataSource")));
+fn without_source(mut spec: RawSpec) -> RawSpec {
+    spec.edit(|spec| (spec.data_source, spec.data_source_ref) = (None, None));
     spec
 }
 
 const CDI: &str = "cdi.kubevirt.io";
 /// Makes CDI adopt a claim as it is.
 const POPULATED_FOR: &str = "cdi.kubevirt.io/storage.populatedFor";
-
-/// False for the notes that the binder, the provisioner, the resizer and CDI keep on their work for one claim. Copied,
-/// they would make the new claim Lost, or have its volume filled again.
-pub fn outlives_binding(annotation: &str) -> bool {
-    match annotation.split_once('/') {
-        Some(("pv.kubernetes.io" | "volume.kubernetes.io", _)) => false,
-        Some(("volume.beta.kubernetes.io", name)) => name != "storage-provisioner",
-        Some((CDI, name)) => name == "storage.contentType",
-        _ => annotation != SUCCESSOR_UID,
-    }
-}

@@ -1,14 +1,15 @@
 //! What came of a rollback, and what the user can do next.
 
 use anyhow::Result;
+use api::VolumeSnapshotContent;
+use k8s_openapi::api::core::v1::CSIPersistentVolumeSource;
 use serde::Serialize;
-use serde_json::Value;
 
 use super::kept;
 use super::record::{ClaimName, Move};
 use super::swap::Swap;
-use crate::cluster::storage::{Claim, Csi, Volume};
-use crate::cluster::{CLAIMS, CONTENTS, Cluster, VOLUMES};
+use crate::cluster::storage::{Pv, Pvc, VolumeExt};
+use crate::cluster::{Cluster, ObjectExt};
 use crate::domain::diagnosis::Remedy;
 use crate::domain::filling::{self, Readers};
 use crate::domain::longhorn;
@@ -35,7 +36,7 @@ impl Report {
         let outcome = match done.map(|record| &record.snapshot) {
             Some(Some(snapshot)) => format!("rolled back to {snapshot}"),
             Some(None) => "has its earlier volume again".into(),
-            None if matches!(cluster.of(CLAIMS, &claim.namespace).get(&claim.name).await, Ok(None)) => {
+            None if matches!(cluster.api::<Pvc>(&claim.namespace).get(&claim.name).await, Ok(None)) => {
                 "does not exist, and the rollback is taken back".into()
             }
             None => "is as it was before the rollback".into(),
@@ -54,10 +55,10 @@ impl Report {
             None => Remedy::new("To swap the two back", undo(&format!("{} --undo", claim.name))),
         });
         let mut others = kept::all_of(cluster, claim).await.unwrap_or_default();
-        others.retain(|other| last.is_none() || other.metadata.name != kept.to.name.name);
+        others.retain(|other| last.is_none() || other.name() != kept.to.name.name);
         let others = others.iter().map(|other| {
             let advice = format!("To bring back {}", kept::description(other));
-            Remedy::new(advice, undo(&format!("{} --undo --kept {}", claim.name, other.metadata.name)))
+            Remedy::new(advice, undo(&format!("{} --undo --kept {}", claim.name, other.name())))
         });
         let was_mounted = !order.no_verify || done.is_none_or(|done| done.snapshot.is_none());
         let discard = report.discard(cluster, kept, was_mounted).await.unwrap_or_else(|error| {
@@ -73,11 +74,11 @@ impl Report {
     /// None, and a warning, while a copy may still read the volume.
     async fn discard(&mut self, cluster: &Cluster, kept: &Move, was_mounted: bool) -> Result<Option<Remedy>> {
         let ClaimName { namespace, name } = &kept.to.name;
-        let volume: Volume = cluster.of(VOLUMES, "").read(&kept.volume).await?.unwrap_or_default();
-        let csi = volume.spec.csi.clone().unwrap_or_default();
+        let volume = cluster.api::<Pv>("").get(&kept.volume).await?.unwrap_or_default();
+        let csi = volume.csi().cloned().unwrap_or_default();
         let caveat = drivers::profile(&csi.driver).kept_volume_caveat();
         self.warnings.extend(caveat.map(|caveat| format!("of the volume that PVC {name} keeps: {caveat}")));
-        let when = match filling::readers(cluster, &Claim::of(&kept.to.manifest(&kept.volume))?).await? {
+        let when = match filling::readers(cluster, &kept.to.manifest(&kept.volume)).await? {
             Readers::None => String::new(),
             Readers::Unseen(condition) if was_mounted => format!(" once {condition}"),
             Readers::Unseen(condition) => {
@@ -100,15 +101,15 @@ impl Report {
     }
 }
 
-async fn snapshots_within(cluster: &Cluster, volume: &Csi) -> Result<Vec<String>> {
+async fn snapshots_within(cluster: &Cluster, volume: &CSIPersistentVolumeSource) -> Result<Vec<String>> {
     if volume.driver != longhorn::DRIVER {
         return Ok(Vec::new());
     }
-    let within = |json: &Value| {
-        let content: Content = record(Kind::Content(Family::Single), json).ok()?;
+    let within = |it: &VolumeSnapshotContent| {
+        let content: Content = record(Kind::Content(Family::Single), it).ok()?;
         (longhorn::host_volume(&content)? == volume.volume_handle).then(|| content.snapshot.id.name.to_string())
     };
-    let mut names = Vec::from_iter(cluster.of(CONTENTS, "").list("").await?.iter().filter_map(within));
+    let mut names = Vec::from_iter(cluster.api::<VolumeSnapshotContent>("").list("").await?.iter().filter_map(within));
     names.sort();
     Ok(names)
 }

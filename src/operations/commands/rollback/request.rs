@@ -1,18 +1,18 @@
 //! Finds the PVCs that a command is about, and what is left to do for each.
 
 use anyhow::{Context, Result, bail, ensure};
-use serde_json::Value;
+use api::VolumeSnapshot;
 
 use super::member::Member;
 use super::order::Order;
 use super::record::{ClaimName, Peer, ROLLED_BACK_TO, Record, SWAPPED_WITH};
 use super::run::Rollback;
 use super::unfinished::Unfinished;
-use crate::cluster::json::Fields;
-use crate::cluster::{CLAIMS, Cluster, SNAPSHOTS};
+use crate::cluster::storage::{ClaimExt, Pvc};
+use crate::cluster::{Cluster, ObjectExt};
 use crate::domain::change::Notice;
 use crate::domain::diagnosis::Remedy;
-use crate::domain::source::{NoSnapshot, Selection, claim_of};
+use crate::domain::selection::{NoSnapshot, Selection, claim_of};
 use crate::support::failure::Failure;
 use crate::support::shell::quoted;
 
@@ -45,7 +45,7 @@ impl Request {
         let unfinished = Unfinished::all(cluster).await?;
         let mut order = self.order.clone();
         let mut targets = match self.targets(cluster, &mut order).await {
-            // To go on with a swap takes no snapshot.
+            // A swap can go on without its snapshot, and a restore may have left the last copy of it.
             Err(error) if error.is::<NoSnapshot>() => {
                 let found = unfinished.iter().find(|found| self.names(cluster, found)).ok_or(error)?;
                 vec![Target { claim: found.claim.clone(), snapshot: found.snapshot().map(String::from) }]
@@ -119,7 +119,7 @@ impl Request {
             }
             return Member::undo(cluster, claim, order, notices).await.map(Some);
         };
-        let snapshot = cluster.of(SNAPSHOTS, &cluster.namespace).get(goal).await?;
+        let snapshot = cluster.api::<VolumeSnapshot>(&cluster.namespace).get(goal).await?;
         let snapshot = snapshot.with_context(|| format!("snapshot {goal} has been deleted; pass --abort"))?;
         let of = claim_of(&snapshot).map_or("an import".into(), |other| format!("of PVC {other}"));
         let is_own = claim_of(&snapshot) == Some(&claim.name);
@@ -127,15 +127,14 @@ impl Request {
         Member::roll_back(cluster, claim, &snapshot, found, order, notices).await.map(Some)
     }
 
-    /// Whether `found` is a swap that this request names, as far as that shows without the snapshots.
+    /// Whether `found` is what this request names, as far as that shows without the snapshots.
     fn names(&self, cluster: &Cluster, found: &Unfinished) -> bool {
         let is_of_claim = self.claim.as_ref().is_none_or(|name| *name == found.claim.name);
         let is_to_it = match &self.to {
             Some(Selection::Named(target)) => found.is_from(&target.name),
             _ => true,
         };
-        let can_do_without = found.is_swapping() || self.action == Action::Abort;
-        can_do_without && found.claim.namespace == *cluster.namespace && is_of_claim && is_to_it
+        found.claim.namespace == *cluster.namespace && is_of_claim && is_to_it
     }
 
     /// Notes a whole group in `order`.
@@ -155,7 +154,7 @@ impl Request {
         let command = format!("kubectl volumesnapshot rollback{}", order.flags());
         selected.ensure_unambiguous(cluster, |snapshot| format!("{command} --to {snapshot}"))?;
         order.group = selected.group.as_ref().map(|group| group.name().into());
-        let target = |snapshot: &Value| {
+        let target = |snapshot: &VolumeSnapshot| {
             let unknown =
                 || format!("snapshot {} names no source PVC; name the PVC, and pass --force", snapshot.name());
             let claim = ClaimName::new(&cluster.namespace, claim_of(snapshot).with_context(unknown)?);
@@ -174,8 +173,8 @@ impl Target {
             return Ok(has_gone_back == swap.snapshot.is_some());
         }
         let Some(peer) = swap.peers.iter().find(|peer| peer.claim == self.claim) else { return Ok(false) };
-        let claim = cluster.of(CLAIMS, &self.claim.namespace).get(&self.claim.name).await?;
-        Ok(claim.is_some_and(|claim| claim.text("/spec/volumeName") == peer.volume))
+        let claim = cluster.api::<Pvc>(&self.claim.namespace).get(&self.claim.name).await?;
+        Ok(claim.is_some_and(|claim| claim.volume_name() == Some(&peer.volume)))
     }
 }
 
@@ -183,7 +182,7 @@ impl Target {
 async fn went_back_together(cluster: &Cluster, targets: &[Target]) -> Result<()> {
     let mut swaps = Vec::new();
     for Target { claim, snapshot } in targets {
-        let found = cluster.of(CLAIMS, &claim.namespace).get(&claim.name).await?.unwrap_or_default();
+        let found = cluster.api::<Pvc>(&claim.namespace).get(&claim.name).await?.unwrap_or_default();
         let has_gone_back = found.annotation(ROLLED_BACK_TO) == snapshot.as_deref();
         swaps.push((claim, has_gone_back.then(|| found.annotation(SWAPPED_WITH).map(String::from))));
     }
@@ -197,6 +196,6 @@ async fn went_back_together(cluster: &Cluster, targets: &[Target]) -> Result<()>
 }
 
 async fn rolled_back_to(cluster: &Cluster, name: &ClaimName) -> Result<Option<String>> {
-    let claim = cluster.of(CLAIMS, &name.namespace).get(&name.name).await?.unwrap_or_default();
+    let claim = cluster.api::<Pvc>(&name.namespace).get(&name.name).await?.unwrap_or_default();
     Ok(claim.annotation(ROLLED_BACK_TO).map(String::from))
 }

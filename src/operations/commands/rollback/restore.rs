@@ -1,22 +1,24 @@
 //! The first half of a rollback: a snapshot is restored into a scratch claim, and tried there.
 
 use anyhow::{Context, Result, bail, ensure};
-use serde_json::{Value, json};
+use api::VolumeSnapshot;
+use k8s_openapi::api::core::v1::{NodeSelector, PersistentVolumeClaimSpec, PodSpec};
 
 use super::checks::Bound;
 use super::order::{ORDER, Order};
-use super::placement::{self, Place};
+use super::placement;
 use super::record::ClaimName;
 use super::unfinished::{Stage, Unfinished};
-use crate::cluster::Cluster;
-use crate::cluster::json::Fields;
-use crate::cluster::storage::{Claim, StorageClass};
+use crate::cluster::manifest::json;
+use crate::cluster::storage::{ClaimExt, Pv, Pvc, StorageClass, VolumeExt, amount, binds_late, set_size};
+use crate::cluster::{Cluster, ObjectExt};
 use crate::commands::verify::{Verified, was_found_empty};
 use crate::domain::binding::SELECTED_NODE;
 use crate::domain::change::Notice;
-use crate::domain::scratch::{EMPTY, Mount, Pod, Scratch, WrongSize, has_data};
+use crate::domain::scratch::{EMPTY, Mount, Scratch, ScratchPod, WrongSize, has_data};
 use crate::domain::secrets::{self, Fate};
-use crate::domain::source::{Overrides, Source};
+use crate::domain::selection::claim_of;
+use crate::domain::source::{DataSource, Overrides};
 use crate::domain::{lineage, workload};
 use crate::support::poll::Poll;
 use crate::support::quantity;
@@ -26,14 +28,16 @@ const FOLDER: &str = "/data";
 
 pub(super) struct Restore {
     pub run: Scratch,
-    pub claim: Value,
+    pub claim: Pvc,
     /// By an earlier run.
     pub is_made: bool,
-    pod: Option<Pod>,
+    pod: Option<ScratchPod>,
     /// The snapshot's own size, if the claim asks for more.
     least: Option<String>,
     /// Where the volume has to be.
-    place: Place,
+    place: Option<NodeSelector>,
+    /// Whether its last verification found it empty, which nobody has said is right.
+    pub is_known_empty: bool,
     /// The end of its sentence in the plan.
     about: String,
 }
@@ -47,59 +51,57 @@ pub(super) enum Finding {
 }
 
 impl Restore {
-    /// Of a volume to take the place of `held`'s.
+    /// Of a volume to take the place of `current`'s.
     pub async fn replacing(
         cluster: &Cluster,
-        snapshot: &Value,
-        held: &Bound,
+        snapshot: &VolumeSnapshot,
+        current: &Bound,
         found: Option<&Unfinished>,
         order: &Order,
         notices: &mut Vec<Notice>,
     ) -> Result<Restore> {
-        let (name, source) = (ClaimName::of(&held.claim), Source::read_ready(cluster, snapshot).await?);
-        let run = Scratch::once_for(held.claim.uid(), &name.namespace, &format!("{}/{}", name.namespace, name.name));
-        let spec = fitting_spec(cluster, &source, held, order, notices)?;
+        let (name, source) = (ClaimName::of(&current.claim), DataSource::read_ready(cluster, snapshot).await?);
+        let run = Scratch::once_for(current.claim.uid(), &name.namespace, &format!("{}/{}", name.namespace, name.name));
+        let spec = fitting_spec(cluster, &source, current, order, notices)?;
         let mut restore = Restore::new(run, &name, spec, snapshot, order);
-        let class = cluster.class_of(&Claim::of(&restore.claim)?).await?.unwrap_or_default();
-        restore.choose_size(&source, held, &class);
-        let mut annotations = Claim::of(&held.claim)?.metadata.annotations;
+        let class = cluster.class_of(&restore.claim).await?.unwrap_or_default();
+        restore.choose_size(&source, current, &class);
+        let mut annotations = current.claim.annotations().clone();
         annotations.extend(source.annotations());
         secrets::provide(cluster, &mut restore.claim, &annotations, Fate::Renamed).await?;
-        if (order.no_verify || !class.binds_late())
-            && let Some(node) = placement::node_for(cluster, held, &class, order.force).await?
+        if (order.no_verify || !binds_late(&class))
+            && let Some(node) = placement::node_for(cluster, current, &class, order.force).await?
         {
-            restore.claim["metadata"]["annotations"][SELECTED_NODE] = node.into();
+            restore.claim.annotate(SELECTED_NODE, node);
         }
         restore.go_on_from(cluster, found)?;
         if !order.force {
-            restore.place = Place::of(&held.volume);
+            restore.place = current.volume.nodes().cloned();
         }
 
         let may_be_empty = order.allow_empty || source.may_be_empty();
-        let is_known_empty = was_found_empty(snapshot);
+        restore.is_known_empty = was_found_empty(snapshot) && !may_be_empty;
         if !order.no_verify {
             let mut workload = workload::pod_spec(cluster, &name.namespace, &name.name).await?;
             // Where the old volume is, the workload can run, beside its other volumes.
-            if let Some(nodes) = held.volume.pointer("/spec/nodeAffinity/required")
-                && (class.binds_late() || !order.force)
-            {
-                workload["affinity"] =
-                    json!({"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": nodes}});
+            if let Some(nodes) = current.volume.nodes().filter(|_| binds_late(&class) || !order.force) {
+                let affinity = workload.affinity.insert(Default::default()).node_affinity.get_or_insert_default();
+                affinity.required_during_scheduling_ignored_during_execution = Some(nodes.clone());
             }
-            restore.mount(cluster, order, &workload, !may_be_empty && !is_known_empty).await?;
+            restore.mount(cluster, order, &workload, !may_be_empty && !restore.is_known_empty).await?;
         }
         let risks = [
             match Verified::recorded_on(snapshot).filter(|verified| !verified.passed) {
-                Some(_) if is_known_empty => (!may_be_empty).then_some("restored empty when it was last verified"),
+                Some(_) if was_found_empty(snapshot) => (!may_be_empty).then_some("restored empty when it was last verified"),
                 failed => failed.map(|_| "failed its last verification"),
             },
-            drivers::profile(&class.provisioner).restore_caveat(&class.parameters),
+            drivers::profile(&class.provisioner).restore_caveat(&class.parameters.clone().unwrap_or_default()),
         ];
         notices.extend(
             risks.into_iter().flatten().map(|risk| Notice::Warning(format!("snapshot {} {risk}", snapshot.name()))),
         );
-        if crate::domain::source::claim_of(snapshot) == Some(&name.name)
-            && lineage::is_of_namesake(cluster, snapshot, &held.claim).await?
+        if claim_of(snapshot) == Some(&name.name)
+            && lineage::is_of_namesake(cluster, snapshot, &current.claim).await?
         {
             restore.about += " from an earlier PVC of this name";
         }
@@ -109,38 +111,38 @@ impl Restore {
     /// Of a volume for a PVC in another namespace, as `manifest` has it.
     pub async fn for_new_claim(
         cluster: &Cluster,
-        snapshot: &Value,
-        manifest: &Value,
+        snapshot: &VolumeSnapshot,
+        manifest: &Pvc,
         found: Option<&Unfinished>,
         order: &Order,
     ) -> Result<Restore> {
-        let (name, wanted) = (ClaimName::of(manifest), Claim::of(manifest)?);
+        let name = ClaimName::of(manifest);
         let run = Scratch::new(&cluster.namespace, &format!("{}/{}", name.namespace, name.name));
-        let mut restore = Restore::new(run, &name, manifest["spec"].clone(), snapshot, order);
-        secrets::provide(cluster, &mut restore.claim, &wanted.metadata.annotations, Fate::LeavesNamespace).await?;
+        let mut restore = Restore::new(run, &name, manifest.spec.clone().unwrap_or_default(), snapshot, order);
+        secrets::provide(cluster, &mut restore.claim, manifest.annotations(), Fate::LeavesNamespace).await?;
         restore.go_on_from(cluster, found)?;
-        if cluster.class_of(&wanted).await?.is_some_and(|class| class.binds_late()) {
-            restore.mount(cluster, order, &Value::Null, false).await?;
+        if cluster.class_of(manifest).await?.as_ref().is_some_and(binds_late) {
+            restore.mount(cluster, order, &PodSpec::default(), false).await?;
         }
         Ok(restore)
     }
 
-    fn new(run: Scratch, name: &ClaimName, spec: Value, snapshot: &Value, order: &Order) -> Restore {
+    fn new(run: Scratch, name: &ClaimName, spec: PersistentVolumeClaimSpec, snapshot: &VolumeSnapshot, order: &Order) -> Restore {
         let run = run.with(&order.pod.extras);
         let mut claim = run.copy(&name.name, spec, snapshot.uid());
-        claim["metadata"]["annotations"][ORDER] = json!(order).to_string().into();
+        claim.annotate(ORDER, json(order).to_string());
         let cut = lineage::cut_at(snapshot).map(|cut| format!(", and was cut at {cut:.0}"));
         let about = format!("is ready{}", cut.unwrap_or_default());
-        Restore { run, claim, is_made: false, pod: None, least: None, place: Place::default(), about }
+        Restore { run, claim, is_made: false, pod: None, least: None, place: None, is_known_empty: false, about }
     }
 
     /// Several drivers restore only at the snapshot's size, and some of them claim to have made more. So a volume that
     /// can be expanded afterwards is restored at that size, and any other only once the driver has refused more.
-    fn choose_size(&mut self, source: &Source, held: &Bound, class: &StorageClass) {
+    fn choose_size(&mut self, source: &DataSource, current: &Bound, class: &StorageClass) {
         let is_below = |least: &str, size: &str| quantity::bytes(least) < quantity::bytes(size);
-        let Some(least) = source.least_size().filter(|least| is_below(least, self.size())) else { return };
-        if class.allow_volume_expansion && is_below(least, held.claim.text("/spec/resources/requests/storage")) {
-            self.claim["spec"]["resources"]["requests"]["storage"] = least.into();
+        let Some(least) = source.least_size().filter(|least| is_below(least, self.claim.size())) else { return };
+        if class.allow_volume_expansion == Some(true) && is_below(least, current.claim.size()) {
+            set_size(self.claim.spec.get_or_insert_default(), least);
         } else {
             self.least = Some(least.into());
         }
@@ -149,44 +151,41 @@ impl Restore {
     /// Takes over the scratch claim of an earlier run, which may have taken hours to fill.
     fn go_on_from(&mut self, cluster: &Cluster, found: Option<&Unfinished>) -> Result<()> {
         let Some(found @ Unfinished { stage: Stage::Restoring(earlier), .. }) = found else { return Ok(()) };
-        let (is, wanted) = (Claim::of(earlier)?.spec.shape, Claim::of(&self.claim)?.spec.shape);
         // Admission gives a claim without one the default attributes class.
-        let is_same = is.storage_class_name == wanted.storage_class_name
-            && is.access_modes == wanted.access_modes
-            && ["", &is.volume_attributes_class_name].contains(&&*wanted.volume_attributes_class_name);
+        let is_same = earlier.class_name() == self.claim.class_name()
+            && earlier.access_modes() == self.claim.access_modes()
+            && ["", earlier.attributes_class()].contains(&self.claim.attributes_class());
         ensure!(is_same, found.refusal(cluster, ", of another kind of volume"));
-        if let Some(run) = Scratch::of(earlier) {
+        if let Some(run) = Scratch::of(&**earlier) {
             self.run = run.with(self.run.extras());
         }
-        (self.claim, self.is_made) = (earlier.clone(), true);
+        (self.claim, self.is_made) = (Pvc::clone(earlier), true);
         Ok(())
     }
 
     /// A PVC is bound before some drivers have copied the data, but it cannot be mounted until they have.
-    async fn mount(&mut self, cluster: &Cluster, order: &Order, workload: &Value, needs_data: bool) -> Result<()> {
+    async fn mount(&mut self, cluster: &Cluster, order: &Order, workload: &PodSpec, needs_data: bool) -> Result<()> {
         let mount = Mount { claim: &self.claim, path: FOLDER.into() };
         let command = if needs_data { has_data(&[FOLDER.into()]) } else { vec!["true".into()] };
-        let pod = Pod::new(&self.run, &order.pod, workload, &[mount], &command);
+        let pod = ScratchPod::new(&self.run, &order.pod, workload, &[mount], &command);
         self.pod = Some(pod.admitted(cluster).await.context("the pod that tries the new volume is refused")?);
         Ok(())
     }
 
     pub fn snapshot(&self) -> &str {
-        self.claim.text("/spec/dataSource/name")
-    }
-
-    fn size(&self) -> &str {
-        self.claim.text("/spec/resources/requests/storage")
+        self.claim.data_source().unwrap_or_default()
     }
 
     /// The scratch claim with a volume that is yet to be made.
     pub fn expected(&self) -> Bound {
-        let volume = json!({"metadata": {"name": self.claim.name()}, "spec": {"capacity": {"storage": self.size()}}});
-        Bound { claim: self.claim.clone(), volume }
+        let mut volume = Pv::default();
+        volume.metadata.name = self.claim.metadata.name.clone();
+        volume.spec.get_or_insert_default().capacity = Some(amount(self.claim.size()));
+        Bound { claim: self.claim.clone().into(), volume }
     }
 
     pub fn step(&self) -> String {
-        let (snapshot, claim, size) = (self.snapshot(), self.claim.name(), self.size());
+        let (snapshot, claim, size) = (self.snapshot(), self.claim.name(), self.claim.size());
         let mount = if self.pod.is_some() { ", and mount it once" } else { "" };
         format!("Restore snapshot {snapshot} into the scratch PVC {claim} ({size}){mount}. The snapshot {}", self.about)
     }
@@ -199,16 +198,16 @@ impl Restore {
         }
         let unseen =
             match (run.provision(cluster, std::slice::from_ref(&self.claim), pod.as_ref(), poll).await, &self.least) {
-                (Err(error), Some(least)) if error.is::<WrongSize>() && least != self.size() => {
+                (Err(error), Some(least)) if error.is::<WrongSize>() && least != self.claim.size() => {
                     poll.observer.progress("Provisioning", &format!("{error}. Trying the snapshot's size, {least}"));
                     run.remove(cluster, poll).await?;
-                    run.provision(cluster, &[run.again_at(&self.claim, least)?], pod.as_ref(), poll).await?
+                    run.provision(cluster, &[run.again_at(&self.claim, least)], pod.as_ref(), poll).await?
                 }
                 (outcome, _) => outcome?,
             };
         let made = Bound::read(cluster, &ClaimName::of(&self.claim)).await?;
         ensure!(
-            self.place.overlaps(&Place::of(&made.volume)),
+            self.place.as_ref().zip(made.volume.nodes()).is_none_or(|(old, new)| placement::overlap(old, new)),
             "the new volume, {}, was made in another zone than the PVC's. Take this back, and run it as someone who \
              may list nodes; or pass --force to let the PVC move",
             made.volume.name()
@@ -224,28 +223,28 @@ impl Restore {
     }
 }
 
-/// A volume that a claim made again from the PVC's manifest would accept. It would take an empty one otherwise.
+/// The scratch claim's spec. If a StatefulSet or a GitOps tool makes the PVC again in the swap, it takes the new volume
+/// only if that fits its manifest, and gets an empty one otherwise.
 fn fitting_spec(
     cluster: &Cluster,
-    source: &Source,
-    held: &Bound,
+    source: &DataSource,
+    current: &Bound,
     order: &Order,
     notices: &mut Vec<Notice>,
-) -> Result<Value> {
-    let (wanted, id) = (Claim::of(&held.claim)?.spec.shape, &source.snapshot.meta.id);
-    let mode = wanted.volume_mode.unwrap_or_default();
+) -> Result<PersistentVolumeClaimSpec> {
+    let (wanted, id) = (&*current.claim, &source.snapshot.meta.id);
+    let mode = wanted.volume_mode();
     if let Some(other) = source.volume_mode().filter(|other| *other != mode) {
-        bail!("{id} is of a {other} volume, and {} is {mode}", ClaimName::of(&held.claim));
+        bail!("{id} is of a {other} volume, and {} is {mode}", ClaimName::of(wanted));
     }
-    let size = [Some(held.capacity()), source.least_size()].into_iter().flatten().max_by_key(|it| quantity::bytes(it));
-    let class = Some(wanted.storage_class_name).filter(|name| !name.is_empty());
+    let size = source.least_size().into_iter().chain([current.volume.capacity()]).max_by_key(|it| quantity::bytes(it));
+    let class = Some(wanted.class_name()).filter(|name| !name.is_empty());
     let overrides = Overrides {
         size: size.filter(|_| source.exact_size.is_none()).map(String::from),
-        storage_class: order.overrides.storage_class.clone().or(class),
-        access_modes: wanted.access_modes,
-        volume_mode: Some(mode),
+        storage_class: order.overrides.storage_class.as_deref().or(class).map(String::from),
+        access_modes: wanted.access_modes().into(),
+        volume_mode: Some(mode.into()),
     };
-    let mut spec = source.spec(cluster, &overrides, notices)?;
-    spec["volumeAttributesClassName"] = held.claim["spec"]["volumeAttributesClassName"].clone();
-    Ok(spec)
+    let volume_attributes_class_name = current.claim.raw_spec.typed().volume_attributes_class_name;
+    Ok(PersistentVolumeClaimSpec { volume_attributes_class_name, ..source.spec(cluster, &overrides, notices)? })
 }

@@ -1,6 +1,6 @@
 //! Takes all members through each stage together: none is swapped before all are restored.
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use serde_json::{Value, json};
 
 use super::checks;
@@ -10,7 +10,9 @@ use super::report::Report;
 use super::restore::{Finding, Restore};
 use super::swap::{Milestone, Swap};
 use super::unfinished::{Stage, Unfinished};
-use crate::cluster::{CLAIMS, Cluster};
+use crate::cluster::manifest::{json, without_nulls};
+use crate::cluster::storage::{Pvc, set_size};
+use crate::cluster::{Cluster, ObjectExt};
 use crate::domain::binding::{ForeignVolume, refuse_free_volumes};
 use crate::domain::change::Notice;
 use crate::domain::role::{ROLE, Role};
@@ -37,13 +39,13 @@ impl Rollback {
             if !restore.is_made {
                 let mut claim = restore.claim.clone();
                 if let Some(size) = plan.moves.first().and_then(|step| step.to.expand_to.as_deref()) {
-                    claim["spec"]["resources"]["requests"]["storage"] = size.into();
+                    set_size(claim.spec.get_or_insert_default(), size);
                 }
-                new.push(&restore.claim);
+                new.push(restore.claim.clone());
                 charged.push(claim);
             }
         }
-        checks::quota(cluster, &cluster.namespace, &Vec::from_iter(&charged)).await?;
+        checks::quota(cluster, &cluster.namespace, &charged).await?;
         refuse_free_volumes(cluster, &new).await?;
         Ok(rollback)
     }
@@ -61,14 +63,14 @@ impl Rollback {
             Work::Start { plan: record, .. } | Work::Resume(record) => record.moves.first(),
             Work::Abort(_) => None,
         });
-        records.map(|step| step.to.manifest(&step.volume)).collect()
+        records.map(|step| without_nulls(json(&step.to.manifest(&step.volume).untyped()))).collect()
     }
 
     /// The members' claims as they are now.
     pub async fn claims(&self, cluster: &Cluster) -> Result<Vec<Value>> {
         let mut claims = Vec::new();
         for Member { claim, .. } in &self.members {
-            claims.extend(cluster.of(CLAIMS, &claim.namespace).get(&claim.name).await?);
+            claims.extend(cluster.api::<Pvc>(&claim.namespace).untyped().get(&claim.name).await?.as_ref().map(json));
         }
         Ok(claims)
     }
@@ -141,6 +143,10 @@ impl Rollback {
         poll: Poll<'_>,
         accepts: impl AsyncFn(&str) -> bool,
     ) -> Result<Option<String>> {
+        for restore in self.restores().filter(|restore| restore.is_known_empty) {
+            let empty = Empty(restore.snapshot().into());
+            ensure!(accepts(&empty.to_string()).await, "{empty}; --allow-empty goes on all the same");
+        }
         for Restore { run, claim, .. } in self.restores() {
             run.request(cluster, std::slice::from_ref(claim)).await?;
         }
@@ -223,7 +229,13 @@ impl Rollback {
         for member in &self.members {
             let Work::Abort(found) = &member.work else { continue };
             let scratch = match &found.stage {
-                Stage::Restoring(claim) => Scratch::of(claim),
+                Stage::Restoring(claim) => match found.last_copy_patch().filter(|_| found.has_lost_its_claim) {
+                    Some(keep) => {
+                        cluster.api::<Pvc>(claim.namespace()).patch(claim.name(), &keep).await?;
+                        None
+                    }
+                    None => Scratch::of(&**claim),
+                },
                 Stage::Swapping(_) => {
                     let moves = swaps
                         .iter()
@@ -231,11 +243,11 @@ impl Rollback {
                         .flat_map(|swap| &swap.record.moves);
                     moves
                         .filter(|step| step.to.role == Some(Role::Scratch))
-                        .find_map(|step| Scratch::of(&step.to.manifest("")))
+                        .find_map(|step| Scratch::of(&*step.to.manifest("")))
                 }
                 Stage::Labelled => {
                     let unlabel = json!({"metadata": {"labels": {ROLE: null}}});
-                    cluster.of(CLAIMS, &found.claim.namespace).patch(&found.claim.name, &unlabel).await?;
+                    cluster.api::<Pvc>(&found.claim.namespace).patch(&found.claim.name, &unlabel).await?;
                     None
                 }
             };

@@ -6,20 +6,20 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
+use api::keys::{PREVIOUS_UIDS, SUCCESSOR_UID};
+use k8s_openapi::api::core::v1::Pod;
 use serde_json::{Value, json};
 
-use super::plan::{self, Claim, Obstacle, Phase, State, Step, Volume, Wait, Write};
-use super::record::{ClaimName, Move, Peer, RECORD, RETAIN, Record, SWAPPED_WITH};
+use super::plan::{self, Claim, Obstacle, State, Step, Volume, Wait, Write};
+use super::record::{ClaimName, Move, Peer, RECORD, Record, SWAPPED_WITH};
 use super::users::{in_use, is_source};
-use crate::cluster::json::Fields;
-use crate::cluster::{CLAIMS, Cluster, Error, PODS, VOLUMES, if_allowed, storage};
-use crate::domain::binding::BOUND_BY_CONTROLLER;
+use crate::cluster::storage::{ClaimExt, Pv, Pvc, RETAIN, VolumeExt, VolumePhase, WholeClaim, is_bound};
+use crate::cluster::{Cluster, Error, ObjectExt, if_allowed};
+use crate::domain::binding::{BOUND_BY_CONTROLLER, prove_volume};
 use crate::domain::diagnosis::Remedy;
 use crate::domain::filling::{self, Readers};
-use crate::domain::owners::Owner;
-use crate::domain::provenance::{PREVIOUS_UIDS, SUCCESSOR_UID};
 use crate::domain::role::{ROLE, Role};
-use crate::domain::{managers, workload};
+use crate::domain::{managers, owners, workload};
 use crate::support::failure::Failure;
 use crate::support::poll::{Poll, Polled, TimedOut};
 use crate::support::quantity;
@@ -52,9 +52,9 @@ pub enum Milestone {
 }
 
 struct Seen {
-    volumes: Vec<Value>,
-    claims: Vec<Value>,
-    pods: Vec<Value>,
+    volumes: Vec<Pv>,
+    claims: Vec<WholeClaim>,
+    pods: Vec<Pod>,
 }
 
 impl Swap {
@@ -86,8 +86,8 @@ impl Swap {
         let Some(step) = self.record.moves.first().filter(|_| self.expansions > 0) else { return Ok(()) };
         let Some(size) = &step.to.expand_to else { return Ok(()) };
         let grown = async || -> Polled<()> {
-            let volume: Option<storage::Volume> = cluster.of(VOLUMES, "").read(&step.volume).await?;
-            let has_grown = volume.is_some_and(|volume| Some(volume.spec.capacity.bytes()) >= quantity::bytes(size));
+            let volume = cluster.api::<Pv>("").get(&step.volume).await?;
+            let has_grown = volume.is_some_and(|volume| quantity::bytes(volume.capacity()) >= quantity::bytes(size));
             Ok(if has_grown { Break(()) } else { Continue(format!("Waiting for volume {} to grow", step.volume)) })
         };
         match poll.at_most(GROWTH).until("Expanding", grown).await {
@@ -134,7 +134,7 @@ impl Swap {
         if let (Ok(claim), Some(incoming)) = (seen.claim(&record.claim), record.moves.first())
             && let Ok(incoming) = seen.volume(&incoming.volume)
         {
-            record.catch_up(claim, incoming.text("/spec/capacity/storage"));
+            record.catch_up(claim, incoming.capacity());
         }
         if turns_back {
             record = plan::abort(&record, &state);
@@ -144,7 +144,7 @@ impl Swap {
         // Pods are many, and matter only to a deletion.
         if let Step::Write(Write::Mark(_) | Write::Delete(_)) | Step::Wait(Wait::Deletion(_)) = step {
             for namespace in BTreeSet::from_iter(record.names().map(|name| &name.namespace)) {
-                seen.pods.extend(cluster.of(PODS, namespace).list("").await?);
+                seen.pods.extend(cluster.api::<Pod>(namespace).list("").await?);
             }
             state = self.state(&seen)?;
             step = plan::next(&record, &state);
@@ -163,10 +163,10 @@ impl Swap {
             }
             Step::Wait(Wait::Binding(name)) => return Ok(Continue(format!("Waiting for {name} to be bound"))),
             Step::Wait(Wait::Deletion(name)) => {
-                let finalizers = seen.claim(&name)?.items("/metadata/finalizers").iter().filter_map(Value::as_str);
+                let finalizers = seen.claim(&name)?.metadata.finalizers.clone().unwrap_or_default();
                 return Ok(Continue(format!(
                     "Waiting for {name} to go, held by {}",
-                    Vec::from_iter(finalizers).join(", ")
+                    finalizers.join(", ")
                 )));
             }
             Step::Blocked(obstacle) => bail!(seen.failure(cluster, &record, obstacle).await?),
@@ -181,7 +181,7 @@ impl Swap {
         let mut live = Vec::new();
         for Move { to, .. } in &record.moves {
             for owner in &to.owners {
-                let why = match if_allowed(owner.is_alive(cluster, &to.name.namespace).await)? {
+                let why = match if_allowed(owners::is_alive(cluster, owner, &to.name.namespace).await)? {
                     Some(true) => {
                         live.push(owner.uid.clone());
                         continue;
@@ -189,7 +189,8 @@ impl Swap {
                     Some(false) => "has been deleted since",
                     None => "may be gone, and you may not read it",
                 };
-                self.warnings.insert(format!("{owner} owned {} but {why}, so it is not made its owner again", to.name));
+                let owner = owners::title(owner);
+ self.warnings.insert(format!("{owner} owned {} but {why}, so it is not made its owner again", to.name));
             }
         }
         Ok(live)
@@ -197,11 +198,11 @@ impl Swap {
 
     /// Returns what it did.
     async fn write(&mut self, cluster: &Cluster, record: &Record, seen: &Seen, write: Write) -> Result<String> {
-        let volumes = cluster.of(VOLUMES, "");
+        let volumes = cluster.api::<Pv>("");
         let step = |volume: &str| record.moves.iter().find(|step| step.volume == volume).context("no such move");
         Ok(match write {
             Write::Retain { volume, reserve_for } => {
-                volumes.patch_seen(seen.volume(&volume)?, retain(record, reserve_for.as_ref())?).await?;
+                volumes.patch_seen(&seen.volume(&volume)?.metadata, retain(record, reserve_for.as_ref())?).await?;
                 match reserve_for {
                     Some(name) => format!("Reserved volume {volume} for {name}"),
                     None => format!("Set volume {volume} to Retain"),
@@ -209,23 +210,23 @@ impl Swap {
             }
             Write::Mark(name) => {
                 let patch = json!({"metadata": {"labels": {ROLE: Role::RollingBack}}});
-                cluster.of(CLAIMS, &name.namespace).patch_seen(seen.claim(&name)?, patch).await?;
+                cluster.api::<Pvc>(&name.namespace).patch_seen(&seen.claim(&name)?.metadata, patch).await?;
                 format!("Labelled {name}")
             }
             Write::Delete(name) => {
-                cluster.of(CLAIMS, &name.namespace).delete(seen.claim(&name)?).await?;
+                cluster.api::<Pvc>(&name.namespace).delete(&seen.claim(&name)?.metadata).await?;
                 format!("Deleted {name}, and kept its volume")
             }
             Write::Create { volume } => {
                 let to = &step(&volume)?.to;
-                cluster.of(CLAIMS, &to.name.namespace).ensure(&to.manifest(&volume)).await?;
+                cluster.api::<Pvc>(&to.name.namespace).untyped().ensure(&to.manifest(&volume).untyped()).await?;
                 format!("Created {} for volume {volume}", to.name)
             }
             Write::Expand { volume } => {
                 let Move { to, .. } = step(&volume)?;
                 let size = to.expand_to.as_deref().unwrap_or_default();
                 let patch = json!({"spec": {"resources": {"requests": {"storage": size}}}});
-                match cluster.of(CLAIMS, &to.name.namespace).patch_seen(seen.claim(&to.name)?, patch).await {
+                match cluster.api::<Pvc>(&to.name.namespace).patch_seen(&seen.claim(&to.name)?.metadata, patch).await {
                     Err(Error::Forbidden(why)) if why.contains("exceeded quota") && self.expansions > 1 => {
                         self.expansions -= 1;
                         bail!(Error::Forbidden(why));
@@ -238,7 +239,7 @@ impl Swap {
                             to.size()
                         ));
                     }
-                    outcome => outcome?,
+                    outcome => drop(outcome?),
                 }
                 format!("Asked for {size} for {}", to.name)
             }
@@ -251,16 +252,16 @@ impl Swap {
                     if to.annotations.contains_key(PREVIOUS_UIDS) {
                         patch["metadata"]["annotations"][SUCCESSOR_UID] = claim.uid().into();
                     }
-                    let known = [Owner::all_of(claim), to.owners.clone()].concat();
+                    let known = [owners::all_of(&claim.metadata), &to.owners].concat();
                     let owners = owners.iter().filter_map(|uid| known.iter().find(|owner| owner.uid == *uid));
                     patch["metadata"]["ownerReferences"] = json!(Vec::from_iter(owners));
                     // A claim that somebody else has made is theirs to manage.
-                    if managers::is_with_us(claim) {
-                        patch["metadata"]["managedFields"] = managers::handed_back(claim, &to.managers);
+                    if managers::is_managed_by_us(&claim.metadata) {
+                        patch["metadata"]["managedFields"] = json!(managers::handed_back(&claim.metadata, &to.managers));
                     }
                 }
                 patch["metadata"]["labels"][ROLE] = json!(to.role);
-                cluster.of(CLAIMS, &to.name.namespace).patch_seen(claim, patch).await?;
+                cluster.api::<Pvc>(&to.name.namespace).patch_seen(&claim.metadata, patch).await?;
                 self.described.insert(claim.uid().into());
                 format!("Finished {}", to.name)
             }
@@ -270,46 +271,42 @@ impl Swap {
                     "metadata": {"labels": {ROLE: null}, "annotations": {RECORD: null}},
                     "spec": {"persistentVolumeReclaimPolicy": policy},
                 });
-                volumes.patch_seen(seen.volume(&volume)?, patch).await?;
+                volumes.patch_seen(&seen.volume(&volume)?.metadata, patch).await?;
                 format!("Set volume {volume} to {policy}")
             }
         })
     }
 
     fn state(&self, seen: &Seen) -> Result<State> {
-        let some = |text: &str| (!text.is_empty()).then(|| text.to_owned());
-        let volume = |volume: &Value| {
-            let claim = volume["spec"].get("claimRef");
+        let volume = |volume: &Pv| {
+            let claim = volume.claim_ref();
+            let text = |field: &Option<String>| field.clone().unwrap_or_default();
             Ok(Volume {
                 name: volume.name().into(),
-                reclaim_policy: volume.text("/spec/persistentVolumeReclaimPolicy").into(),
-                claim: claim.map(|claim| ClaimName::new(claim.text("/namespace"), claim.text("/name"))),
-                claim_uid: some(volume.text("/spec/claimRef/uid")),
-                is_recovered: claim.is_none_or(|claim| claim["uid"].is_null() && claim["kind"].is_string()),
-                phase: match volume.text("/status/phase") {
-                    "Bound" => Phase::Bound,
-                    "Released" | "Failed" => Phase::Released,
-                    _ => Phase::Available,
-                },
+                reclaim_policy: volume.reclaim_policy().into(),
+                claim: claim.map(|claim| ClaimName { namespace: text(&claim.namespace), name: text(&claim.name) }),
+                claim_uid: volume.claim_uid().map(String::from),
+                is_recovered: claim.is_none_or(|claim| volume.claim_uid().is_none() && claim.kind.is_some()),
+                phase: volume.phase(),
                 is_terminating: volume.is_terminating(),
                 record: Record::on(volume)?.map(Arc::new),
             })
         };
-        let claim = |claim: &Value| {
+        let claim = |claim: &WholeClaim| {
             let name = ClaimName::of(claim);
             let mut templates = self.record.moves.iter().map(|step| &step.to).filter(|to| to.name == name);
-            let size = quantity::bytes(claim.text("/spec/resources/requests/storage"));
+            let size = quantity::bytes(claim.size());
             let wanted = templates.clone().find_map(|to| quantity::bytes(to.expand_to.as_ref()?));
-            let is_user = |pod: &Value| pod.namespace() == name.namespace && workload::uses(pod, &name.name);
+            let is_user = |pod: &Pod| pod.namespace() == name.namespace && workload::uses(pod, &name.name);
             Claim {
                 uid: claim.uid().into(),
-                volume: some(claim.text("/spec/volumeName")),
-                is_bound: claim["status"]["phase"] == "Bound",
+                volume: claim.volume_name().map(String::from),
+                is_bound: is_bound(claim),
                 is_terminating: claim.is_terminating(),
-                role: Role::of(claim),
+                role: claim.role(),
                 is_described: self.described.contains(claim.uid()) || templates.all(|to| to.describes(claim)),
                 is_too_small: self.expansions > 0 && size < wanted,
-                owners: Owner::all_of(claim).into_iter().map(|owner| owner.uid).collect(),
+                owners: owners::all_of(&claim.metadata).iter().map(|owner| owner.uid.clone()).collect(),
                 is_in_use: is_source(claim) || seen.pods.iter().any(is_user),
                 name,
             }
@@ -329,7 +326,7 @@ pub fn retain(record: &Record, reserve_for: Option<&ClaimName>) -> Result<Value>
         "spec": {"persistentVolumeReclaimPolicy": RETAIN},
     });
     if let Some(ClaimName { namespace, name }) = reserve_for {
-        // With no kind, which the binder adds, and which so shows later that a claim has had the volume.
+        // The binder adds the kind when it binds. Left out here, its presence shows later that a claim had the volume.
         patch["spec"]["claimRef"] =
             json!({"namespace": namespace, "name": name, "kind": null, "uid": null, "resourceVersion": null});
     }
@@ -339,10 +336,10 @@ pub fn retain(record: &Record, reserve_for: Option<&ClaimName>) -> Result<Value>
 impl Seen {
     /// The volumes are read before and after the claims, so that they were as seen all the while.
     async fn read(cluster: &Cluster, record: &Record) -> Result<Seen> {
-        let read_volumes = async || -> Result<Vec<Value>> {
+        let read_volumes = async || -> Result<Vec<Pv>> {
             let mut volumes = Vec::new();
             for step in &record.moves {
-                volumes.extend(cluster.of(VOLUMES, "").get(&step.volume).await?);
+                volumes.extend(cluster.api::<Pv>("").get(&step.volume).await?);
             }
             Ok(volumes)
         };
@@ -350,7 +347,7 @@ impl Seen {
         loop {
             let mut claims = Vec::new();
             for name in BTreeSet::from_iter(record.names()) {
-                claims.extend(cluster.of(CLAIMS, &name.namespace).get(&name.name).await?);
+                claims.extend(cluster.whole_claim(&name.namespace, &name.name).await?);
             }
             if std::mem::replace(&mut volumes, read_volumes().await?) == volumes {
                 return Ok(Seen { volumes, claims, pods: Vec::new() });
@@ -358,11 +355,11 @@ impl Seen {
         }
     }
 
-    fn volume(&self, name: &str) -> Result<&Value> {
+    fn volume(&self, name: &str) -> Result<&Pv> {
         self.volumes.iter().find(|volume| volume.name() == name).with_context(|| format!("volume {name} is gone"))
     }
 
-    fn claim(&self, name: &ClaimName) -> Result<&Value> {
+    fn claim(&self, name: &ClaimName) -> Result<&WholeClaim> {
         self.claims.iter().find(|claim| ClaimName::of(claim) == *name).with_context(|| format!("{name} is gone"))
     }
 
@@ -370,7 +367,7 @@ impl Seen {
         Ok(match obstacle {
             Obstacle::InUse(name) => in_use(cluster, self.claim(&name)?, &self.pods).await?.context("it is in use")?,
             Obstacle::NameTaken(name) => {
-                let volume = self.claim(&name)?.text("/spec/volumeName");
+                let volume = self.claim(&name)?.volume_name().unwrap_or_default();
                 let advice =
                     "Stop what makes it, such as a StatefulSet or a GitOps sync. If it holds nothing that you need";
                 let delete = Remedy::new(advice, format!("kubectl delete pvc/{} -n {}", name.name, name.namespace));
@@ -379,10 +376,10 @@ impl Seen {
                     "That volume was not made for it, so first keep it from going with the PVC",
                     format!("kubectl patch {} --type=merge -p {}", quoted(&format!("pv/{volume}")), quoted(&patch)),
                 );
-                let claim = storage::Claim::of(self.claim(&name)?)?;
-                let keep = claim.prove_volume().err().map(|_| keep);
+                let claim = self.claim(&name)?;
+                let keep = prove_volume(claim).err().map(|_| keep);
                 let message = format!("somebody has made a new {name}, with volume {volume}");
-                match filling::readers(cluster, &claim).await? {
+                match filling::readers(cluster, claim).await? {
                     Readers::Some(why) => Failure::new(cluster, format!("{message}, and {why}"), []),
                     _ => Failure::new(cluster, message, keep.into_iter().chain([delete])),
                 }
@@ -390,14 +387,14 @@ impl Seen {
             Obstacle::VolumeGone(volume) => Failure::new(cluster, format!("volume {volume} has been deleted"), []),
             Obstacle::VolumeTaken(volume, name) => {
                 let seen = self.volume(&volume)?;
-                let version = json!({"resourceVersion": seen["metadata"]["resourceVersion"]});
+                let version = json!({"resourceVersion": seen.metadata.resource_version});
                 let to = record.moves.iter().find(|step| step.volume == volume).map(|step| &step.to.name);
                 let ClaimName { namespace, name: to } = to.context("no such move")?;
                 let claim = json!({"namespace": namespace, "name": to, "uid": null, "kind": "PersistentVolumeClaim"});
                 let patch = quoted(&json!({"metadata": version, "spec": {"claimRef": claim}}).to_string());
                 let command = format!("kubectl patch {} --type=merge -p {patch}", quoted(&format!("pv/{volume}")));
                 let advice = "No PVC has it, so reserve it for the swap again";
-                let back = (seen["status"]["phase"] != "Bound").then(|| Remedy::new(advice, command));
+                let back = (seen.phase() != VolumePhase::Bound).then(|| Remedy::new(advice, command));
                 Failure::new(cluster, format!("somebody gave volume {volume} to {name}"), back)
             }
         })

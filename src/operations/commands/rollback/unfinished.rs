@@ -1,17 +1,16 @@
 //! Finds what an interrupted command left.
 
 use anyhow::{Context, Result};
+use api::VolumeSnapshot;
+use api::keys::PREVIOUS_UIDS;
 use serde_json::{Value, json};
 
 use super::order::{ORDER, Order};
-use super::record::{ClaimName, HOLDS, KEPT_FOR, Record};
-use crate::cluster::json::Fields;
-use crate::cluster::object::Object;
-use crate::cluster::storage::Claim;
-use crate::cluster::{CLAIMS, Cluster, SNAPSHOTS, VOLUMES, if_allowed, if_there};
-use crate::domain::binding::is_made_for;
+use super::record::{ClaimName, KEPT_FOR, Record, VOLUME_ORIGIN};
+use crate::cluster::storage::{ClaimExt, Pv, Pvc, is_bound};
+use crate::cluster::{Cluster, ObjectExt, if_allowed, if_there};
+use crate::domain::binding::{is_made_for, prove_volume};
 use crate::domain::diagnosis::Remedy;
-use crate::domain::provenance::PREVIOUS_UIDS;
 use crate::domain::role::{ROLE, Role};
 use crate::domain::scratch::{RUN, SNAPSHOT_UID, Scratch};
 use crate::domain::survey::Survey;
@@ -26,6 +25,8 @@ pub struct Unfinished {
     flaw: Option<Flaw>,
     /// Whether its snapshot is gone or going, so that the new volume is all that is left of it.
     has_last_copy: bool,
+    /// Whether the PVC was deleted before the swap began, so that the copy may be all that is left of that too.
+    pub has_lost_its_claim: bool,
 }
 
 /// Why the command that began it cannot finish it.
@@ -42,7 +43,7 @@ enum Flaw {
 #[derive(Clone, Debug)]
 pub enum Stage {
     /// The claim is untouched. This is the scratch claim.
-    Restoring(Value),
+    Restoring(Box<Pvc>),
     Swapping(Record),
     /// All that is left, or all that the user may read, is the claim's label.
     Labelled,
@@ -50,16 +51,16 @@ pub enum Stage {
 
 impl Unfinished {
     fn new(claim: ClaimName, stage: Stage) -> Unfinished {
-        Unfinished { claim, stage, flaw: None, has_last_copy: false }
+        Unfinished { claim, stage, flaw: None, has_last_copy: false, has_lost_its_claim: false }
     }
 
     /// For a command that moves volumes. The scratch claim of `restore --to-namespace` is in another namespace.
     pub async fn all(cluster: &Cluster) -> Result<Vec<Unfinished>> {
-        let volumes = cluster.of(VOLUMES, "").list(ROLE).await;
+        let volumes = cluster.api::<Pv>("").list(ROLE).await;
         let volumes = volumes.context("moving a volume takes the rights to get, list and patch PersistentVolumes")?;
-        let claims = match if_allowed(cluster.of(CLAIMS, "").list(ROLE).await)? {
+        let claims = match if_allowed(cluster.api::<Pvc>("").list(ROLE).await)? {
             Some(claims) => claims,
-            None => cluster.of(CLAIMS, &cluster.namespace).list(ROLE).await?,
+            None => cluster.api::<Pvc>(&cluster.namespace).list(ROLE).await?,
         };
         let mut all = Unfinished::among(&claims, &volumes);
         for found in &mut all {
@@ -69,9 +70,9 @@ impl Unfinished {
     }
 
     /// As much as the user may read, in `namespace` or, if that is empty, in all. Also the labelled claims there.
-    pub async fn visible(cluster: &Cluster, namespace: &str) -> Result<Option<(Vec<Unfinished>, Vec<Value>)>> {
-        let Some(claims) = if_allowed(cluster.of(CLAIMS, namespace).list(ROLE).await)? else { return Ok(None) };
-        let volumes = if_allowed(cluster.of(VOLUMES, "").list(ROLE).await)?.unwrap_or_default();
+    pub async fn visible(cluster: &Cluster, namespace: &str) -> Result<Option<(Vec<Unfinished>, Vec<Pvc>)>> {
+        let Some(claims) = if_allowed(cluster.api::<Pvc>(namespace).list(ROLE).await)? else { return Ok(None) };
+        let volumes = if_allowed(cluster.api::<Pv>("").list(ROLE).await)?.unwrap_or_default();
         let mut all = Unfinished::among(&claims, &volumes);
         all.retain(|found| ["", &found.claim.namespace, found.source_namespace()].contains(&namespace));
         for found in &mut all {
@@ -81,10 +82,10 @@ impl Unfinished {
     }
 
     /// Checks that the new volume holds what the snapshot's name stands for now.
-    async fn find_flaw(&mut self, cluster: &Cluster, volumes: &[Value]) -> Result<()> {
+    async fn find_flaw(&mut self, cluster: &Cluster, volumes: &[Pv]) -> Result<()> {
         let Some(name) = self.snapshot().filter(|_| !self.is_aborted()) else { return Ok(()) };
         let (uid, made) = match (&self.stage, self.record().and_then(|record| record.moves.first())) {
-            (Stage::Restoring(scratch), _) => (scratch.annotation(SNAPSHOT_UID), Some(scratch)),
+            (Stage::Restoring(scratch), _) => (scratch.annotation(SNAPSHOT_UID), Some(scratch.created())),
             (_, Some(step)) => {
                 // Earlier releases took any volume that the scratch claim was bound to.
                 let uids = step.from.annotations.get(PREVIOUS_UIDS);
@@ -93,40 +94,43 @@ impl Unfinished {
                     return Ok(());
                 }
                 let uid = step.from.annotations.get(SNAPSHOT_UID).map(String::as_str);
-                (uid, volumes.iter().find(|volume| volume.name() == step.volume))
+                (uid, volumes.iter().find(|volume| volume.name() == step.volume).map(Pv::created))
             }
             _ => return Ok(()),
         };
-        let now = if_there(cluster.of(SNAPSHOTS, self.source_namespace()).read::<Object>(name).await)?;
-        let made = made.and_then(|made| made.text("/metadata/creationTimestamp").parse().ok());
-        let is_going = now.as_ref().is_some_and(|now| now.as_ref().is_none_or(Object::is_terminating));
+        let now = if_there(cluster.api::<VolumeSnapshot>(self.source_namespace()).get(name).await)?;
+        let is_going = now.as_ref().is_some_and(|now| now.as_ref().is_none_or(VolumeSnapshot::is_terminating));
         self.flaw = match now {
             _ if is_going && self.is_restoring() => Some(Flaw::NoSnapshot),
             Some(Some(now)) => {
-                let is_other = uid.map_or(made.is_some_and(|made| now.created() > made), |uid| uid != now.metadata.uid);
+                let is_other = uid.map_or(made.is_some_and(|made| now.created() > made), |uid| uid != now.uid());
                 is_other.then_some(Flaw::Outdated)
             }
             _ => None,
         };
         let has_copy = match &self.stage {
-            Stage::Restoring(scratch) => Claim::of(scratch).is_ok_and(|it| it.is_bound() && it.prove_volume().is_ok()),
+            Stage::Restoring(scratch) => is_bound(scratch) && prove_volume(scratch).is_ok(),
             _ => true,
         };
         self.has_last_copy = has_copy && (is_going || self.flaw == Some(Flaw::Outdated));
+        if self.has_last_copy && self.is_restoring() && self.is_in_place() {
+            let claim = cluster.api::<Pvc>(&self.claim.namespace).get(&self.claim.name).await?;
+            self.has_lost_its_claim = claim.is_none_or(|claim| claim.is_terminating());
+        }
         Ok(())
     }
 
     /// One for each claim. A record that cannot be read stops the rollbacks of its own volume, and no other.
-    fn among(claims: &[Value], volumes: &[Value]) -> Vec<Unfinished> {
+    fn among(claims: &[Pvc], volumes: &[Pv]) -> Vec<Unfinished> {
         let mut records = Vec::from_iter(volumes.iter().filter_map(|volume| Record::on(volume).ok()?));
         records.sort_by_key(|record| !record.aborted);
         let is_recorded =
-            |claim: &Value| records.iter().flat_map(Record::names).any(|name| *name == ClaimName::of(claim));
-        let of_claim = |claim: &Value| match Role::of(claim)? {
+            |claim: &Pvc| records.iter().flat_map(Record::names).any(|name| *name == ClaimName::of(claim));
+        let of_claim = |claim: &Pvc| match claim.role()? {
             Role::Scratch => {
                 let run = Scratch::of(claim)?;
                 let (namespace, name) = run.purpose().split_once('/')?;
-                Some(Unfinished::new(ClaimName::new(namespace, name), Stage::Restoring(claim.clone())))
+                Some(Unfinished::new(ClaimName::new(namespace, name), Stage::Restoring(claim.clone().into())))
             }
             Role::RollingBack => Some(Unfinished::new(ClaimName::of(claim), Stage::Labelled)),
             Role::Kept => None,
@@ -168,7 +172,7 @@ impl Unfinished {
     /// None for an undo.
     pub fn snapshot(&self) -> Option<&str> {
         match &self.stage {
-            Stage::Restoring(scratch) => Some(scratch.text("/spec/dataSource/name")),
+            Stage::Restoring(scratch) => scratch.data_source(),
             Stage::Swapping(record) => record.snapshot.as_deref(),
             Stage::Labelled => None,
         }
@@ -202,19 +206,27 @@ impl Unfinished {
 
     /// The end of a sentence about an abort.
     pub fn loss(&self) -> String {
-        match self.snapshot().filter(|_| self.has_last_copy) {
-            Some(name) => format!(", which can delete the last copy of the deleted snapshot {name}"),
-            None => String::new(),
+        match (&self.stage, self.snapshot().filter(|_| self.has_last_copy)) {
+            (Stage::Restoring(scratch), Some(name)) if self.has_lost_its_claim => {
+                format!(", and keep the last copy of the deleted snapshot {name} as PVC {}", scratch.name())
+            }
+            (_, Some(name)) => format!(", which can delete the last copy of the deleted snapshot {name}"),
+            (_, None) => String::new(),
         }
+    }
+
+    /// The patch that makes a kept claim of the scratch claim, if that has the last copy of its snapshot.
+    pub fn last_copy_patch(&self) -> Option<Value> {
+        let origin = format!("the volume restored from {}", self.snapshot().filter(|_| self.has_last_copy)?);
+        let annotations = json!({KEPT_FOR: self.claim.name, VOLUME_ORIGIN: origin});
+        Some(json!({"metadata": {"labels": {ROLE: Role::Kept, RUN: null}, "annotations": annotations}}))
     }
 
     /// How to save the new volume where the command that began it cannot.
     fn rescue(&self) -> Option<Remedy> {
-        let (name, snapshot) = (&self.claim.name, self.snapshot().filter(|_| self.has_last_copy)?);
+        let (name, patch) = (&self.claim.name, self.last_copy_patch()?);
         Some(match &self.stage {
             Stage::Restoring(scratch) => {
-                let annotations = json!({KEPT_FOR: name, HOLDS: format!("the volume restored from {snapshot}")});
-                let patch = json!({"metadata": {"labels": {ROLE: Role::Kept, RUN: null}, "annotations": annotations}});
                 let (object, patch) = (quoted(&format!("pvc/{}", scratch.name())), quoted(&patch.to_string()));
                 Remedy::new(
                     "Keep the copy as a kept PVC, which --undo --kept can swap in",

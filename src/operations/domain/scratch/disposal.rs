@@ -3,7 +3,9 @@
 //! Deleting a claim releases its volume, which destroys one with the policy `Delete`. So a volume that was not made for
 //! the claim is taken from it first, and set free again once the claim is gone. Its policy is never touched.
 
-use crate::cluster::storage::{Claim, Volume};
+use crate::cluster::ObjectExt;
+use crate::cluster::storage::{ClaimExt, Pv, Pvc, VolumeExt};
+use crate::domain::binding::{prove_volume, provisioner, was_provisioned_for};
 use crate::domain::role::ROLE;
 
 /// The volume that a claim names, or that names the claim.
@@ -11,13 +13,13 @@ use crate::domain::role::ROLE;
 pub enum Sight<'a> {
     Forbidden,
     None,
-    Of(&'a Volume),
+    Of(&'a Pv),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Step {
     /// Gives our own volume the policy `Delete`.
-    Loosen,
+    SetDelete,
     /// Reserves somebody's volume for a name that no claim has.
     Detach,
     Delete,
@@ -30,16 +32,16 @@ pub enum Step {
 }
 
 /// `is_idle` says that the binder is leaving the claim alone until a pod uses it.
-pub fn next(claim: &Claim, volume: Sight, is_idle: bool) -> Step {
+pub fn next(claim: &Pvc, volume: Sight, is_idle: bool) -> Step {
     match volume {
-        Sight::Of(volume) if volume.metadata.labels.contains_key(ROLE) => Step::Refuse,
-        Sight::Of(volume) if claim.has_provisioned(&volume.metadata.name) => {
-            if volume.is_held_by(claim) && volume.is_retained() { Step::Loosen } else { Step::Delete }
+        Sight::Of(volume) if volume.label(ROLE).is_some() => Step::Refuse,
+        Sight::Of(volume) if was_provisioned_for(volume.name(), claim) => {
+            if volume.is_bound_to(claim) && volume.is_retained() { Step::SetDelete } else { Step::Delete }
         }
         // The binder gives a volume with no `claimRef` back to the claim that names it.
-        Sight::Of(volume) if volume.is_held_by(claim) || volume.spec.claim_ref.is_none() => Step::Detach,
-        Sight::Forbidden if claim.prove_volume().is_err() => Step::Leave,
-        _ if claim.spec.volume_name.is_some() || claim.is_with_provisioner() || is_idle => Step::Delete,
+        Sight::Of(volume) if volume.is_bound_to(claim) || volume.claim_ref().is_none() => Step::Detach,
+        Sight::Forbidden if prove_volume(claim).is_err() => Step::Leave,
+        _ if claim.volume_name().is_some() || provisioner(claim).is_some() || is_idle => Step::Delete,
         _ => Step::Wait,
     }
 }

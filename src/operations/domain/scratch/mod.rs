@@ -9,14 +9,17 @@ mod pod;
 mod provisioning;
 mod removal;
 
-use serde_json::{Value, json};
+use api::origin::outlives_binding;
+use k8s_openapi::api::core::v1::PersistentVolumeClaimSpec;
+use kube::core::ObjectMeta;
 
 pub use options::{DEFAULT_IMAGE, Extras, PodOptions, User};
-pub use pod::{EMPTY, Mount, NoCommand, Pod, UNREADABLE, has_data, read_all};
+pub use pod::{EMPTY, Mount, NoCommand, ScratchPod, UNREADABLE, has_data, read_all};
 pub use removal::Leftover;
 
-use crate::cluster::json::Fields;
-use crate::cluster::storage::Claim;
+use crate::cluster::ObjectExt;
+use crate::cluster::storage::{Pvc, set_size};
+use crate::domain::binding::SELECTED_NODE;
 use crate::domain::diagnosis::Remedy;
 use crate::domain::role::{ROLE, Role};
 use crate::support::shell::quoted;
@@ -62,14 +65,14 @@ impl Scratch {
         &self.extras
     }
 
-    /// The same for everyone who starts it for the object with this UID, so that a repeated create makes nothing more.
+    /// A run that is named after an object's UID, so that a second command for that object makes no second claim.
     pub fn once_for(uid: &str, namespace: &str, purpose: &str) -> Scratch {
         Scratch { run: format!("{uid:.8}"), ..Scratch::new(namespace, purpose) }
     }
 
     /// The run that made `object`.
-    pub fn of(object: &Value) -> Option<Scratch> {
-        let (run, purpose) = (object["metadata"]["labels"][RUN].as_str()?, object.annotation(PURPOSE)?);
+    pub fn of(object: &impl ObjectExt) -> Option<Scratch> {
+        let (run, purpose) = (object.label(RUN)?, object.annotation(PURPOSE)?);
         Scratch::is_run(run).then(|| Scratch::once_for(run, object.namespace(), purpose))
     }
 
@@ -100,37 +103,38 @@ impl Scratch {
         format!("{ROLE}={},{RUN}={}", Role::Scratch.as_str(), self.run)
     }
 
-    pub fn metadata(&self, name: &str) -> Value {
-        let mut metadata = self.extras.metadata();
-        (metadata["namespace"], metadata["name"]) = (json!(self.namespace), json!(name));
-        metadata["labels"][ROLE] = json!(Role::Scratch);
-        metadata["labels"][RUN] = json!(self.run);
-        metadata["annotations"][PURPOSE] = json!(self.purpose);
-        metadata
+    pub fn metadata(&self, name: &str) -> ObjectMeta {
+        let Extras { mut labels, mut annotations } = self.extras.clone();
+        labels.extend([(ROLE.into(), Role::Scratch.as_str().into()), (RUN.into(), self.run.clone())]);
+        annotations.insert(PURPOSE.into(), self.purpose.clone());
+        ObjectMeta {
+            namespace: Some(self.namespace.clone()),
+            name: Some(name.into()),
+            labels: Some(labels),
+            annotations: Some(annotations),
+            ..ObjectMeta::default()
+        }
     }
 
-    pub fn claim(&self, start: &str, spec: Value) -> Value {
-        let metadata = self.metadata(&self.name(start));
-        json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": metadata, "spec": spec})
+    /// Its name begins with `start`.
+    pub fn claim(&self, start: &str, spec: PersistentVolumeClaimSpec) -> Pvc {
+        Pvc { metadata: self.metadata(&self.name(start)), spec: Some(spec), status: None }
     }
 
     /// A claim to be filled from the snapshot that `spec` names, which has this UID.
-    pub fn copy(&self, start: &str, spec: Value, snapshot_uid: &str) -> Value {
+    pub fn copy(&self, start: &str, spec: PersistentVolumeClaimSpec, snapshot_uid: &str) -> Pvc {
         let mut claim = self.claim(start, spec);
-        claim["metadata"]["annotations"][SNAPSHOT_UID] = snapshot_uid.into();
+        claim.annotate(SNAPSHOT_UID, snapshot_uid);
         claim
     }
 
-    /// The manifest of a claim like `claim`, which may have come from the server, but of another size.
-    pub fn again_at(&self, claim: &Value, size: &str) -> serde_json::Result<Value> {
-        let mut annotations = Claim::of(claim)?.metadata.annotations;
-        annotations.retain(|key, _| {
-            key == crate::domain::binding::SELECTED_NODE || crate::commands::rollback::outlives_binding(key)
-        });
-        let mut again = self.claim("", claim["spec"].clone());
-        (again["metadata"]["name"], again["metadata"]["annotations"]) = (claim.name().into(), json!(annotations));
-        again["spec"]["resources"]["requests"]["storage"] = size.into();
-        Ok(again)
+    /// A new claim like `claim`, which may have come from the server, but of another size.
+    pub fn again_at(&self, claim: &Pvc, size: &str) -> Pvc {
+        let (mut annotations, mut spec) = (claim.annotations().clone(), claim.spec.clone().unwrap_or_default());
+        annotations.retain(|key, _| key == SELECTED_NODE || outlives_binding(key));
+        set_size(&mut spec, size);
+        let metadata = ObjectMeta { annotations: Some(annotations), ..self.metadata(claim.name()) };
+        Pvc { metadata, spec: Some(spec), status: None }
     }
 
     /// Not `kubectl delete`, which would take along whatever volume a claim has by the time it is pasted.

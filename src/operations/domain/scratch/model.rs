@@ -5,8 +5,11 @@
 
 use std::collections::HashSet;
 
+use k8s_openapi::api::core::v1::ObjectReference;
+
 use super::disposal::{self, Sight, Step};
-use crate::cluster::storage::{Claim, ClaimRef, Volume};
+use crate::cluster::storage::{Pv, Pvc};
+use crate::domain::binding::{PROVISIONER, prove_volume};
 
 const UID: &str = "5f1c09aa-12ab-4cde-8f01-23456789abcd";
 const FREE: usize = 0;
@@ -33,12 +36,12 @@ struct ClaimState {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 struct VolumeState {
-    names: Holder,
+    names: ClaimRef,
     is_retained: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-enum Holder {
+enum ClaimRef {
     Nobody,
     OurClaim,
     AnotherName,
@@ -57,23 +60,24 @@ fn name(volume: usize) -> String {
 }
 
 impl World {
-    fn object(claim: ClaimState) -> Claim {
-        let mut object = Claim::default();
-        (object.metadata.uid, object.spec.volume_name) = (UID.into(), claim.volume.map(name));
-        let provisioner = ("volume.kubernetes.io/storage-provisioner".into(), "driver".into());
-        object.metadata.annotations.extend(claim.is_with_provisioner.then_some(provisioner));
+    fn object(claim: ClaimState) -> Pvc {
+        let mut object = Pvc::default();
+        object.metadata.uid = Some(UID.into());
+        object.metadata.annotations = claim.is_with_provisioner.then(|| [(PROVISIONER.into(), "driver".into())].into());
+        object.spec.get_or_insert_default().volume_name = claim.volume.map(name);
         object
     }
 
     fn decide(&self, claim: ClaimState, sabotage: Option<Sabotage>) -> (Step, usize) {
-        let names_it = |at: &usize| self.volumes[*at].is_some_and(|volume| volume.names == Holder::OurClaim);
+        let names_it = |at: &usize| self.volumes[*at].is_some_and(|volume| volume.names == ClaimRef::OurClaim);
         let at = claim.volume.or([FREE, MADE].into_iter().find(names_it));
         let volume = at.and_then(|at| {
-            let (state, mut volume) = (self.volumes[at]?, Volume::default());
-            volume.metadata.name = name(if sabotage == Some(Sabotage::TrustsTheBinding) { MADE } else { at });
-            volume.spec.persistent_volume_reclaim_policy = if state.is_retained { "Retain" } else { "Delete" }.into();
-            let uid = (state.names == Holder::OurClaim).then(|| UID.into());
-            volume.spec.claim_ref = (state.names != Holder::Nobody).then(|| ClaimRef { uid, ..ClaimRef::default() });
+            let (state, mut volume) = (self.volumes[at]?, Pv::default());
+            volume.metadata.name = Some(name(if sabotage == Some(Sabotage::TrustsTheBinding) { MADE } else { at }));
+            let spec = volume.spec.get_or_insert_default();
+            spec.persistent_volume_reclaim_policy = Some(if state.is_retained { "Retain" } else { "Delete" }.into());
+            let uid = (state.names == ClaimRef::OurClaim).then(|| UID.into());
+            spec.claim_ref = (state.names != ClaimRef::Nobody).then(|| ObjectReference { uid, ..Default::default() });
             Some(volume)
         });
         let sight = if self.is_admin { volume.as_ref().map_or(Sight::None, Sight::Of) } else { Sight::Forbidden };
@@ -103,8 +107,8 @@ impl World {
             add(&|next| next.request = None);
             add(&|next| match next.request.take().map(|_| step) {
                 Some(Step::Delete) => next.claim = None,
-                Some(Step::Loosen) => volume(next, at, |volume| volume.is_retained = false),
-                Some(Step::Detach) => volume(next, at, |volume| volume.names = Holder::AnotherName),
+                Some(Step::SetDelete) => volume(next, at, |volume| volume.is_retained = false),
+                Some(Step::Detach) => volume(next, at, |volume| volume.names = ClaimRef::AnotherName),
                 _ => {}
             });
         }
@@ -118,25 +122,25 @@ impl World {
         if self.request.is_none() {
             add(&|next| next.request = Some(self.decide(claim, sabotage)));
         }
-        if claim.volume.is_some() && World::object(claim).prove_volume().is_ok() {
+        if claim.volume.is_some() && prove_volume(&World::object(claim)).is_ok() {
             add(&|next| next.was_mounted = claim.volume);
         }
         if claim.volume.is_none() && self.binding.is_none() {
-            let fits = |at: &usize| self.volumes[*at].is_some_and(|volume| volume.names != Holder::AnotherName);
+            let fits = |at: &usize| self.volumes[*at].is_some_and(|volume| volume.names != ClaimRef::AnotherName);
             match [MADE, FREE].into_iter().find(fits) {
                 Some(at) => add(&|next| {
                     next.binding = Some(at);
-                    volume(next, at, |volume| volume.names = Holder::OurClaim);
+                    volume(next, at, |volume| volume.names = ClaimRef::OurClaim);
                 }),
                 None => add(&|next| next.claim = Some(ClaimState { is_with_provisioner: true, ..claim })),
             }
         }
         for is_retained in [false, true] {
             if claim.is_with_provisioner && claim.volume.is_none() && self.volumes[MADE].is_none() {
-                add(&|next| next.volumes[MADE] = Some(VolumeState { names: Holder::OurClaim, is_retained }));
+                add(&|next| next.volumes[MADE] = Some(VolumeState { names: ClaimRef::OurClaim, is_retained }));
             }
             if !claim.is_with_provisioner && self.volumes[FREE].is_none() {
-                add(&|next| next.volumes[FREE] = Some(VolumeState { names: Holder::Nobody, is_retained }));
+                add(&|next| next.volumes[FREE] = Some(VolumeState { names: ClaimRef::Nobody, is_retained }));
             }
         }
         all
@@ -147,7 +151,7 @@ impl World {
         if before.volumes[FREE].is_some_and(|was| was.is_retained != theirs.is_retained) {
             return Some("somebody's volume has lost its policy");
         }
-        let is_released = self.claim.is_none() && theirs.names == Holder::OurClaim;
+        let is_released = self.claim.is_none() && theirs.names == ClaimRef::OurClaim;
         is_released
             .then_some("somebody's volume is released")
             .or((self.was_mounted == Some(FREE)).then_some("it is mounted"))
@@ -175,7 +179,7 @@ fn a_free_volume_is_never_mounted_released_or_loosened() {
     for is_admin in [true, false] {
         let worlds = explore(is_admin, None).unwrap_or_else(|harm| panic!("{harm}"));
         let is_given_back = |world: &World| {
-            world.claim.is_none() && world.volumes[FREE].is_some_and(|volume| volume.names == Holder::AnotherName)
+            world.claim.is_none() && world.volumes[FREE].is_some_and(|volume| volume.names == ClaimRef::AnotherName)
         };
         assert_eq!(worlds.iter().any(is_given_back), is_admin);
         assert!(worlds.iter().any(|world| world.claim.is_none() && world.was_mounted == Some(MADE)));

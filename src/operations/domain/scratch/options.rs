@@ -4,11 +4,10 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
 
 pub const DEFAULT_IMAGE: &str = "docker.io/library/busybox:1.37";
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct PodOptions {
     pub image: String,
@@ -20,14 +19,14 @@ pub struct PodOptions {
     pub extras: Extras,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct User {
-    pub uid: u64,
-    pub gid: Option<u64>,
+    pub uid: u32,
+    pub gid: Option<u32>,
 }
 
-/// Such as a namespace's policies demand.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+/// Labels and annotations for what we make, which a namespace's policies may demand.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Extras {
     pub labels: BTreeMap<String, String>,
@@ -53,10 +52,6 @@ impl PodOptions {
 impl Extras {
     pub(crate) fn flags(&self) -> impl Iterator<Item = (&'static str, String)> {
         pairs("labels", &self.labels).chain(pairs("annotations", &self.annotations))
-    }
-
-    pub(crate) fn metadata(&self) -> Value {
-        json!({"labels": self.labels, "annotations": self.annotations})
     }
 }
 

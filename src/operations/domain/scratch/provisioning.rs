@@ -3,21 +3,21 @@
 use std::ops::ControlFlow::{Break, Continue};
 
 use anyhow::{Result, bail, ensure};
-use serde_json::Value;
+use api::VolumeSnapshot;
+use k8s_openapi::api::core::v1::Pod;
 
 use super::blame::Blame;
-use super::{Pod, SNAPSHOT_UID, Scratch, StorageFailure, WrongSize};
-use crate::cluster::json::Fields;
-use crate::cluster::object::Object;
-use crate::cluster::storage::Claim;
-use crate::cluster::{CLAIMS, Cluster, PODS, SNAPSHOTS};
+use super::{SNAPSHOT_UID, Scratch, ScratchPod, StorageFailure, WrongSize};
+use crate::cluster::storage::{ClaimExt, Pvc, is_bound};
+use crate::cluster::{Cluster, ObjectExt};
+use crate::domain::binding::{awaits_consumer, prove_volume, provisioner};
 use crate::domain::filling::{self, Filling};
 use crate::support::poll::{Poll, Polled, TimedOut};
 
 impl Scratch {
     /// Makes the claims that do not exist yet. To send one that does would count against the quota.
-    pub(crate) async fn request(&self, cluster: &Cluster, manifests: &[Value]) -> Result<()> {
-        let claims = cluster.of(CLAIMS, &self.namespace);
+    pub(crate) async fn request(&self, cluster: &Cluster, manifests: &[Pvc]) -> Result<()> {
+        let claims = cluster.api::<Pvc>(&self.namespace);
         for manifest in manifests.iter().filter(|manifest| manifest.uid().is_empty()) {
             if claims.get(manifest.name()).await?.is_none() {
                 claims.ensure(manifest).await?;
@@ -32,8 +32,8 @@ impl Scratch {
     pub async fn provision(
         &self,
         cluster: &Cluster,
-        manifests: &[Value],
-        consumer: Option<&Pod>,
+        manifests: &[Pvc],
+        consumer: Option<&ScratchPod>,
         poll: Poll<'_>,
     ) -> Result<Option<String>> {
         self.request(cluster, manifests).await?;
@@ -58,7 +58,7 @@ impl Scratch {
 
 struct Provisioning<'a> {
     cluster: &'a Cluster,
-    consumer: Option<&'a Pod>,
+    consumer: Option<&'a ScratchPod>,
     has_stand_in: bool,
     /// Whether it is the driver's failure that a claim waits for.
     is_failing: bool,
@@ -67,15 +67,15 @@ struct Provisioning<'a> {
 
 impl Provisioning<'_> {
     /// What the claim waits for, if anything.
-    async fn obstacle(&mut self, manifest: &Value) -> Result<Option<String>> {
+    async fn obstacle(&mut self, manifest: &Pvc) -> Result<Option<String>> {
         let (cluster, namespace, name) = (self.cluster, manifest.namespace(), manifest.name());
-        let claim: Option<Claim> = cluster.of(CLAIMS, namespace).read(name).await?;
-        let Some(claim) = claim.filter(|claim| claim.metadata.deletion_timestamp.is_none()) else {
+        let claim = cluster.api::<Pvc>(namespace).get(name).await?;
+        let Some(claim) = claim.filter(|claim| !claim.is_terminating()) else {
             bail!("PVC {name} was deleted");
         };
-        claim.prove_volume()?;
-        prove_source(cluster, &claim, &Claim::of(manifest)?).await?;
-        if claim.is_bound() {
+        prove_volume(&claim)?;
+        prove_source(cluster, &claim, manifest).await?;
+        if is_bound(&claim) {
             match filling::of(cluster, &claim).await? {
                 Filling::Running(reason) => return Ok(Some(reason)),
                 Filling::Unseen(warning) => self.unseen = Some(warning),
@@ -84,22 +84,22 @@ impl Provisioning<'_> {
             return Ok(None);
         }
         if let Some(consumer) = self.consumer
-            && claim.awaits_consumer(cluster).await?
+            && awaits_consumer(cluster, &claim).await?
         {
             let stand_in = consumer.stand_in();
             if !self.has_stand_in {
-                cluster.of(PODS, namespace).ensure(&stand_in.manifest).await?;
+                cluster.api::<Pod>(namespace).ensure(&stand_in.manifest).await?;
                 self.has_stand_in = true;
             }
             return stand_in.why_unscheduled(cluster).await.map(Some);
         }
-        let warning = cluster.events_of(namespace, &claim.metadata.uid).await?.into_iter().rfind(|it| it.warning);
+        let warning = cluster.events_of(namespace, claim.uid()).await?.into_iter().rfind(|it| it.warning);
         let Some(message) = warning.map(|event| event.message) else {
             return Ok(Some(format!("Waiting for the provisioner to make the volume of PVC {name}")));
         };
         // The provisioner would go on asking for ever.
-        match Blame::for_provisioning(claim.provisioner().unwrap_or_default(), &message) {
-            Blame::Lost if claim.spec.data_source.is_some() => bail!(StorageFailure(message)),
+        match Blame::for_provisioning(provisioner(&claim).unwrap_or_default(), &message) {
+            Blame::Lost if claim.data_source().is_some() => bail!(StorageFailure(message)),
             Blame::Size => bail!(WrongSize(message)),
             Blame::Template => bail!("{message}; pass the annotation that the class asks for to --annotations"),
             Blame::Lost | Blame::Backend => self.is_failing = true,
@@ -111,17 +111,17 @@ impl Provisioning<'_> {
 
 /// A claim names its snapshot only by name. If that has the same UID now as before the claim was made, it had it
 /// throughout.
-async fn prove_source(cluster: &Cluster, claim: &Claim, wanted: &Claim) -> Result<()> {
-    let Some(snapshot) = wanted.spec.data_source.as_ref().map(|source| &source.name) else { return Ok(()) };
-    let (name, uid) = (&claim.metadata.name, wanted.metadata.annotations.get(SNAPSHOT_UID));
-    let names_it = claim.spec.data_source.as_ref().is_some_and(|source| source.name == *snapshot);
-    ensure!(names_it && claim.metadata.annotations.get(SNAPSHOT_UID) == uid, "PVC {name} is no copy of {snapshot}");
-    match cluster.of(SNAPSHOTS, &claim.metadata.namespace).read::<Object>(snapshot).await? {
+async fn prove_source(cluster: &Cluster, claim: &Pvc, wanted: &Pvc) -> Result<()> {
+    let Some(snapshot) = wanted.data_source() else { return Ok(()) };
+    let (name, uid) = (claim.name(), wanted.annotation(SNAPSHOT_UID));
+    let is_its_copy = claim.data_source() == Some(snapshot) && claim.annotation(SNAPSHOT_UID) == uid;
+    ensure!(is_its_copy, "PVC {name} is no copy of {snapshot}");
+    match cluster.api::<VolumeSnapshot>(claim.namespace()).get(snapshot).await? {
         Some(now) => ensure!(
-            uid.is_none_or(|uid| *uid == now.metadata.uid),
+            uid.is_none_or(|uid| uid == now.uid()),
             "snapshot {snapshot} was taken again while PVC {name} was restored from it"
         ),
-        None => ensure!(claim.spec.volume_name.is_some(), "snapshot {snapshot} was deleted"),
+        None => ensure!(claim.volume_name().is_some(), "snapshot {snapshot} was deleted"),
     }
     Ok(())
 }

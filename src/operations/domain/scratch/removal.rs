@@ -4,15 +4,15 @@ use std::ops::ControlFlow::{Break, Continue};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
+use api::{DeletionPolicy, VolumeSnapshot, VolumeSnapshotContent};
+use k8s_openapi::api::core::v1::Pod;
 use serde_json::{Value, json};
 
 use super::Scratch;
 use super::disposal::{self, Sight, Step};
-use crate::cluster::json::Fields;
-use crate::cluster::object::Object;
-use crate::cluster::storage::{Claim, Volume};
-use crate::cluster::{CLAIMS, CONTENTS, Cluster, PODS, SNAPSHOTS, VOLUMES, if_allowed, if_there};
-use crate::domain::binding::{BOUND_BY_CONTROLLER, is_made_for};
+use crate::cluster::storage::{ClaimExt, Pv, Pvc, RETAIN, VolumeExt, is_bound};
+use crate::cluster::{Cluster, ObjectExt, if_allowed, if_there};
+use crate::domain::binding::{BOUND_BY_CONTROLLER, awaits_consumer, is_made_for, prove_volume, provisioner};
 use crate::domain::filling::{self, Readers};
 use crate::domain::role::{ROLE, Role};
 use crate::domain::workload;
@@ -46,13 +46,14 @@ struct Removal<'a> {
 
 impl Leftover {
     /// With the run. The caller makes sure that the claim is gone.
-    pub fn of(volume: &Volume) -> Option<(Leftover, Scratch)> {
-        let claim = volume.spec.claim_ref.as_ref().filter(|_| !volume.metadata.labels.contains_key(ROLE))?;
-        let run = Scratch::named_by(&claim.namespace, &claim.name)?;
-        match &claim.uid {
-            None if claim.name == run.name(DETACHED) => Some((Leftover::Detached, run)),
+    pub fn of(volume: &Pv) -> Option<(Leftover, Scratch)> {
+        let claim = volume.claim_ref().filter(|_| volume.label(ROLE).is_none())?;
+        let name = claim.name.as_deref()?;
+        let run = Scratch::named_by(claim.namespace.as_ref()?, name)?;
+        match volume.claim_uid() {
+            None if name == run.name(DETACHED) => Some((Leftover::Detached, run)),
             _ if !volume.is_retained() => None,
-            Some(uid) if is_made_for(&volume.metadata.name, uid) => Some((Leftover::Copy, run)),
+            Some(uid) if is_made_for(volume.name(), uid) => Some((Leftover::Copy, run)),
             _ => Some((Leftover::Unknown, run)),
         }
     }
@@ -60,14 +61,14 @@ impl Leftover {
 
 impl Scratch {
     pub async fn remove_pods(&self, cluster: &Cluster, poll: Poll<'_>) -> Result<()> {
-        let pods = cluster.of(PODS, &self.namespace);
+        let pods = cluster.api::<Pod>(&self.namespace);
         let attempt = async || {
-            let mut left: Vec<Object> = pods.read_all(&self.selector()).await?;
-            left.retain(|pod| self.has_named(&pod.metadata.name));
+            let mut left = pods.list(&*self.selector()).await?;
+            left.retain(|pod| self.has_named(pod.name()));
             for pod in left.iter().filter(|pod| !pod.is_terminating()) {
-                pods.delete_exact(&pod.metadata).await?;
+                pods.delete(&pod.metadata).await?;
             }
-            Ok(left.first().map_or(Break(()), |pod| Continue(format!("Deleting pod {}", pod.metadata.name))))
+            Ok(left.first().map_or(Break(()), |pod| Continue(format!("Deleting pod {}", pod.name()))))
         };
         poll.until("Cleaning up", attempt).await
     }
@@ -81,13 +82,13 @@ impl Scratch {
     /// For a run that was killed, and so may have left anything.
     pub async fn remove_all(&self, cluster: &Cluster, poll: Poll<'_>) -> Result<Vec<String>> {
         let snapshots = async {
-            let all = if_there(cluster.of(SNAPSHOTS, &self.namespace).list(&self.selector()).await)?;
+            let all = if_there(cluster.api::<VolumeSnapshot>(&self.namespace).list(&*self.selector()).await)?;
             for snapshot in all.iter().flatten().filter(|snapshot| self.has_named(snapshot.name())) {
                 self.remove_snapshot(cluster, snapshot.name(), poll).await?;
             }
             Ok(())
         };
-        // Together, as a pending copy holds its snapshot, and a snapshot that is not ready holds its source.
+        // Together: a pending copy blocks the deletion of its snapshot, and an unready snapshot that of its source.
         let (snapshots, rest): (Result<()>, _) =
             futures::join!(snapshots, self.removal_with(cluster, true).complete(poll));
         snapshots.and(rest)
@@ -99,27 +100,27 @@ impl Scratch {
 
     /// Deletes the backend's snapshot too, whatever the class says, and waits until the content is gone.
     pub(crate) async fn remove_snapshot(&self, cluster: &Cluster, name: &str, poll: Poll<'_>) -> Result<String> {
-        let (snapshots, contents) = (cluster.of(SNAPSHOTS, &self.namespace), cluster.of(CONTENTS, ""));
-        let mut content_name = String::new();
+        let snapshots = cluster.api::<VolumeSnapshot>(&self.namespace);
+        let (contents, mut content_name) = (cluster.api::<VolumeSnapshotContent>(""), String::new());
         let attempt = async || -> Polled<String> {
             let snapshot = snapshots.get(name).await?;
-            if let Some(bound) =
-                snapshot.as_ref().and_then(|it| it["status"]["boundVolumeSnapshotContentName"].as_str())
-            {
+            if let Some(bound) = snapshot.as_ref().and_then(VolumeSnapshot::content_name) {
                 content_name = bound.into();
             }
             let content = if_allowed(contents.get(&content_name).await)?;
             match (snapshot, content) {
                 (Some(snapshot), Some(Some(content)))
-                    if content["spec"]["deletionPolicy"] == "Retain"
-                        && content["spec"]["volumeSnapshotRef"]["uid"] == snapshot.uid()
+                    if content.spec.deletion_policy == DeletionPolicy::Retain
+                        && content.spec.volume_snapshot_ref.uid == snapshot.metadata.uid
                         && is_made_for(content.name(), snapshot.uid()) =>
                 {
-                    contents.patch_seen(&content, json!({"spec": {"deletionPolicy": "Delete"}})).await?
+                    contents.patch_seen(&content.metadata, json!({"spec": {"deletionPolicy": "Delete"}})).await?;
                 }
-                (Some(snapshot), _) if !snapshot.is_terminating() => snapshots.delete(&snapshot).await?,
-                (_, Some(Some(content))) if content["status"]["error"].is_object() => {
-                    return Ok(Continue(content.text("/status/error/message").into()));
+                (Some(snapshot), _) if !snapshot.is_terminating() => snapshots.delete(&snapshot.metadata).await?,
+                (_, Some(Some(content))) => {
+                    if let Some(error) = content.status.and_then(|status| status.error) {
+                        return Ok(Continue(error.message.unwrap_or_default()));
+                    }
                 }
                 (None, None) => {
                     return Ok(Break(
@@ -148,17 +149,17 @@ impl Removal<'_> {
     /// One step for each claim and pod. Ends with the reasons for the claims that have to stay.
     async fn pass(&mut self) -> Polled<Vec<String>> {
         let (run, cluster) = (self.run, self.cluster);
-        let mut claims: Vec<Claim> = cluster.of(CLAIMS, &run.namespace).read_all(&run.selector()).await?;
-        claims.retain(|claim| run.has_named(&claim.metadata.name) || claim.metadata.uid.starts_with(&run.run));
-        let pods = if_allowed(cluster.of(PODS, &run.namespace).list("").await)?.unwrap_or_default();
-        let is_ours = |pod: &&Value| Scratch::of(pod).is_some() && run.has_named(pod.name());
+        let mut claims = cluster.api::<Pvc>(&run.namespace).list(&*run.selector()).await?;
+        claims.retain(|claim| run.has_named(claim.name()) || claim.uid().starts_with(&run.run));
+        let pods = if_allowed(cluster.api::<Pod>(&run.namespace).list("").await)?.unwrap_or_default();
+        let is_ours = |pod: &&Pod| Scratch::of(*pod).is_some() && run.has_named(pod.name());
         let (ours, others): (Vec<_>, Vec<_>) = pods.iter().partition(is_ours);
 
         let (mut refusals, mut awaited) = (Vec::new(), None);
         for claim in &claims {
-            let name = &claim.metadata.name;
+            let name = claim.name();
             // An earlier run may have detached it already.
-            self.may_leave_volumes |= claim.prove_volume().is_err();
+            self.may_leave_volumes |= prove_volume(claim).is_err();
             let refusal = match others.iter().find(|pod| workload::uses(pod, name)) {
                 Some(pod) => Some(format!("PVC {name} stays, as pod {} uses it", pod.name())),
                 None if let Readers::Some(why) = self.readers(claim).await? => {
@@ -171,28 +172,27 @@ impl Removal<'_> {
             refusals.extend(refusal);
         }
         for pod in ours.iter().filter(|pod| !pod.is_terminating()) {
-            cluster.of(PODS, &run.namespace).delete(pod).await?;
+            cluster.api::<Pod>(&run.namespace).delete(&pod.metadata).await?;
         }
         let pod = ours.first().map(|pod| format!("Deleting pod {}", pod.name()));
         Ok(pod.or(awaited).map_or(Break(refusals), Continue))
     }
 
-    async fn readers(&self, claim: &Claim) -> Result<Readers> {
-        if claim.prove_volume().is_ok() { filling::readers(self.cluster, claim).await } else { Ok(Readers::None) }
+    async fn readers(&self, claim: &Pvc) -> Result<Readers> {
+        if prove_volume(claim).is_ok() { filling::readers(self.cluster, claim).await } else { Ok(Readers::None) }
     }
 
     /// Returns the reason if the claim has to stay.
-    async fn step(&mut self, claim: &Claim, has_pods: bool) -> Result<Option<String>> {
-        let (name, volumes) = (&claim.metadata.name, self.cluster.of(VOLUMES, ""));
-        let found: Option<Option<Volume>> = match &claim.spec.volume_name {
-            Some(volume) => if_allowed(volumes.read(volume).await)?,
-            None => self.cluster.volumes().await?.map(|all| all.into_iter().find(|volume| volume.is_held_by(claim))),
+    async fn step(&mut self, claim: &Pvc, has_pods: bool) -> Result<Option<String>> {
+        let (name, volumes) = (claim.name(), self.cluster.api::<Pv>(""));
+        let found = match claim.volume_name() {
+            Some(volume) => if_allowed(volumes.get(volume).await)?,
+            None => self.cluster.volumes().await?.map(|all| all.into_iter().find(|volume| volume.is_bound_to(claim))),
         };
         let sight = found.as_ref().map_or(Sight::Forbidden, |found| found.as_ref().map_or(Sight::None, Sight::Of));
-        let is_idle = self.start.elapsed() > GRACE || claim.awaits_consumer(self.cluster).await?;
+        let is_idle = self.start.elapsed() > GRACE || awaits_consumer(self.cluster, claim).await?;
         let volume = found.as_ref().and_then(Option::as_ref);
-        let volume_name = volume.map(|it| &it.metadata.name).or(claim.spec.volume_name.as_ref());
-        let volume_name = volume_name.cloned().unwrap_or_default();
+        let volume_name = volume.map(Pv::name).or(claim.volume_name()).unwrap_or_default();
         let left = format!(
             "PVC {name} stays bound to PersistentVolume {volume_name}, which is not ours. Do not delete the PVC, as \
              that can destroy the volume: someone who may patch PersistentVolumes has to give it back"
@@ -201,15 +201,15 @@ impl Removal<'_> {
             (Step::Refuse, _) => bail!("PersistentVolume {volume_name} is part of a rollback"),
             (Step::Leave, _) => return Ok(Some(left)),
             (Step::Detach, Some(volume)) => {
-                if if_allowed(volumes.patch_exact(&volume.metadata, self.detachment(claim, volume)).await)?.is_none() {
+                if if_allowed(volumes.patch_seen(&volume.metadata, self.detachment(claim, volume)).await)?.is_none() {
                     return Ok(Some(left));
                 }
                 self.may_leave_volumes = true;
             }
             // A pod can still have the scheduler bind it.
             _ if has_pods => {}
-            (Step::Loosen, Some(volume)) => {
-                if if_allowed(volumes.patch_exact(&volume.metadata, loosening()).await)?.is_none() {
+            (Step::SetDelete, Some(volume)) => {
+                if if_allowed(volumes.patch_seen(&volume.metadata, delete_policy()).await)?.is_none() {
                     self.delete(claim, true).await?;
                 }
             }
@@ -221,12 +221,12 @@ impl Removal<'_> {
     }
 
     /// Its volume cannot be read, or may still be made: a provisioner stores one even if the claim went meanwhile.
-    async fn delete_unseen(&mut self, claim: &Claim) -> Result<()> {
-        let may_be_made = claim.spec.volume_name.is_none() && claim.is_with_provisioner();
+    async fn delete_unseen(&mut self, claim: &Pvc) -> Result<()> {
+        let may_be_made = claim.volume_name().is_none() && provisioner(claim).is_some();
         let class = self.cluster.class_of(claim).await?;
-        let may_stay = (may_be_made || claim.is_bound()) && class.is_none_or(|class| class.reclaim_policy == "Retain");
+        let may_stay = (may_be_made || is_bound(claim)) && class.is_none_or(|class| class.reclaim_policy.as_deref() == Some(RETAIN));
         if may_stay && may_be_made {
-            let events = self.cluster.events_of(&claim.metadata.namespace, &claim.metadata.uid).await?;
+            let events = self.cluster.events_of(claim.namespace(), claim.uid()).await?;
             if self.start.elapsed() < GRACE && !events.iter().any(|event| event.warning) {
                 return Ok(());
             }
@@ -235,15 +235,15 @@ impl Removal<'_> {
         self.delete(claim, may_stay).await
     }
 
-    async fn delete(&mut self, claim: &Claim, volume_may_stay: bool) -> Result<()> {
-        if claim.metadata.deletion_timestamp.is_some() {
+    async fn delete(&mut self, claim: &Pvc, volume_may_stay: bool) -> Result<()> {
+        if claim.is_terminating() {
             return Ok(());
         }
-        self.cluster.of(CLAIMS, &claim.metadata.namespace).delete_exact(&claim.metadata).await?;
+        self.cluster.api::<Pvc>(claim.namespace()).delete(&claim.metadata).await?;
         if volume_may_stay {
-            let volume = match &claim.spec.volume_name {
+            let volume = match claim.volume_name() {
                 Some(name) => format!("PersistentVolume {name}"),
-                None => format!("PersistentVolume pvc-{}, which may yet be made,", claim.metadata.uid),
+                None => format!("PersistentVolume pvc-{}, which may yet be made,", claim.uid()),
             };
             let command = self.run.removal("").aimed(self.cluster).command;
             self.warnings.push(format!(
@@ -254,9 +254,9 @@ impl Removal<'_> {
         Ok(())
     }
 
-    fn detachment(&self, claim: &Claim, volume: &Volume) -> Value {
-        let was_reserved = volume.is_held_by(claim) && !volume.metadata.annotations.contains_key(BOUND_BY_CONTROLLER);
-        let reserved_for = was_reserved.then_some(&claim.metadata.name);
+    fn detachment(&self, claim: &Pvc, volume: &Pv) -> Value {
+        let was_reserved = volume.is_bound_to(claim) && volume.annotation(BOUND_BY_CONTROLLER).is_none();
+        let reserved_for = was_reserved.then_some(claim.name());
         let (namespace, name) = (&self.run.namespace, self.run.name(DETACHED));
         json!({
             "metadata": {"annotations": {BOUND_BY_CONTROLLER: null, RESERVED_FOR: reserved_for}},
@@ -268,23 +268,22 @@ impl Removal<'_> {
 
     /// Ends what is left to do for the volumes whose claims are gone.
     async fn sweep(&mut self) -> Result<()> {
-        let (run, volumes) = (self.run, self.cluster.of(VOLUMES, ""));
+        let (run, volumes) = (self.run, self.cluster.api::<Pv>(""));
         let all = self.cluster.volumes().await?.unwrap_or_default();
         if all.is_empty() {
             return Ok(());
         }
-        let claims: Vec<Claim> = self.cluster.of(CLAIMS, &run.namespace).read_all("").await?;
+        let claims = self.cluster.api::<Pvc>(&run.namespace).list("").await?;
         for volume in &all {
-            let (name, has_it) = (&volume.metadata.name, |claim: &Claim| {
-                volume.is_held_by(claim) || claim.spec.volume_name.as_ref() == Some(&volume.metadata.name)
-            });
+            let name = volume.name();
+            let has_it = |claim: &Pvc| volume.is_bound_to(claim) || claim.volume_name() == Some(name);
             let found = Leftover::of(volume).filter(|(_, its)| its.namespace == run.namespace && its.run == run.run);
             match found.filter(|_| !claims.iter().any(has_it)) {
-                Some((Leftover::Copy, _)) => volumes.patch_exact(&volume.metadata, loosening()).await?,
+                Some((Leftover::Copy, _)) => drop(volumes.patch_seen(&volume.metadata, delete_policy()).await?),
                 Some((Leftover::Detached, _)) => {
-                    let claim = volume.metadata.annotations.get(RESERVED_FOR).map(|name| json!({"name": name}));
+                    let claim = volume.annotation(RESERVED_FOR).map(|name| json!({"name": name}));
                     let patch = json!({"metadata": {"annotations": {RESERVED_FOR: null}}, "spec": {"claimRef": claim}});
-                    volumes.patch_exact(&volume.metadata, patch).await?;
+                    volumes.patch_seen(&volume.metadata, patch).await?;
                     self.warnings.push(format!("PersistentVolume {name} is not ours, and was given back as it was"));
                 }
                 Some((Leftover::Unknown, _)) | None => {}
@@ -294,20 +293,20 @@ impl Removal<'_> {
     }
 }
 
-fn loosening() -> Value {
+fn delete_policy() -> Value {
     json!({"spec": {"persistentVolumeReclaimPolicy": "Delete"}})
 }
 
 impl Scratch {
-    /// Makes a run of a claim that `restore` has made and that got somebody's volume, so that it is removed as a
-    /// scratch claim is, now or by an administrator.
-    pub(crate) async fn adopt(cluster: &Cluster, claim: &Claim) -> Result<Scratch> {
-        let (namespace, name) = (&claim.metadata.namespace, &claim.metadata.name);
-        let run = Scratch::once_for(&claim.metadata.uid, namespace, "restore");
+    /// Labels a claim of `restore` that got somebody's volume as a scratch claim, so that the clean-up gives the volume
+    /// back, now or when an administrator runs it.
+    pub(crate) async fn adopt(cluster: &Cluster, claim: &Pvc) -> Result<Scratch> {
+        let (namespace, name) = (claim.namespace(), claim.name());
+        let run = Scratch::once_for(claim.uid(), namespace, "restore");
         let labels = json!({ROLE: Role::Scratch, super::RUN: run.run});
         let metadata =
             json!({"uid": claim.metadata.uid, "labels": labels, "annotations": {super::PURPOSE: run.purpose}});
-        cluster.of(CLAIMS, namespace).patch(name, &json!({"metadata": metadata})).await?;
+        cluster.api::<Pvc>(namespace).patch(name, &json!({"metadata": metadata})).await?;
         Ok(run)
     }
 }
