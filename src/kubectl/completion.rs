@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use anyhow::Result;
 use api::schedule::{Schedule, ScheduleKind};
+use clap::{Arg, Command, CommandFactory, FromArgMatches};
 use k8s_openapi::api::core::v1::Namespace;
 use k8s_openapi::api::storage::v1::{CSIDriver, StorageClass};
-use clap::{Arg, Command, CommandFactory, FromArgMatches};
 
 use crate::arguments::access::AccessFlags;
 use crate::arguments::words::Words;

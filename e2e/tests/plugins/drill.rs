@@ -6,6 +6,7 @@ pub fn tests() -> Vec<Case> {
     vec![
         shared(a_drill_tries_each_pvcs_newest_and_its_result_outlasts_the_snapshot),
         shared(a_members_failure_is_its_groups),
+        shared(a_backup_is_drilled_beside_newer_snapshots_whatever_the_drivers_clock_says),
     ]
 }
 
@@ -61,4 +62,23 @@ async fn a_members_failure_is_its_groups(t: Test) {
     // A look at it with another command does not make it good.
     t.admin.run("volumesnapshot verify pvc/a --allow-empty -- true").await.prints(&[]);
     assert_eq!(t.admin.run("volumesnapshot status -l part=a -o json").await.json().text("/items/0/state"), "Failed");
+}
+
+async fn a_backup_is_drilled_beside_newer_snapshots_whatever_the_drivers_clock_says(t: Test) {
+    let (_kubelet, user, volume) = (t.kubelet(), t.user().await, t.volume("data").await);
+    volume.write("rows");
+    let backups = t.class_with("backups", json!({})).await;
+    let early = t.snapshot_in("monday", &volume, &backups).await;
+    early.ready().await;
+    early.patch_status(json!({"creationTime": "2999-01-01T00:00:00Z"})).await;
+    crate::retention::next_second().await;
+    let backup = t.snapshot_in("tuesday", &volume, &backups).await;
+    backup.ready().await;
+    t.ready_snapshot("hourly", &volume).await;
+    t.driver.empty_snapshot(backup.content().await.get().await.text("/status/snapshotHandle"));
+
+    let report = user.run("volumesnapshot verify --all -o json").await.fails(&["1 of 1"]).json();
+    assert_eq!([report.text("/items/0/snapshot"), report.text("/items/0/result")], ["tuesday", "failed"]);
+    user.run("volumesnapshot verify hourly").await.prints(&[]);
+    assert_eq!(user.run("volumesnapshot status -o json").await.json().text("/items/0/state"), "Failed");
 }

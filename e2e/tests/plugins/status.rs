@@ -77,8 +77,16 @@ async fn status_is_green_only_by_evidence(t: Test) {
     until_state(&user, "data", "OK", "").await;
     user.run("volumesnapshot schedule list").await.prints(&["nightly", " OK "]);
 
+    // A wrong clock has given this one a slot in the future. It must not pass for the next run's.
+    let slot = Timestamp::from_second((Timestamp::now().as_second() / 60 + 600) * 60).unwrap();
+    let early =
+        t.snapshot_with("", &data, json!({"metadata": scheduler::marks("nightly", &data.get().await, slot)})).await;
+    early.ready().await;
+    crate::retention::next_second().await;
+    crate::retention::next_second().await;
     let fault = t.driver.on(Rpc::Create, &data.handle, Act::fail(Code::Internal, "the disk is full"));
     user.run("volumesnapshot schedule run nightly --wait").await.fails(&["the disk is full"]);
+    early.remove().await;
     until_state(&user, "data", "Failed", "the disk is full").await;
     fault.end();
     until_state(&user, "data", "OK", "").await;

@@ -19,15 +19,18 @@ pub fn selector(text: &str) -> Result<LabelSelector, String> {
         match requirement(term.trim())? {
             // Upstream's controller reads matchLabels only, so all that fits goes there.
             (key, "In", values)
-                if values.len() == 1 && !selector.match_labels.as_ref().is_some_and(|labels| labels.contains_key(key)) =>
+                if values.len() == 1
+                    && !selector.match_labels.as_ref().is_some_and(|labels| labels.contains_key(key)) =>
             {
                 selector.match_labels.get_or_insert_default().insert(key.into(), values[0].into());
             }
-            (key, operator, values) => selector.match_expressions.get_or_insert_default().push(LabelSelectorRequirement {
-                key: key.into(),
-                operator: operator.into(),
-                values: (!values.is_empty()).then(|| values.into_iter().map(String::from).collect()),
-            }),
+            (key, operator, values) => {
+                selector.match_expressions.get_or_insert_default().push(LabelSelectorRequirement {
+                    key: key.into(),
+                    operator: operator.into(),
+                    values: (!values.is_empty()).then(|| values.into_iter().map(String::from).collect()),
+                })
+            }
         }
     }
     Ok(selector)

@@ -12,18 +12,18 @@ use super::scratch::until_interrupted;
 use super::verify::{Trial, outcome};
 use crate::arguments;
 use crate::terminal::{self, Format, Line, Tone};
-use operations::cluster::Cluster;
-use operations::commands::drill::record::{Outcome, Record};
-use operations::commands::drill::{self, Target};
+use operations::cluster::{Cluster, ObjectExt};
+use operations::commands::drill::{self, Newest, Target};
 use operations::domain::selection::Selection;
 use operations::support::name;
 use operations::support::poll::Observer;
+use retention::verification::{Outcome, Record};
 use snapshot_core::api::Family;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Drills")]
 pub struct DrillFlags {
-    /// In place of NAME, the newest snapshot of each PVC of the namespace
+    /// In place of NAME, the newest snapshot in each class of each PVC of the namespace
     #[arg(long, group = "subject", conflicts_with = "keep")]
     all: bool,
     /// The same for the PVCs with these labels, such as app=db
@@ -76,18 +76,16 @@ impl DrillFlags {
             std::future::pending().await
         };
         let one = async |target: &Target| {
-            let (outcome, message) = match is_interrupted.get() {
-                true => (Outcome::Untried, Some("interrupted".into())),
-                false => attempt(cluster, trial, target, &is_interrupted).await,
-            };
-            let record = target.result(cluster, (outcome, message.as_deref()), &trial.command, Some(self.stale_after));
+            let (tried, (outcome, message)) = worst(cluster, trial, target, &is_interrupted).await;
+            let said = (outcome, message.as_deref());
+            let record = target.result(cluster, tried, said, &trial.command, Some(self.stale_after));
             if (outcome != Outcome::Untried || !is_interrupted.get())
                 && let Err(error) = target.store(cluster, &record).await
             {
                 terminal::error(&error);
                 is_unrecorded.set(true);
             }
-            (target.claim.metadata.name.clone(), record)
+            (target.claim.name().to_owned(), record)
         };
         let all = stream::iter(&targets).map(one).buffer_unordered(self.parallel.get()).collect::<Vec<_>>();
         let mut results = tokio::select! { biased; never = listen => never, results = all => results };
@@ -113,18 +111,38 @@ impl DrillFlags {
     }
 }
 
+type Attempt = (Outcome, Option<String>);
+
+/// Tries the PVC's newest snapshot of each class, and returns the first with the worst outcome.
+async fn worst<'a>(
+    cluster: &Cluster,
+    trial: &Trial,
+    target: &'a Target,
+    is_interrupted: &Cell<bool>,
+) -> (Option<&'a Newest>, Attempt) {
+    let mut attempts = Vec::new();
+    for newest in &target.newest {
+        attempts.push((Some(newest), attempt(cluster, trial, target, newest, is_interrupted).await));
+    }
+    attempts.sort_by_key(|(_, (outcome, _))| (*outcome != Outcome::Failed, *outcome == Outcome::Passed));
+    attempts.into_iter().next().unwrap_or((None, (Outcome::Untried, Some("it has no ready snapshot".into()))))
+}
+
 async fn attempt(
     cluster: &Cluster,
     trial: &Trial,
     target: &Target,
+    newest: &Newest,
     is_interrupted: &Cell<bool>,
-) -> (Outcome, Option<String>) {
-    let Some(newest) = &target.newest else { return (Outcome::Untried, Some("it has no ready snapshot".into())) };
+) -> Attempt {
+    if is_interrupted.get() {
+        return (Outcome::Untried, Some("interrupted".into()));
+    }
     if newest.is_lost {
         return (Outcome::Failed, Some("it says that it is ready, but its data is gone".into()));
     }
     let snapshot = Selection::Named(name::Target { family: Some(Family::Single), name: newest.name.clone() });
-    let observer = Aside::new(format!("{}: ", target.claim.metadata.name));
+    let observer = Aside::new(format!("{}: ", target.claim.name()));
     outcome(&trial.run(cluster, snapshot, &observer, || is_interrupted.get()).await.and_then(|(_, verdict)| verdict))
 }
 

@@ -81,7 +81,8 @@ impl Import {
         let deletion_policy = if deletion_policy == "Delete" { DeletionPolicy::Delete } else { DeletionPolicy::Retain };
         let request = Request { from, deletion_policy, origin, deletion_secret, class, labels, create_namespace };
         if flags.output.dry_run == DryRun::Client
-            && let Some((content, snapshot)) = access.namespace.as_ref().and_then(|namespace| request.manifests(namespace))
+            && let Some((content, snapshot)) =
+                access.namespace.as_ref().and_then(|namespace| request.manifests(namespace))
         {
             return flags.output.print_dry_run(vec![manifest::json(&content), manifest::json(&snapshot)]);
         }

@@ -11,7 +11,7 @@ use crate::arguments::{self, overrides::OverrideFlags, pod::PodFlags};
 use crate::render;
 use crate::terminal::{self, Format, Progress};
 use operations::cluster::{Access, Cluster};
-use operations::commands::drill::{self, record::Outcome};
+use operations::commands::drill;
 use operations::commands::verify::Request;
 use operations::domain::scratch::PodOptions;
 use operations::domain::selection::Selection;
@@ -19,6 +19,7 @@ use operations::domain::source::Overrides;
 use operations::support::name::Target;
 use operations::support::poll::{Observer, Poll};
 use operations::support::time::Moment;
+use retention::verification::Outcome;
 use snapshot_core::api::{Family, Kind};
 
 #[derive(clap::Args)]

@@ -68,8 +68,6 @@ impl Access {
             namespace: namespace.into(),
             server: config.server.to_string(),
             client: connection::client(&config, options),
-            old_client: connection::Client::new(&config, None, Arc::new(()))?,
-            timeout,
             page: Some(self.chunk_size).filter(|size| *size > 0),
             flags: self.flags(),
             groups: Default::default(),

@@ -1,28 +1,9 @@
 //! Objects as JSON, on their way to the API server or to the user.
 
 use kube::core::ObjectMeta;
-use serde::{Deserialize, Serialize};
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-
-use snapshot_core::api::{GroupApiVersion, Kind};
-
-/// What the user chose for a new object's metadata.
-#[derive(Clone, Debug, Default)]
-pub struct Metadata {
-    pub name: Option<String>,
-    /// In place of a name, a prefix to which the server adds a random ending.
-    pub generate_name: Option<String>,
-    pub namespace: Option<String>,
-    pub labels: Vec<(String, String)>,
-}
-
-impl Metadata {
-    pub fn to_json(&self) -> Value {
-        let labels = Value::from_iter(self.labels.iter().cloned());
-        json!({"name": self.name, "generateName": self.generate_name, "namespace": self.namespace, "labels": labels})
-    }
-}
 
 pub fn json(object: &impl Serialize) -> Value {
     json!(object)
@@ -31,12 +12,6 @@ pub fn json(object: &impl Serialize) -> Value {
 /// An object that is held untyped, as its own type.
 pub fn typed<K: DeserializeOwned>(object: &impl Serialize) -> anyhow::Result<K> {
     Ok(serde_json::from_value(json(object))?)
-}
-
-pub fn manifest(kind: Kind, groups: GroupApiVersion, metadata: Value, spec: Value) -> Value {
-    without_nulls(
-        json!({"apiVersion": kind.api_version(groups), "kind": kind.name(), "metadata": metadata, "spec": spec}),
-    )
 }
 
 /// Leaves out the fields that are null, and the maps that are empty without them.

@@ -3,20 +3,15 @@
 mod access;
 mod error;
 mod events;
-pub(crate) mod json;
 pub mod manifest;
 mod metadata;
 mod namespaces;
-pub mod object;
 mod objects;
-mod resources;
 mod selector;
 pub mod storage;
-mod untyped;
 
 use std::cell::OnceCell;
 use std::sync::Arc;
-use std::time::Duration;
 
 use api::{GroupVersion, VolumeSnapshot, VolumeSnapshotClass, VolumeSnapshotContent};
 use api::{VolumeGroupSnapshot, VolumeGroupSnapshotClass, VolumeGroupSnapshotContent};
@@ -31,9 +26,7 @@ pub use events::Event;
 pub use metadata::ObjectExt;
 pub use namespaces::NamespaceState;
 pub use objects::Objects;
-pub use resources::{CLAIMS, CLASSES, CONTENTS, PODS, Resource, SNAPSHOTS, VOLUMES};
 pub use selector::Selector;
-pub use untyped::{NAMESPACES, STORAGE_CLASSES};
 
 use crate::support::name;
 use snapshot_core::api::{Family, GroupApiVersion, Id, Kind, Scope, Text, Timestamp};
@@ -47,8 +40,6 @@ pub struct Cluster {
     server: String,
     flags: String,
     client: kube::Client,
-    old_client: connection::Client,
-    timeout: Duration,
     page: Option<u32>,
     groups: OnceCell<Option<GroupApiVersion>>,
     replies: Arc<access::Replies>,
@@ -63,6 +54,11 @@ impl Cluster {
     /// `command` with the flags that keep it on this cluster when it is pasted. Every command that we print passes here.
     pub fn aim(&self, command: &str) -> String {
         format!("{command}{}", self.flags)
+    }
+
+    /// For discovery. Pass its errors through [`Self::error`].
+    pub(crate) fn client(&self) -> &kube::Client {
+        &self.client
     }
 
     pub fn id(&self, kind: Kind, name: &str) -> Id {
@@ -134,7 +130,10 @@ impl Cluster {
 
     /// A driver's own objects for its volumes, in all namespaces.
     pub fn backend_volumes(&self, VolumeApi { group, version, resource }: &VolumeApi) -> Objects<'_, DynamicObject> {
-        self.api_with(&ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(group, version, "Volume"), resource), "")
+        self.api_with(
+            &ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(group, version, "Volume"), resource),
+            "",
+        )
     }
 
     /// None if it does not exist.

@@ -186,6 +186,14 @@ impl<'a, K: Resource + Clone + Debug + DeserializeOwned> Objects<'a, K> {
         }
     }
 
+    /// Has the server check that the user may delete it, and deletes nothing.
+    pub async fn try_delete(&self, name: &str) -> Result<()> {
+        match self.send(Some(name), self.api.delete(name, &DeleteParams::default().dry_run())).await {
+            Err(Error::Missing(_)) => Ok(()),
+            outcome => outcome.map(drop),
+        }
+    }
+
     /// Names come from annotations and specs too, so one that no object can have is not sent.
     async fn send<T>(&self, name: Option<&str>, request: impl Future<Output = kube::Result<T>>) -> Result<T> {
         let ApiResource { plural, api_version, .. } = &self.resource;

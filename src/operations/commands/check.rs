@@ -65,7 +65,8 @@ impl Request {
     /// Changes nothing.
     pub async fn prepare(&self, cluster: &Cluster) -> Result<Check<'_>> {
         let class = &self.storage_class;
-        if let Some(names) = if_allowed(cluster.api::<StorageClass>("").names().await)?.filter(|names| !names.contains(class))
+        if let Some(names) =
+            if_allowed(cluster.api::<StorageClass>("").names().await)?.filter(|names| !names.contains(class))
         {
             let names = Vec::from_iter(names.iter().map(String::as_str));
             bail!("StorageClass \"{class}\" not found.{}", name::suggestion(class, &names));
@@ -129,7 +130,7 @@ impl Check<'_> {
             }
             Stage::Restore => {
                 let snapshot = cluster.api::<VolumeSnapshot>(&cluster.namespace).get(self.snapshot.name()).await?;
- let Some(snapshot) = snapshot else { bail!("the snapshot was deleted") };
+                let Some(snapshot) = snapshot else { bail!("the snapshot was deleted") };
                 let overrides =
                     Overrides { storage_class: Some(self.request.storage_class.clone()), ..Overrides::default() };
                 let spec = DataSource::read(cluster, &snapshot).await?.spec(cluster, &overrides, &mut Vec::new())?;

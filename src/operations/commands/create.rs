@@ -16,7 +16,7 @@ use crate::cluster::manifest::json;
 use crate::cluster::{Cluster, ObjectExt, if_allowed};
 use crate::domain::change::{Change, ChangeSet, Notice};
 use crate::domain::diagnosis::{Forecast, Remedy, Verdict};
-use crate::domain::provenance::{History, Sources};
+use crate::domain::provenance::{Histories, History};
 use crate::domain::survey::{Survey, draft};
 use crate::support::{name, quantity};
 use snapshot_core::api::text::some_of;
@@ -104,7 +104,10 @@ impl Request {
                 name.map_err(|_| anyhow!("the name is too long once \"-{claim}\" is added; the limit is 253"))?;
             metadata.generate_name = metadata.generate_name.map(|prefix| format!("{prefix}{claim}-"));
         }
-        Ok(self.manifest(metadata, SnapshotSource { persistent_volume_claim_name: Some(claim.into()), ..Default::default() }))
+        Ok(self.manifest(
+            metadata,
+            SnapshotSource { persistent_volume_claim_name: Some(claim.into()), ..Default::default() },
+        ))
     }
 
     fn manifest(&self, metadata: ObjectMeta, source: SnapshotSource) -> VolumeSnapshot {
@@ -120,10 +123,10 @@ async fn record_origin(cluster: &Cluster, snapshot: &mut VolumeSnapshot, notices
         claim.iter().for_each(|claim| Origin::of_claim(claim).record_on(&mut snapshot.metadata));
     } else if let Some(name) = volume_snapshot_content_name {
         let history = match if_allowed(cluster.api::<VolumeSnapshotContent>("").get(&name).await)?.flatten() {
-            Some(content) => Sources::read(cluster).await?.history(cluster, &content).await?,
+            Some(content) => Histories::read(cluster).await?.history(cluster, &content).await?,
             None => History::default(),
         };
-        history.record_on(&mut snapshot.metadata);
+        history.record_on(snapshot);
         notices.extend(history.origin.gaps(snapshot.name()).map(Notice::Warning));
     }
     Ok(())
@@ -177,7 +180,11 @@ impl GroupRequest {
 }
 
 /// The snapshot that `manifest` would make, and what it would need.
-async fn survey<K: Resource + Clone + Serialize>(cluster: &Cluster, kind: Kind, manifest: &K) -> Result<(Snapshot, Survey)> {
+async fn survey<K: Resource + Clone + Serialize>(
+    cluster: &Cluster,
+    kind: Kind,
+    manifest: &K,
+) -> Result<(Snapshot, Survey)> {
     let mut manifest = manifest.clone();
     manifest.meta_mut().namespace = Some(cluster.namespace.to_string());
     let snapshot: Snapshot = draft(kind, &manifest)?;

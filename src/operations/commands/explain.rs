@@ -55,14 +55,14 @@ pub async fn run(cluster: &Cluster, target: &Target) -> Result<Explanation> {
     let members = Vec::from_iter(Snapshot::of(&object).into_iter().flat_map(|it| survey.members(it).chain([it])));
     unfinished.retain(|found| members.iter().any(|snapshot| found.concerns(snapshot)));
     remedies.extend(unfinished.iter().flat_map(Unfinished::remedies));
-    let (verified, rollbacks) = (Verified::recorded_on(&json.metadata), unfinished.iter().map(Unfinished::message).collect());
+    let (verified, rollbacks) = (Verified::recorded_on(&json), unfinished.iter().map(Unfinished::message).collect());
     let remedies = remedies.into_iter().map(|remedy| remedy.aimed(cluster)).collect();
 
     let events = events(cluster, &object, &verdict, &survey).await?;
     let is_failing = Snapshot::of(&object).is_some_and(|snapshot| verdict.is_driver_failing(snapshot, &survey));
     let next_try = is_failing.then(|| NextTry::of(&events, meta.deleted.unwrap_or(meta.created).into(), cluster.now()));
     let events = latest_news(events, &verdict);
-    let provenance = Some(Provenance::recorded_on(&json.metadata)).filter(|recorded| *recorded != Provenance::default());
+    let provenance = Some(Provenance::recorded_on(&json)).filter(|recorded| *recorded != Provenance::default());
     Ok(Explanation { object, survey, verdict, message, next_try, provenance, verified, rollbacks, remedies, events })
 }
 

@@ -17,7 +17,7 @@ use crate::commands::restore::ALLOW_MODE_CHANGE;
 use crate::domain::change::{Change, ChangeSet, DryRun, Notice};
 use crate::domain::diagnosis::Remedy;
 use crate::domain::drivers::KnownDrivers;
-use crate::domain::provenance::{History, Sources};
+use crate::domain::provenance::{Histories, History};
 use crate::domain::survey::{draft, record};
 use crate::domain::{longhorn, orphans};
 use crate::support::name;
@@ -86,7 +86,7 @@ impl Request {
     }
 
     pub async fn prepare(&self, cluster: &Cluster, dry_run: DryRun) -> Result<Prepared> {
-        let sources = Sources::read(cluster).await?;
+        let histories = Histories::read(cluster).await?;
         let mut set = ChangeSet::default();
         let (imports, skipped) = match &self.from {
             ImportFrom::Handle { .. } => (Vec::from_iter(self.by_handle(&cluster.namespace)), 0),
@@ -94,7 +94,9 @@ impl Request {
                 let old = Retained::read(cluster, &CONTENT.named(content.as_str())).await?;
                 (vec![self.replacing(old, cluster.id(SNAPSHOT, name))], 0)
             }
-            ImportFrom::Namespace(namespace) => self.of_namespace(cluster, namespace, &sources, &mut set.notices).await?,
+            ImportFrom::Namespace(namespace) => {
+                self.of_namespace(cluster, namespace, &histories, &mut set.notices).await?
+            }
         };
         let is_namespace_new = !imports.is_empty() && self.needs_namespace(cluster, dry_run).await?;
         set.changes.extend(is_namespace_new.then(|| Change::CreateNamespace(cluster.namespace.to_string())));
@@ -113,14 +115,14 @@ impl Request {
         set.notices.extend(unknown.into_iter().map(Notice::Warning));
         let mut contents = Vec::new();
         for import in imports {
-            let history = import.history(cluster, &sources, &mut set.notices).await?;
+            let history = import.history(cluster, &histories, &mut set.notices).await?;
             let (content, snapshot) = import.manifests(&history);
             let (found_content, found_snapshot) = match dry_run {
                 DryRun::Client => (None, None),
                 DryRun::None | DryRun::Server => import.check(cluster, &snapshot, is_namespace_new).await?,
             };
             let draft: Content = draft(CONTENT, &content)?;
-            check_sharers(&draft, &sources, &mut set.notices)?;
+            check_sharers(&draft, &histories, &mut set.notices)?;
             contents.push((import.id, draft));
             set.changes.push(Change::create_unless(found_content, CONTENT, &content));
             set.changes.push(Change::create_unless(found_snapshot, SNAPSHOT, &snapshot));
@@ -153,11 +155,11 @@ impl Request {
         &self,
         cluster: &Cluster,
         namespace: &str,
-        sources: &Sources,
+        histories: &Histories,
         notices: &mut Vec<Notice>,
     ) -> Result<(Vec<Import<'_>>, usize)> {
-        ensure!(sources.contents.sees(CONTENT), NEEDS_RIGHTS);
-        let mut survey = sources.contents.clone();
+        ensure!(histories.contents.sees(CONTENT), NEEDS_RIGHTS);
+        let mut survey = histories.contents.clone();
         for namespace in BTreeSet::from([namespace.into(), cluster.namespace.clone()]) {
             survey.list(cluster, SNAPSHOT.within(&namespace, "").neighbours(SNAPSHOT)).await?;
         }
@@ -230,9 +232,9 @@ impl Import<'_> {
         CONTENT.named(format!("import-{:.32}", sha256_hex(&[&identity])))
     }
 
-    async fn history(&self, cluster: &Cluster, sources: &Sources, notices: &mut Vec<Notice>) -> Result<History> {
+    async fn history(&self, cluster: &Cluster, histories: &Histories, notices: &mut Vec<Notice>) -> Result<History> {
         let (bare, _) = self.manifests(&History::default());
-        let mut history = sources.history(cluster, self.old.as_ref().map_or(&bare, |old| &old.object)).await?;
+        let mut history = histories.history(cluster, self.old.as_ref().map_or(&bare, |old| &old.object)).await?;
         if let Some((said, known)) = self.request.origin.volume_mode.as_ref().zip(history.origin.volume_mode.as_ref())
             && said != known
         {
@@ -254,7 +256,9 @@ impl Import<'_> {
         let (namespace, name) = (Some(namespace.to_string()), Some(name.to_string()));
         let metadata = ObjectMeta {
             name: Some(content_name.to_string()),
-            labels: old.and_then(|old| old.node.as_ref()).map(|node| [(names::MANAGED_BY.into(), node.to_string())].into()),
+            labels: old
+                .and_then(|old| old.node.as_ref())
+                .map(|node| [(names::MANAGED_BY.into(), node.to_string())].into()),
             ..ObjectMeta::default()
         };
         let spec = ContentSpec {
@@ -275,11 +279,12 @@ impl Import<'_> {
         }
 
         let labels = (!request.labels.is_empty()).then(|| request.labels.iter().cloned().collect());
-        let source = SnapshotSource { volume_snapshot_content_name: Some(content_name.to_string()), ..Default::default() };
+        let source =
+            SnapshotSource { volume_snapshot_content_name: Some(content_name.to_string()), ..Default::default() };
         let metadata = ObjectMeta { name, namespace, labels, ..ObjectMeta::default() };
         let mut snapshot = VolumeSnapshot::new(metadata, SnapshotSpec { source, volume_snapshot_class_name: None });
-        history.record_on(&mut content.metadata);
-        history.record_on(&mut snapshot.metadata);
+        history.record_on(&mut content);
+        history.record_on(&mut snapshot);
         (content, snapshot)
     }
 
@@ -291,7 +296,8 @@ impl Import<'_> {
         is_namespace_new: bool,
     ) -> Result<(Option<VolumeSnapshotContent>, Option<VolumeSnapshot>)> {
         let (id, content_id, snapshots) = (&self.id, self.content_id(), cluster.api(&self.id.namespace));
-        let found_content = cluster.api::<VolumeSnapshotContent>("").get(&content_id.name).await.context(NEEDS_RIGHTS)?;
+        let found_content =
+            cluster.api::<VolumeSnapshotContent>("").get(&content_id.name).await.context(NEEDS_RIGHTS)?;
         let found_snapshot: Option<VolumeSnapshot> = snapshots.get(&id.name).await?;
         if let Some(found) = &found_snapshot {
             let is_ours = found.spec.source == snapshot.spec.source && !found.is_terminating();
@@ -317,8 +323,8 @@ impl Import<'_> {
 }
 
 /// Two contents with one handle endanger each other's data, if either has policy Delete.
-fn check_sharers(content: &Content, sources: &Sources, notices: &mut Vec<Notice>) -> Result<()> {
-    for other in sources.sharers(content) {
+fn check_sharers(content: &Content, histories: &Histories, notices: &mut Vec<Notice>) -> Result<()> {
+    for other in histories.sharers(content) {
         let other_id = &other.meta.id;
         ensure!(
             content.policy == Policy::Retain,

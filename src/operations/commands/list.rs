@@ -7,7 +7,7 @@ use anyhow::Result;
 use api::VolumeSnapshot;
 use api::keys::{self, SCHEDULE};
 use k8s_openapi::api::core::v1::PersistentVolumeClaim;
-use kube::core::ObjectMeta;
+use kube::core::{ObjectMeta, PartialObjectMeta, PartialObjectMetaExt};
 use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
@@ -61,7 +61,7 @@ impl Listing {
 
     /// The matches that a schedule made or a user holds.
     pub fn retention(&self) -> BTreeMap<&Id, Retention> {
-        let all = self.matches.iter().map(|(id, raw)| (id, Retention::of(&metadata(raw))));
+        let all = self.matches.iter().map(|(id, raw)| (id, Retention::of(&metadata(raw).metadata)));
         all.filter(|(_, retention)| *retention != Retention::default()).collect()
     }
 
@@ -90,12 +90,13 @@ impl Retention {
     }
 }
 
-fn metadata(object: &RawValue) -> ObjectMeta {
+/// Of an object of any kind.
+fn metadata(object: &RawValue) -> PartialObjectMeta<VolumeSnapshot> {
     #[derive(Default, Deserialize)]
     struct Object {
         metadata: ObjectMeta,
     }
-    serde_json::from_str::<Object>(object.get()).unwrap_or_default().metadata
+    serde_json::from_str::<Object>(object.get()).unwrap_or_default().metadata.into_response_partial()
 }
 
 impl Request {
@@ -140,15 +141,18 @@ impl Request {
         if !by_claim.is_empty() {
             let scope = Scope { kind: Kind::Claim, ..self.scope(cluster, Family::Single) };
             for raw in if_allowed(cluster.raw(&scope, "").await)?.into_iter().flatten() {
-                let ObjectMeta { namespace, name, .. } = metadata(&raw);
+                let ObjectMeta { namespace, name, .. } = metadata(&raw).metadata;
                 claims.insert(Kind::Claim.within(&namespace.unwrap_or_default().into(), name.unwrap_or_default()), raw);
             }
         }
         for (id, mut snapshots) in by_claim {
             snapshots.sort_by_key(|snapshot| (snapshot.meta.created, snapshot.meta.version));
-            let claim = claims.get(&id).map(|raw| serde_json::from_str::<PersistentVolumeClaim>(raw.get())).transpose()?;
-            let typed = |it: &&Snapshot| serde_json::from_str::<VolumeSnapshot>(listing.matches[&it.meta.id].get()).ok();
-            let (_, earlier) = lineage::split(cluster, snapshots.iter().filter_map(typed).collect(), claim.as_ref()).await?;
+            let claim =
+                claims.get(&id).map(|raw| serde_json::from_str::<PersistentVolumeClaim>(raw.get())).transpose()?;
+            let typed =
+                |it: &&Snapshot| serde_json::from_str::<VolumeSnapshot>(listing.matches[&it.meta.id].get()).ok();
+            let (_, earlier) =
+                lineage::split(cluster, snapshots.iter().filter_map(typed).collect(), claim.as_ref()).await?;
             found.extend(earlier.iter().map(|it| Kind::Snapshot(Family::Single).within(&id.namespace, it.name())));
         }
         Ok(found)

@@ -58,7 +58,9 @@ struct Candidate {
 /// Whether its class is unchanged since the snapshot was made. To a user who may not read contents, only the class
 /// shows how a snapshot is kept.
 fn is_as_its_class(snapshot: &evidence::Snapshot, classes: &[DeserializeGuard<VolumeSnapshotClass>]) -> bool {
-    let Some(class) = classes.iter().find(|class| Some(class.name()) == snapshot.class.as_deref()) else { return false };
+    let Some(class) = classes.iter().find(|class| Some(class.name()) == snapshot.class.as_deref()) else {
+        return false;
+    };
     let ObjectMeta { generation, managed_fields, .. } = class.meta();
     if *generation <= Some(1) {
         return class.created() <= snapshot.times.created;

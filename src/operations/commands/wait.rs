@@ -5,9 +5,10 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail};
 use serde_json::Value;
 
-use crate::cluster::{Cluster, storage};
-use crate::cluster::{ObjectExt, manifest};
+use crate::cluster::storage::Pvc;
+use crate::cluster::{Cluster, ObjectExt, manifest};
 use crate::commands::restore;
+use crate::domain::binding;
 use crate::domain::diagnosis::{Forecast, Verdict};
 use crate::domain::filling::{self, Filling};
 use crate::domain::scratch::StorageFailure;
@@ -69,7 +70,7 @@ pub async fn until_usable(
             let is_due = diagnosed_at.is_none_or(|at| at.elapsed() >= REASON_EVERY);
             match poll(cluster, &meta, object, |changed| !is_quiet && (changed || is_due)).await {
                 Ok(Status::Done(bound @ Outcome::Bound(_))) => {
-                    return restore::prove(cluster, &storage::Claim::of(object)?).await.map(|()| bound);
+                    return restore::prove(cluster, &manifest::typed::<Pvc>(object)?).await.map(|()| bound);
                 }
                 Ok(Status::Done(end)) => return Ok(end),
                 Ok(Status::Failed(why)) => bail!("{} {why}", meta.id),
@@ -139,7 +140,7 @@ async fn claim_status(cluster: &Cluster, json: &Value, wants_reason: bool) -> Re
     let claim: Claim = record(Kind::Claim, json)?;
     let source = match &claim.phase {
         ClaimPhase::Bound { .. } => {
-            return Ok(match filling::of(cluster, &storage::Claim::of(json)?).await? {
+            return Ok(match filling::of(cluster, &manifest::typed::<Pvc>(json)?).await? {
                 Filling::Complete => Status::Done(Outcome::Bound(None)),
                 Filling::Unseen(warning) => Status::Done(Outcome::Bound(Some(warning))),
                 Filling::Running(reason) => Status::InProgress { stage: "Copying", reason },
@@ -150,12 +151,12 @@ async fn claim_status(cluster: &Cluster, json: &Value, wants_reason: bool) -> Re
         ClaimPhase::Pending => claim.restores(),
     };
     if let Some(id) = source {
-        let Some(snapshot) = cluster.object(id).await? else { return Ok(Status::Failed("has lost its snapshot")) };
+        let Some(snapshot) = cluster.find(id).await? else { return Ok(Status::Failed("has lost its snapshot")) };
         if let Status::InProgress { reason, .. } = snapshot_status(cluster, record(id.kind, &snapshot)?, true).await? {
             return Ok(Status::InProgress { stage: "Snapshot not ready", reason });
         }
     }
-    if storage::Claim::of(json)?.awaits_consumer(cluster).await? {
+    if binding::awaits_consumer(cluster, &manifest::typed(json)?).await? {
         return Ok(Status::Done(Outcome::AwaitsConsumer));
     }
     let mut events = cluster.events(&claim.meta).await?;

@@ -80,7 +80,8 @@ pub async fn refuse_free_volumes(cluster: &Cluster, claims: &[Pvc]) -> Result<()
     for claim in claims {
         let mut fitting = Vec::from_iter(volumes.iter().filter(|volume| fits(volume, claim)));
         // With late binding it is the scheduler that hands out free volumes, and a chosen node bypasses it.
-        if claim.annotation(SELECTED_NODE).is_some() && cluster.class_of(claim).await?.as_ref().is_some_and(binds_late) {
+        if claim.annotation(SELECTED_NODE).is_some() && cluster.class_of(claim).await?.as_ref().is_some_and(binds_late)
+        {
             fitting.retain(|volume| volume.claim_ref().is_some());
         }
         if let Some(first) = fitting.first() {

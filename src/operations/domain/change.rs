@@ -76,9 +76,13 @@ impl Change {
             Change::Unchanged(_, json) => Ok(json.clone()),
             Change::DeleteReplaced(old) => {
                 if dry_run != DryRun::Client {
-                    let deleted = cluster.api::<VolumeSnapshotContent>("").dry_run_if(is_trial).delete(&old.metadata).await;
+                    let deleted =
+                        cluster.api::<VolumeSnapshotContent>("").dry_run_if(is_trial).delete(&old.metadata).await;
                     deleted.with_context(|| {
-                        format!("the import is made, but VolumeSnapshotContent {} stays; run this command again", old.name())
+                        format!(
+                            "the import is made, but VolumeSnapshotContent {} stays; run this command again",
+                            old.name()
+                        )
                     })?;
                 }
                 Ok(json(old))

@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 use serde_json::Value;
 
 use crate::cluster::{Cluster, Selector, if_allowed};
-use crate::domain::provenance::{History, Sources};
+use crate::domain::provenance::{Histories, History};
 use crate::domain::survey::Survey;
 use snapshot_core::api::text::{is_dns_subdomain, sha256_hex};
 use snapshot_core::api::{Content, Family, Kind, Object, Record, Scope, Snapshot, Text};
@@ -57,11 +57,11 @@ pub async fn list(cluster: &Cluster, namespace: &Text, selector: Selector) -> Re
     let mut contents: Vec<_> =
         among(&survey).filter(|content| namespace.is_empty() || content.snapshot.id.namespace == *namespace).collect();
     contents.sort_by_key(|content| (&content.snapshot.id.namespace, &content.snapshot.id.name, content.meta.created));
-    let (mut orphans, sources) = (Vec::new(), Sources::volumes(cluster).await?);
+    let (mut orphans, histories) = (Vec::new(), Histories::volumes(cluster).await?);
     for content in contents {
         let text = objects[&content.meta.id].get();
         let history = match content.meta.family() {
-            Family::Single => sources.history(cluster, &serde_json::from_str(text)?).await?,
+            Family::Single => histories.history(cluster, &serde_json::from_str(text)?).await?,
             Family::Group => History::default(),
         };
         orphans.push(Orphan { content: content.clone(), json: serde_json::from_str(text)?, history });

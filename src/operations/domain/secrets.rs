@@ -18,12 +18,7 @@ pub enum Fate {
 }
 
 /// Gives `claim` those of the source's annotations that its class asks for, or says why its secrets would be wrong.
-pub async fn provide(
-    cluster: &Cluster,
-    claim: &mut Pvc,
-    source: &BTreeMap<String, String>,
-    fate: Fate,
-) -> Result<()> {
+pub async fn provide(cluster: &Cluster, claim: &mut Pvc, source: &BTreeMap<String, String>, fate: Fate) -> Result<()> {
     let Some(class) = cluster.class_of(claim).await? else { return Ok(()) };
     let is_secret = |key: &str| key.starts_with("csi.storage.k8s.io/") && key.contains("-secret-name");
     let is_used = |key: &str| fate != Fate::Discarded || !key.contains("-expand-");

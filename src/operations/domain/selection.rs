@@ -84,7 +84,9 @@ impl Selection {
         match (self, time) {
             (selection, None) => Ok(selection),
             (Selection::Latest(claim) | Selection::Before(claim, _), Some(time)) => Ok(Selection::Before(claim, time)),
-            (Selection::Named(_), Some(_)) => bail!("--before chooses among the snapshots of a PVC; name it as pvc/NAME"),
+            (Selection::Named(_), Some(_)) => {
+                bail!("--before chooses among the snapshots of a PVC; name it as pvc/NAME")
+            }
         }
     }
 

@@ -108,7 +108,12 @@ impl DataSource {
     pub async fn read_ready(cluster: &Cluster, snapshot: &VolumeSnapshot) -> Result<DataSource> {
         let source = DataSource::read(cluster, snapshot).await?;
         let explain = format!("kubectl volumesnapshot explain {} -n {}", snapshot.name(), snapshot.namespace());
-        ensure!(source.snapshot.is_ready(), "{} is not ready; see `{}`", source.snapshot.meta.id, cluster.aim(&explain));
+        ensure!(
+            source.snapshot.is_ready(),
+            "{} is not ready; see `{}`",
+            source.snapshot.meta.id,
+            cluster.aim(&explain)
+        );
         Ok(source)
     }
 
@@ -215,7 +220,8 @@ impl Overrides {
                 .ok_or_else(|| "--storage-class".into()));
         };
         let driver = source.content.as_ref().map(|content| &*content.driver);
-        let provisioner = |name: &str| classes.iter().find(|class| class.name() == name).map(|class| &*class.provisioner);
+        let provisioner =
+            |name: &str| classes.iter().find(|class| class.name() == name).map(|class| &*class.provisioner);
         // A built-in provisioner's name may stand for the CSI driver that replaced it.
         let fits = |provisioner: &str| {
             driver.is_none_or(|driver| driver == provisioner) || provisioner.starts_with("kubernetes.io/")
@@ -254,7 +260,12 @@ impl Overrides {
         }
     }
 
-    fn volume_mode<'a>(&'a self, cluster: &Cluster, source: &'a DataSource, notices: &mut Vec<Notice>) -> Result<&'a str> {
+    fn volume_mode<'a>(
+        &'a self,
+        cluster: &Cluster,
+        source: &'a DataSource,
+        notices: &mut Vec<Notice>,
+    ) -> Result<&'a str> {
         let enforced =
             source.content.as_ref().and_then(|content| Some((&content.meta.id, content.volume_mode.as_deref()?)));
         if let (Some(asked), Some((content, mode))) = (&self.volume_mode, enforced) {

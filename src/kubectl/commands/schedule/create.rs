@@ -105,7 +105,8 @@ impl Create {
             ready_timeout: flags.ready_timeout,
             snapshot_metadata: Some(SnapshotMetadata { labels, annotations }),
         };
-        let metadata = ObjectMeta { name: Some(flags.name), namespace: access.namespace.clone(), ..ObjectMeta::default() };
+        let metadata =
+            ObjectMeta { name: Some(flags.name), namespace: access.namespace.clone(), ..ObjectMeta::default() };
         let draft = Draft::new(metadata, spec)?;
         let object = match flags.output.dry_run {
             DryRun::Client => draft.manifest.clone(),

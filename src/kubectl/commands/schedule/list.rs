@@ -6,8 +6,8 @@ use jiff::Timestamp;
 use serde_json::json;
 
 use crate::terminal::{self, Format, Line, Tone};
-use operations::cluster::{Access, ObjectExt};
 use operations::cluster::manifest::as_list;
+use operations::cluster::{Access, ObjectExt};
 use operations::commands::schedule::stored::{Health, Schedule, Visible};
 use operations::support::age::age;
 

@@ -49,8 +49,10 @@ pub async fn check(cluster: &Cluster, survey: &Survey) -> Result<Vec<Finding>> {
     // Not every provisioner is a CSI driver, and not every CSI driver provisions.
     let storage_classes = if_there(cluster.api::<StorageClass>("").list("").await)?.unwrap_or_default();
     let registered = if_there(cluster.api::<CSIDriver>("").names().await)?.unwrap_or_default();
-    let provisioning =
-        registered.iter().map(String::as_str).filter(|name| storage_classes.iter().any(|class| class.provisioner == *name));
+    let provisioning = registered
+        .iter()
+        .map(String::as_str)
+        .filter(|name| storage_classes.iter().any(|class| class.provisioner == *name));
     let in_use =
         survey.cache.all::<Volume>(Kind::Volume.everywhere()).filter_map(|volume| Some(&*volume.csi.as_ref()?.driver));
     let mut drivers = by_driver(survey, Family::Single);

@@ -19,7 +19,9 @@ pub async fn check(cluster: &Cluster, only_namespace: bool) -> Result<Vec<Findin
     if seen.is_none() {
         seen = Unfinished::visible(cluster, &cluster.namespace).await?;
     }
-    let Some((unfinished, claims)) = seen else { return Ok(vec![Check::Rollbacks.skipped("Rollbacks", "persistentvolumeclaims")]) };
+    let Some((unfinished, claims)) = seen else {
+        return Ok(vec![Check::Rollbacks.skipped("Rollbacks", "persistentvolumeclaims")]);
+    };
     let id = |namespace: &str, name: &str| Kind::Claim.within(&namespace.into(), name);
 
     let mut findings = Vec::new();

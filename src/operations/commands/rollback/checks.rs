@@ -69,7 +69,8 @@ impl Bound {
                 let restore =
                     format!("kubectl volumesnapshot restore pvc/{} --to {copy} -n {}", name.name, name.namespace);
                 let message = format!(
-                    "{name} belongs to {}, and stopping that would delete it, so it cannot be rolled back", owners::title(owner)
+                    "{name} belongs to {}, and stopping that would delete it, so it cannot be rolled back",
+                    owners::title(owner)
                 );
                 bail!(Failure::new(
                     cluster,
@@ -117,7 +118,13 @@ pub async fn admission(cluster: &Cluster, record: &Record, current: Option<&Boun
         }
         let is_same_quota = step.from.name.namespace == step.to.name.namespace;
         for owner in &step.to.owners {
-            let why = || format!("{} owns {}, and is written back only if it is seen to exist", owners::title(owner), step.to.name);
+            let why = || {
+                format!(
+                    "{} owns {}, and is written back only if it is seen to exist",
+                    owners::title(owner),
+                    step.to.name
+                )
+            };
             owners::is_alive(cluster, owner, &step.to.name.namespace).await.with_context(why)?;
         }
         let mut claim = step.to.manifest(&step.volume).untyped();
@@ -151,7 +158,8 @@ pub fn contested_fields(record: &Record) -> Option<String> {
         Some(format!(
             "{} sets spec.{field} of {} from a manifest, and this changes it: the next apply would fail or, if forced, \
              delete the PVC",
-            managers::name(manager), old.name
+            managers::name(manager),
+            old.name
         ))
     })
 }

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, bail, ensure};
 use api::VolumeSnapshot;
-use kube::core::{ApiResource, GroupVersionKind, NotUsed, Object};
+use kube::core::{ApiResource, GroupVersionKind, Object};
 use serde::Deserialize;
 use serde_json::json;
 
@@ -21,7 +21,7 @@ use snapshot_core::api::text::some_of;
 
 const PRE_POPULATED: &str = "cdi.kubevirt.io/storage.prePopulated";
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 struct DataVolumeStatus {
     phase: Option<String>,
 }
@@ -101,7 +101,10 @@ impl Member {
         let kept = kept.with_context(|| format!("the earlier volume of {name} is not at hand{choice}"))?;
         let other = kept.claim.name();
         ensure!(kept::is_kept_for(&kept.claim, name), "PVC {other} keeps no volume of {name}{choice}");
-        ensure!(current.claim.volume_mode() == kept.claim.volume_mode(), "PVC {other} has another volume mode than {name}");
+        ensure!(
+            current.claim.volume_mode() == kept.claim.volume_mode(),
+            "PVC {other} has another volume mode than {name}"
+        );
         notices.push(Notice::Note(format!("PVC {other} holds {}", kept::description(&kept.claim))));
         Member::start(cluster, None, swap_record(cluster, &kept, &current, None, order)?, &current, notices).await
     }
@@ -125,7 +128,9 @@ impl Member {
             let class = cluster.class_of(&to.spec.typed()).await?;
             let warning =
                 format!("{} will have {}, as that volume does: its class cannot expand it", to.name, to.size());
-            notices.extend(class.filter(|class| class.allow_volume_expansion != Some(true)).map(|_| Notice::Warning(warning)));
+            notices.extend(
+                class.filter(|class| class.allow_volume_expansion != Some(true)).map(|_| Notice::Warning(warning)),
+            );
         }
         Ok(Member { claim: plan.claim.clone(), work: Work::Start { restore: restore.map(Box::new), plan } })
     }
@@ -181,7 +186,8 @@ fn swap_record(
         bail!("{} is labelled as {}, and so belongs to another rollback", old.name, role.as_str());
     }
     let mut kept = old.kept(current.claim.uid(), &order.pod.extras).within(current.volume.capacity());
-    kept.annotations.extend([(VOLUME_ORIGIN.into(), kept::volume_origin(&current.claim)), (KEPT_SINCE.into(), now.clone())]);
+    kept.annotations
+        .extend([(VOLUME_ORIGIN.into(), kept::volume_origin(&current.claim)), (KEPT_SINCE.into(), now.clone())]);
     let origin = match snapshot {
         Some(snapshot) => format!("the volume restored from {snapshot} at {now}"),
         None => kept::volume_origin(&incoming.claim),
@@ -196,7 +202,8 @@ fn swap_record(
 async fn mark_data_volume(cluster: &Cluster, record: &Record, is_dry_run: bool) -> Result<()> {
     let Some(owner) = record.moves.first().and_then(|step| step.to.data_volume()) else { return Ok(()) };
     let kind = ApiResource::from_gvk(&GroupVersionKind::gvk("cdi.kubevirt.io", "v1beta1", "DataVolume"));
-    let volumes = cluster.api_with::<Object<Option<NotUsed>, DataVolumeStatus>>(&kind, &record.claim.namespace);
+    let volumes =
+        cluster.api_with::<Object<Option<kube::core::NotUsed>, DataVolumeStatus>>(&kind, &record.claim.namespace);
     let why = || format!("DataVolume {owner} owns {}, and would import again unless it is marked", record.claim);
     let phase = volumes.get(owner).await.with_context(why)?.and_then(|volume| volume.status?.phase);
     ensure!(

@@ -92,7 +92,9 @@ impl Restore {
         }
         let risks = [
             match Verified::recorded_on(snapshot).filter(|verified| !verified.passed) {
-                Some(_) if was_found_empty(snapshot) => (!may_be_empty).then_some("restored empty when it was last verified"),
+                Some(_) if was_found_empty(snapshot) => {
+                    (!may_be_empty).then_some("restored empty when it was last verified")
+                }
                 failed => failed.map(|_| "failed its last verification"),
             },
             drivers::profile(&class.provisioner).restore_caveat(&class.parameters.clone().unwrap_or_default()),
@@ -100,9 +102,7 @@ impl Restore {
         notices.extend(
             risks.into_iter().flatten().map(|risk| Notice::Warning(format!("snapshot {} {risk}", snapshot.name()))),
         );
-        if claim_of(snapshot) == Some(&name.name)
-            && lineage::is_of_namesake(cluster, snapshot, &current.claim).await?
-        {
+        if claim_of(snapshot) == Some(&name.name) && lineage::is_of_namesake(cluster, snapshot, &current.claim).await? {
             restore.about += " from an earlier PVC of this name";
         }
         Ok(restore)
@@ -127,7 +127,13 @@ impl Restore {
         Ok(restore)
     }
 
-    fn new(run: Scratch, name: &ClaimName, spec: PersistentVolumeClaimSpec, snapshot: &VolumeSnapshot, order: &Order) -> Restore {
+    fn new(
+        run: Scratch,
+        name: &ClaimName,
+        spec: PersistentVolumeClaimSpec,
+        snapshot: &VolumeSnapshot,
+        order: &Order,
+    ) -> Restore {
         let run = run.with(&order.pod.extras);
         let mut claim = run.copy(&name.name, spec, snapshot.uid());
         claim.annotate(ORDER, json(order).to_string());

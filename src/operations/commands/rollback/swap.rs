@@ -164,10 +164,7 @@ impl Swap {
             Step::Wait(Wait::Binding(name)) => return Ok(Continue(format!("Waiting for {name} to be bound"))),
             Step::Wait(Wait::Deletion(name)) => {
                 let finalizers = seen.claim(&name)?.metadata.finalizers.clone().unwrap_or_default();
-                return Ok(Continue(format!(
-                    "Waiting for {name} to go, held by {}",
-                    finalizers.join(", ")
-                )));
+                return Ok(Continue(format!("Waiting for {name} to go, held by {}", finalizers.join(", "))));
             }
             Step::Blocked(obstacle) => bail!(seen.failure(cluster, &record, obstacle).await?),
         };
@@ -190,7 +187,7 @@ impl Swap {
                     None => "may be gone, and you may not read it",
                 };
                 let owner = owners::title(owner);
- self.warnings.insert(format!("{owner} owned {} but {why}, so it is not made its owner again", to.name));
+                self.warnings.insert(format!("{owner} owned {} but {why}, so it is not made its owner again", to.name));
             }
         }
         Ok(live)
@@ -257,7 +254,8 @@ impl Swap {
                     patch["metadata"]["ownerReferences"] = json!(Vec::from_iter(owners));
                     // A claim that somebody else has made is theirs to manage.
                     if managers::is_managed_by_us(&claim.metadata) {
-                        patch["metadata"]["managedFields"] = json!(managers::handed_back(&claim.metadata, &to.managers));
+                        patch["metadata"]["managedFields"] =
+                            json!(managers::handed_back(&claim.metadata, &to.managers));
                     }
                 }
                 patch["metadata"]["labels"][ROLE] = json!(to.role);

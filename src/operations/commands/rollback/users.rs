@@ -52,7 +52,7 @@ async fn as_source(cluster: &Cluster, name: &ClaimName) -> Result<Failure> {
             unready.push((group, it.metadata));
         }
     }
-    let failing = unready.iter().find_map(|(it, _)| Some((&it.meta.id.name, &it.status.error.as_ref()?.message)));
+    let failing = unready.iter().find_map(|(it, _)| Some((&it.meta.id.name, it.status.error.as_ref()?)));
     let Some((failing, error)) = failing else {
         let see = Remedy::new("See what it waits for", format!("kubectl volumesnapshot doctor -n {namespace}"));
         let message = format!("a snapshot or a clone of {name} is being made; wait until that is ready");
@@ -68,7 +68,9 @@ async fn as_source(cluster: &Cluster, name: &ClaimName) -> Result<Failure> {
     remedies.dedup();
     remedies.extend(unready.iter().map(|(Snapshot { meta, .. }, _)| match meta.is_terminating() {
         true => Remedy::new("See why it has not gone yet", kubectl("volumesnapshot explain", &meta.id)),
-        false => Remedy::new(format!("Delete {}, which has not become ready", meta.id.name), kubectl("delete", &meta.id)),
+        false => {
+            Remedy::new(format!("Delete {}, which has not become ready", meta.id.name), kubectl("delete", &meta.id))
+        }
     }));
     Ok(Failure::new(cluster, format!("{name} is held by snapshot {failing}, which keeps failing: {error}"), remedies))
 }

@@ -40,7 +40,8 @@ impl Draft {
 
     /// Refuses, as `create` would, if its first run could take no snapshot. With `force` it only warns.
     pub async fn check(&self, cluster: &Cluster, force: bool) -> Result<Vec<Notice>> {
-        let Some(mut claims) = if_allowed(cluster.api::<PersistentVolumeClaim>(&cluster.namespace).list("").await)? else {
+        let Some(mut claims) = if_allowed(cluster.api::<PersistentVolumeClaim>(&cluster.namespace).list("").await)?
+        else {
             return Ok(vec![Notice::Warning("you may not list PVCs, so its selector and class are unchecked".into())]);
         };
         claims.retain(|claim| self.rules.selects_claim(claim));

@@ -58,7 +58,10 @@ impl Visible {
     pub async fn read(cluster: &Cluster, namespace: Option<&str>) -> Result<Visible> {
         let mut visible = Visible::default();
         // A tenant's list of a kind that is not served is forbidden, so only discovery tells the two apart.
-        if matches!(cluster.discover(&schedule::Schedule::api_version(&ScheduleKind::Namespaced)).await, Err(Error::Unserved(_))) {
+        if matches!(
+            cluster.discover(&schedule::Schedule::api_version(&ScheduleKind::Namespaced)).await,
+            Err(Error::Unserved(_))
+        ) {
             return Ok(visible);
         }
         for kind in ScheduleKind::ALL {
@@ -135,7 +138,8 @@ impl Schedule {
     pub fn selects(&self, claim: &PersistentVolumeClaim) -> Option<bool> {
         match self.reaches(claim.namespace()) {
             Some(false) => Some(false),
-            reaches => self.rules.as_ref().ok()?.selects_claim(claim).then_some(reaches).unwrap_or(Some(false)),
+            reaches if self.rules.as_ref().ok()?.selects_claim(claim) => reaches,
+            _ => Some(false),
         }
     }
 

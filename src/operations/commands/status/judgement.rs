@@ -53,7 +53,13 @@ impl State {
 type Finding = (State, String);
 
 /// Fills in the state, the reasons, the schedules and whether it is overdue.
-pub fn judge(item: &mut Item, claim: &PersistentVolumeClaim, snapshots: &[&Snapshot], visible: &Visible, now: Timestamp) {
+pub fn judge(
+    item: &mut Item,
+    claim: &PersistentVolumeClaim,
+    snapshots: &[&Snapshot],
+    visible: &Visible,
+    now: Timestamp,
+) {
     let selecting = Vec::from_iter(visible.schedules.iter().filter(|it| it.selects(claim) == Some(true)));
     item.schedules = selecting.iter().map(|schedule| schedule.short_name()).collect();
     if Phase::of(claim) == Phase::Pending {
@@ -107,7 +113,12 @@ fn unscheduled(item: &mut Item, claim: &PersistentVolumeClaim, snapshots: &[&Sna
     (State::Unknown, format!("no schedule that you may read selects it, and you may not read {}", hidden.plural()))
 }
 
-fn by_schedule(schedule: &Schedule, claim: &PersistentVolumeClaim, snapshots: &[&Snapshot], now: Timestamp) -> Vec<Finding> {
+fn by_schedule(
+    schedule: &Schedule,
+    claim: &PersistentVolumeClaim,
+    snapshots: &[&Snapshot],
+    now: Timestamp,
+) -> Vec<Finding> {
     let (name, clocks) = (schedule.short_name(), Now::by(now, now));
     let mut findings = Vec::from_iter(match schedule.health(now) {
         Health::CannotRun(cause) => Some((State::Failed, format!("schedule {name} cannot run: {cause}"))),
@@ -123,7 +134,7 @@ fn by_schedule(schedule: &Schedule, claim: &PersistentVolumeClaim, snapshots: &[
     let (own, time) = (|| snapshots.iter().filter(is_its_own), |it: &&Snapshot| it.times.covered(clocks));
     let last = own().filter(|it| it.is_usable()).map(time).max();
 
-    let failed = own().filter(|it| Some(time(it)) > last).filter_map(|it| match &it.error {
+    let mut failed = own().filter(|it| Some(time(it)) > last).filter_map(|it| match &it.error {
         Some(error) => Some(format!("{}: {error}", it.name)),
         None => it.is_lost.then(|| format!("{} says that it is ready, but its data is gone", it.name)),
     });
@@ -134,7 +145,7 @@ fn by_schedule(schedule: &Schedule, claim: &PersistentVolumeClaim, snapshots: &[
             && it.slot.is_none_or(|slot| Some(slot) > last)
             && Some(&*it.message) != Phase::of(claim).obstacle()
     });
-    let failure = failed.last().or_else(|| reported.next().map(|it| it.message.clone()));
+    let failure = failed.next_back().or_else(|| reported.next().map(|it| it.message.clone()));
     findings.extend(failure.map(|cause| (State::Failed, cause)));
 
     let began = schedule.object.created().max(claim.created()).min(now);

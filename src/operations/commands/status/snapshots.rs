@@ -14,10 +14,11 @@ use crate::cluster::{Cluster, ObjectExt, if_allowed};
 use crate::domain::lineage::FIRST_CREATED;
 use crate::domain::longhorn;
 use crate::domain::survey::Survey;
-use retention::evidence;
-use retention::marks::Marks;
 use retention::attempt::State;
 use retention::clock::Times;
+use retention::evidence;
+use retention::marks::Marks;
+use snapshot_core::api::text::shared;
 use snapshot_core::api::{self as records, Family, Kind, Policy, Scope, Text};
 
 /// By namespace and PVC name.
@@ -30,6 +31,8 @@ pub struct Snapshot {
     pub version: u64,
     pub group: Option<String>,
     /// Its own, or its group's.
+    pub class: Option<Text>,
+    /// Likewise.
     pub marks: Option<Rc<Marks>>,
     pub times: Times,
     pub state: State,
@@ -66,13 +69,12 @@ impl Snapshots {
             let api = cluster.group_api::<DeserializeGuard<VolumeGroupSnapshot>>(namespace).await?;
             for group in if_allowed(api.list("").await)?.into_iter().flatten().filter_map(|group| group.0.ok()) {
                 let (facts, place) = (evidence::Snapshot::from(&group), group.namespace().to_owned());
-                let Some((marks, slot)) = facts.marks.clone() else { continue };
-                let marks = Rc::new(marks);
-                for claim in marks.claims.iter().filter(|_| facts.state != State::Ready) {
-                    let pending = Snapshot::new(group.name().into(), &facts, Some((marks.clone(), slot)));
+                let marks = facts.marks.clone().map(|(marks, slot)| (Rc::new(marks), slot));
+                for claim in marks.iter().flat_map(|(marks, _)| &marks.claims).filter(|_| facts.state != State::Ready) {
+                    let pending = Snapshot::new(group.name().into(), &facts, marks.clone());
                     all.entry((place.clone(), claim.name.to_string())).or_default().push(pending);
                 }
-                groups.insert((place, group.name().to_owned()), (marks, slot));
+                groups.insert((place, group.name().to_owned()), (marks, facts));
             }
         }
         let (mut survey, mut singles) = (Survey::default(), Vec::new());
@@ -81,8 +83,10 @@ impl Snapshots {
             let mut facts = evidence::Snapshot::from(&object);
             let Some(claim) = facts.claim.take() else { continue };
             let of_group = facts.group.clone().and_then(|name| groups.get(&(object.namespace().into(), name)));
-            let marks = facts.marks.take().map(|(marks, slot)| (Rc::new(marks), slot)).or(of_group.cloned());
-            let goes_with_claim = object.metadata.owner_references.iter().flatten().any(|it| it.kind == Kind::Claim.name());
+            let marks = facts.marks.take().map(|(marks, slot)| (Rc::new(marks), slot)).or_else(|| of_group?.0.clone());
+            facts.class = facts.class.or_else(|| of_group?.1.class.clone());
+            let goes_with_claim =
+                object.metadata.owner_references.iter().flatten().any(|it| it.kind == Kind::Claim.name());
             let id = survey.add(Kind::Snapshot(Family::Single), raw.get())?;
             singles.push((id, claim, Snapshot::new(object.name().into(), &facts, marks), goes_with_claim));
         }
@@ -115,12 +119,7 @@ impl Snapshots {
             Some(marks) => marks.claims.iter().any(|of| *of.name == *claim.name() && identity.continues(&of.uid)),
             None => Some(snapshot.times.created) >= since,
         };
-        self.0
-            .get(&(claim.namespace().into(), claim.name().into()))
-            .into_iter()
-            .flatten()
-            .filter(is_its_own)
-            .collect()
+        self.0.get(&(claim.namespace().into(), claim.name().into())).into_iter().flatten().filter(is_its_own).collect()
     }
 }
 
@@ -133,6 +132,7 @@ impl Snapshot {
             name,
             version: 0,
             group: facts.group.clone(),
+            class: facts.class.as_deref().map(shared),
             marks,
             times,
             state: facts.state,

@@ -224,7 +224,8 @@ impl Removal<'_> {
     async fn delete_unseen(&mut self, claim: &Pvc) -> Result<()> {
         let may_be_made = claim.volume_name().is_none() && provisioner(claim).is_some();
         let class = self.cluster.class_of(claim).await?;
-        let may_stay = (may_be_made || is_bound(claim)) && class.is_none_or(|class| class.reclaim_policy.as_deref() == Some(RETAIN));
+        let may_stay = (may_be_made || is_bound(claim))
+            && class.is_none_or(|class| class.reclaim_policy.as_deref() == Some(RETAIN));
         if may_stay && may_be_made {
             let events = self.cluster.events_of(claim.namespace(), claim.uid()).await?;
             if self.start.elapsed() < GRACE && !events.iter().any(|event| event.warning) {
