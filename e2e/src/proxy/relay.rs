@@ -28,8 +28,9 @@ impl Core {
         let (mut head, body) = incoming.into_parts();
         // Replies must stay readable.
         head.headers.remove(header::ACCEPT_ENCODING);
-        let request = Request::new(&head.method, &head.uri);
-        let outgoing = http::Request::from_parts(head, Full::new(body.collect().await?.to_bytes()));
+        let body = body.collect().await?.to_bytes();
+        let request = Request::new(&head.method, &head.uri, &body);
+        let outgoing = http::Request::from_parts(head, Full::new(body));
         self.requests.lock().unwrap().push(request.clone());
 
         let token = outgoing.headers().get(header::AUTHORIZATION);

@@ -32,7 +32,7 @@ pub struct Request {
 }
 
 impl Request {
-    pub(super) fn new(method: &Method, uri: &Uri) -> Self {
+    pub(super) fn new(method: &Method, uri: &Uri, body: &[u8]) -> Self {
         let segments: Vec<_> = uri.path().split('/').skip(1).collect();
         let within_version = match segments.as_slice() {
             ["api", _, rest @ ..] | ["apis", _, _, rest @ ..] => rest,
@@ -53,7 +53,10 @@ impl Request {
             _ => Verb::Get,
         };
         let (resource, name) = (part(0).into(), part(1).into());
-        let is_dry_run = uri.query().is_some_and(|query| query.contains("dryRun="));
+        // A delete may have its options in its body.
+        let options = (verb == Verb::Delete).then(|| serde_json::from_slice::<serde_json::Value>(body).ok()).flatten();
+        let is_dry_run = uri.query().is_some_and(|query| query.contains("dryRun="))
+            || options.is_some_and(|options| options["dryRun"][0] == "All");
         Self { verb, resource, name, is_status: part(2) == "status", is_dry_run, received: Instant::now() }
     }
 

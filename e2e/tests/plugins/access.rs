@@ -71,7 +71,8 @@ async fn flags_stand_in_for_a_kubeconfig(t: Test) {
     let flags = format!("-n {} -s {server} --token {token} --insecure-skip-tls-verify -v=6", t.namespace);
     let output = t.admin.using("").run(&format!("volumesnapshot explain mine {flags}")).await;
     // A command to paste stays on that server, and neither it nor the log shows the token.
-    let output = output.prints(&["--server=", &server, "--insecure-skip-tls-verify=true"]).notes("/mine status=200");
+    let output =
+        output.prints(&["--server=", &server, "--insecure-skip-tls-verify=true"]).notes("/mine?").notes(" status=200");
     assert!(!output.stdout.contains(&token) && !output.stderr.contains(&token), "{output:?}");
 }
 

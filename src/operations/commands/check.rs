@@ -153,7 +153,12 @@ impl Check<'_> {
                 .await?;
                 "the restored file is the first one".into()
             }
-            Stage::Delete => self.scratch.remove_snapshot(cluster, self.snapshot.name(), poll).await?,
+            Stage::Delete => {
+                // The controller keeps a snapshot for as long as a scratch copy names it.
+                let mut said = self.scratch.remove_except(cluster, self.source.name(), poll).await?;
+                said.insert(0, self.scratch.remove_snapshot(cluster, self.snapshot.name(), poll).await?);
+                said.join(". ")
+            }
         })
     }
 

@@ -42,6 +42,8 @@ struct Removal<'a> {
     start: Instant,
     warnings: Vec<String>,
     may_leave_volumes: bool,
+    /// The name of a claim that is to stay.
+    spared: Option<&'a str>,
 }
 
 impl Leftover {
@@ -79,6 +81,11 @@ impl Scratch {
         self.removal_with(cluster, false).complete(poll).await
     }
 
+    /// As [`Self::remove`], but for the claim of this name.
+    pub async fn remove_except(&self, cluster: &Cluster, claim: &str, poll: Poll<'_>) -> Result<Vec<String>> {
+        Removal { spared: Some(claim), ..self.removal_with(cluster, false) }.complete(poll).await
+    }
+
     /// For a run that was killed, and so may have left anything.
     pub async fn remove_all(&self, cluster: &Cluster, poll: Poll<'_>) -> Result<Vec<String>> {
         let snapshots = async {
@@ -95,7 +102,7 @@ impl Scratch {
     }
 
     fn removal_with<'a>(&'a self, cluster: &'a Cluster, may_leave_volumes: bool) -> Removal<'a> {
-        Removal { run: self, cluster, start: Instant::now(), warnings: Vec::new(), may_leave_volumes }
+        Removal { run: self, cluster, start: Instant::now(), warnings: Vec::new(), may_leave_volumes, spared: None }
     }
 
     /// Deletes the backend's snapshot too, whatever the class says, and waits until the content is gone.
@@ -151,6 +158,7 @@ impl Removal<'_> {
         let (run, cluster) = (self.run, self.cluster);
         let mut claims = cluster.api::<Pvc>(&run.namespace).list(&*run.selector()).await?;
         claims.retain(|claim| run.has_named(claim.name()) || claim.uid().starts_with(&run.run));
+        claims.retain(|claim| Some(claim.name()) != self.spared);
         let pods = if_allowed(cluster.api::<Pod>(&run.namespace).list("").await)?.unwrap_or_default();
         let is_ours = |pod: &&Pod| Scratch::of(*pod).is_some() && run.has_named(pod.name());
         let (ours, others): (Vec<_>, Vec<_>) = pods.iter().partition(is_ours);
