@@ -29,5 +29,6 @@ pub use pending_write::{PendingWrite, Takeover, WRITE_TIMEOUT};
 pub use rules::{history_may_tell, plan, restore_hold, wake};
 pub use settings::{Driver, Groups, NameFormat, Now, Settings};
 pub use step::*;
+use view::Since;
 pub use view::{Leader, View};
 pub use wait::{Notice, Orphan, Reason, Wait};

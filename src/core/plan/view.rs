@@ -77,38 +77,39 @@ impl<'a> View<'a> {
     }
 }
 
+/// How recent a reply must be to spare a read.
+#[derive(Clone, Copy)]
+pub enum Since {
+    /// For what the watch may not have brought yet.
+    Ever,
+    /// For what we tell users, and what cannot be undone.
+    LastWait,
+    /// The same, and no older than this: a process can stand still between two steps. Put it last before the write.
+    /// The engine sends a write that follows a read at once, so no queue can outlast it.
+    Within(Duration),
+}
+
 /// Live reads.
 impl<'a> View<'a> {
-    /// Reads the object, unless the key has since it last waited. For what we tell users and what cannot be undone.
-    pub(super) fn confirm(&self, id: &Id) -> Flow {
-        self.read_unless(id, |seen| seen.reply.is_some())
-    }
-
-    /// The same, and the reply must be no older than `age`: a process can stand still between two steps.
-    /// Put it last before the write. The engine sends a write that follows a read at once, so no queue can outlast it.
-    pub(super) fn confirm_within(&self, id: &Id, age: Duration) -> Flow {
-        self.read_unless(id, |seen| seen.reply.is_some() && self.now.tick <= seen.answered + age)
-    }
-
-    /// Reads the object, unless any reply has shown it to this key. For what the watch may not have brought yet.
-    pub(super) fn confirm_once(&self, id: &Id) -> Flow {
-        self.read_unless(id, |_| true)
+    /// Reads the object, unless a reply has shown it to this key recently enough.
+    pub(super) fn read(&self, id: &Id, since: Since) -> Flow {
+        self.read_unless(id, |seen| match since {
+            Since::Ever => true,
+            Since::LastWait => seen.reply.is_some(),
+            Since::Within(age) => seen.reply.is_some() && self.now.tick <= seen.answered + age,
+        })
     }
 
     /// Lists the scope, unless the key has since it last waited.
-    pub(super) fn confirm_all(&self, scope: Scope) -> Flow {
+    pub(super) fn list(&self, scope: Scope) -> Flow {
         if self.is_dry_run() || self.key_state().listed.contains(&scope) { DONE } else { run(Step::List(scope)) }
     }
 
     /// Lists the object's kind if the watch has not reached it. The replies to our own writes run ahead of the watch,
     /// so the cache may lack an object that is older than this one.
-    pub(super) fn catch_up_with_others(&self, object: &Meta) -> Flow {
+    pub(super) fn list_if_watch_lags(&self, object: &Meta) -> Flow {
         let kind = object.id.kind;
-        if self.cache.position(kind) >= Some(object.version) {
-            DONE
-        } else {
-            self.confirm_all(object.id.neighbours(kind))
-        }
+        if self.cache.position(kind) >= Some(object.version) { DONE } else { self.list(object.id.neighbours(kind)) }
     }
 
     /// Lists the driver's copies, unless the key has since it last waited. None only in a dry run.
@@ -122,7 +123,7 @@ impl<'a> View<'a> {
 
     /// Reads the content, unless a reply has only just shown exactly this. The reply is compared as it arrived: the
     /// cache drops one that is older than what it holds, and after a restore of etcd the older one is the truth.
-    pub(super) fn confirm_directly(&self, content: &Content) -> Flow {
+    pub(super) fn read_before_call(&self, content: &Content) -> Flow {
         self.read_unless(&content.meta.id, |seen| {
             let reply = seen.reply.as_ref().and_then(Option::as_ref).and_then(Content::of);
             reply == Some(content) && self.now.tick <= seen.answered + DIRECTLY
@@ -141,8 +142,8 @@ impl<'a> View<'a> {
 impl View<'_> {
     /// Waits until no write of `writer` can still land, and then reads the object once. From then on the cache shows
     /// all that we, or a leader before us, did to it.
-    pub(super) fn catch_up(&self, writer: &Key, id: &Id) -> Flow {
-        if self.has_caught_up(writer, id) {
+    pub(super) fn read_after_writes(&self, writer: &Key, id: &Id) -> Flow {
+        if self.has_read_after_writes(writer, id) {
             return DONE;
         }
         self.wait_for_pending_writes(writer)?;
@@ -151,7 +152,7 @@ impl View<'_> {
 
     /// Lists the snapshots in `scope` once after a takeover. Our watches may have lagged while we stood by, and so
     /// lack one that the last leader was working on.
-    pub(super) fn catch_up_with_all(&self, scope: Scope) -> Flow {
+    pub(super) fn list_after_takeover(&self, scope: Scope) -> Flow {
         // A claim is shared. Unless we protected it ourselves, a snapshot that we have yet to see may rely on it.
         let state = self.key_state();
         let is_ours = if self.key.reconciler == Reconciler::Claim { state.protects_claim } else { state.fenced };
@@ -162,7 +163,7 @@ impl View<'_> {
         }
     }
 
-    pub(super) fn has_caught_up(&self, writer: &Key, id: &Id) -> bool {
+    pub(super) fn has_read_after_writes(&self, writer: &Key, id: &Id) -> bool {
         self.is_dry_run()
             || self.key_state_of(writer).seen.get(id).is_some_and(|seen| seen.asked >= self.pending_until(writer))
     }

@@ -7,7 +7,7 @@ use super::call::{self, call, end_creation, member_handles, write_status};
 use super::{backend_deletion, members};
 use crate::api::{Class, Content, CreateRequest, Family, List, Policy, Text, Uid};
 use crate::plan::flow::{Amend, DONE, Flow, update, wait};
-use crate::plan::{Answer, Driver, Found, Reason, Rpc, Verb, View, answer, parameters};
+use crate::plan::{Answer, Driver, Found, Reason, Rpc, Since, Verb, View, answer, parameters};
 
 pub fn plan(view: &View, content: &Content) -> Flow {
     let Some(driver) = view.drivers.get(&content.driver) else { return DONE };
@@ -85,7 +85,7 @@ fn class<'a>(view: &View<'a>, content: &Content) -> Flow<Option<&'a Class>> {
     let Some(id) = content.class_id() else { return Continue(None) };
     let class = view.get(&id)?;
     if class.is_none() {
-        view.confirm_once(&id)?;
+        view.read(&id, Since::Ever)?;
     }
     Continue(class)
 }

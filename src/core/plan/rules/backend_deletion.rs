@@ -46,7 +46,7 @@ pub fn release(view: &View, content: &Content) -> Flow {
         // With the slot in hand, so that the look is not older than the wait for a busy driver.
         let is_unused = || {
             copies::hold(view, content)?.map_or(DONE, |hold| copies::wait(view, hold))?;
-            if leftover.as_ref() == Some(handle) { view.catch_up_with_others(&content.meta) } else { DONE }
+            if leftover.as_ref() == Some(handle) { view.list_if_watch_lags(&content.meta) } else { DONE }
         };
         return call(view, content, rpc, content.secret.as_deref().cloned(), is_unused).amend(|action| {
             action.events.extend(copies::unchecked(view, content).filter(|_| matches!(action.step, Step::Call(_))))

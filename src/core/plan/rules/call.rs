@@ -49,7 +49,7 @@ pub fn call(
         }
         prepare()?;
         if verb != Verb::Get {
-            view.confirm_directly(content)?;
+            view.read_before_call(content)?;
         }
         run(Step::Call(call))
     };

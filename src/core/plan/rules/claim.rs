@@ -17,7 +17,7 @@ pub fn plan(view: &View, claim: &Claim) -> Flow {
             // A removal of the finalizer may still be on its way. Any change makes it fail, which beats waiting it out.
             update(claim, |claim| claim.nudged = !claim.nudged).new_work()?;
         }
-        view.catch_up(view.key, id)?;
+        view.read_after_writes(view.key, id)?;
         return wait(Reason::SourceInUse);
     }
     if !claim.meta.has(CLAIM_AS_SOURCE) {
@@ -27,13 +27,13 @@ pub fn plan(view: &View, claim: &Claim) -> Flow {
         return wait(Reason::GroupsUnknown);
     }
     for family in Family::ALL {
-        view.catch_up_with_all(id.neighbours(Kind::Snapshot(family)))?;
+        view.list_after_takeover(id.neighbours(Kind::Snapshot(family)))?;
     }
     let mut holds_up_deletion = false;
     for taker in likely_takers(view, claim) {
         // A snapshot that seems to hold nothing may have a content that we do not see yet.
         if let Some(snapshot) = view.get::<Snapshot>(taker)?.filter(|snapshot| snapshot.is_protected()) {
-            view.catch_up(&Reconciler::Snapshot.of(taker.clone()), &snapshot.content_id())?;
+            view.read_after_writes(&Reconciler::Snapshot.of(taker.clone()), &snapshot.content_id())?;
             holds_up_deletion |= snapshot.meta.is_terminating();
         }
     }
@@ -52,7 +52,7 @@ fn may_be_a_groups(view: &View, claim: &Claim) -> bool {
 /// Waits until the claim has our finalizer and no removal of it can still land. Only then may a content be made.
 pub fn wait_until_held(view: &View, claim: &Claim) -> Flow {
     let key = Reconciler::Claim.of(claim.meta.id.clone());
-    if claim.meta.has(CLAIM_AS_SOURCE) && view.has_caught_up(&key, &key.id) {
+    if claim.meta.has(CLAIM_AS_SOURCE) && view.has_read_after_writes(&key, &key.id) {
         return DONE;
     }
     wait(failure_of(view, claim).unwrap_or(Reason::HoldingSource(key.id)))

@@ -10,7 +10,7 @@ use std::time::Duration;
 use super::{copies, holds, leftovers, members, status};
 use crate::api::{Content, Family, Kind, Meta, Owner, Policy, Reference, Snapshot, Time, Timestamp, time};
 use crate::plan::flow::{Amend, DONE, Flow, run, update, wait};
-use crate::plan::{Plan, Step, View, Write};
+use crate::plan::{Plan, Since, Step, View, Write};
 
 /// The API server compacts its history after about this long.
 const HISTORY: Duration = Duration::from_secs(300);
@@ -69,7 +69,7 @@ pub fn give_up(view: &View, content: &Content, consent: Consent) -> Flow {
     let sources = holds::sources(view.cache, content).into_iter();
     let doubtful = sources.filter(|id| matches!(consent, Consent::PassedFinalizer) || view.was_restored_from(id));
     let namespaces: BTreeSet<_> = doubtful.map(|id| id.neighbours(Kind::Claim)).collect();
-    namespaces.into_iter().try_for_each(|claims| view.confirm_all(claims)).new_work()?;
+    namespaces.into_iter().try_for_each(|claims| view.list(claims)).new_work()?;
     if let Some(hold) = copies::hold(view, content).new_work()? {
         keep_usable(view, content, consent)?;
         return copies::wait(view, hold);
@@ -115,7 +115,7 @@ pub fn delete_members(view: &View, group: &Reference, content: Option<&Content>,
 /// annotations, and upstream sets it while a restore runs.
 pub fn withdraw(view: &View, snapshot: &Snapshot, content: &Content) -> Flow {
     if content.being_deleted {
-        view.confirm(&snapshot.meta.id)?;
+        view.read(&snapshot.meta.id, Since::LastWait)?;
     }
     update(content, |content| content.being_deleted = false)
 }
@@ -137,7 +137,7 @@ fn confirmed<T>(view: &View, consent: Consent, next: Flow<T>) -> Flow<T> {
         && is_write
         && !snapshot.meta.deleted.is_some_and(is_recent)
     {
-        view.confirm_within(&snapshot.meta.id, RECENTLY)?;
+        view.read(&snapshot.meta.id, Since::Within(RECENTLY))?;
     }
     next
 }

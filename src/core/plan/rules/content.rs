@@ -6,7 +6,7 @@ use super::backend_deletion::left_behind;
 use super::{consent, copies, holds, leftovers, members};
 use crate::api::{Content, Family, Kind, Policy};
 use crate::plan::flow::{Amend, DONE, Flow, update, wait, wait_until};
-use crate::plan::{Orphan, Reason, View};
+use crate::plan::{Orphan, Reason, Since, View};
 
 const SIDECAR_PATIENCE: Duration = Duration::from_secs(5);
 
@@ -43,13 +43,13 @@ pub fn plan(view: &View, content: &Content) -> Flow {
 fn orphan(view: &View, content: &Content) -> Flow {
     let snapshot = &content.snapshot.id;
     // Our watch may not have brought the snapshot yet.
-    let look = view.confirm_once(snapshot);
+    let look = view.read(snapshot, Since::Ever);
     // History does not last, so a look that leads to it must not wait behind tidying.
     let is_urgent = content.meta.is_terminating() || consent::history_may_tell(content, view.now.wall);
     if is_urgent { look } else { look.in_background() }?;
     if let Some(consent) = consent::from_history(view, content)? {
         if content.meta.family() == Family::Group {
-            view.catch_up_with_all(snapshot.neighbours(Kind::Snapshot(Family::Single)))?;
+            view.list_after_takeover(snapshot.neighbours(Kind::Snapshot(Family::Single)))?;
         }
         return consent::give_up(view, content, consent);
     }
@@ -73,7 +73,7 @@ fn orphan(view: &View, content: &Content) -> Flow {
     if content.has_call_in_doubt() {
         return wait(Reason::CallInDoubt { content: content.meta.id.clone(), driver: content.driver.clone() });
     }
-    view.confirm(snapshot)?;
+    view.read(snapshot, Since::LastWait)?;
     update(content, Content::release).announcing(|| left_behind(content, why_it_can_go))
 }
 

@@ -8,7 +8,7 @@ use std::ops::ControlFlow::Continue;
 use crate::api::{Content, ContentSource, Family, Id, Kind, Meta, Policy, Reference, Text};
 use crate::cache::Index;
 use crate::plan::flow::{DONE, Flow, run, update, wait};
-use crate::plan::{Event, Reason, View, Write, parameters};
+use crate::plan::{Event, Reason, Since, View, Write, parameters};
 
 const PREFIX: &str = "leftover-";
 
@@ -76,8 +76,8 @@ pub fn follow(view: &View, proxy: &Content, principal: &Id) -> Flow {
         if !proxy.is_ready() {
             return wait(Reason::Deleting { content: proxy.meta.id.clone(), driver: proxy.driver.clone() });
         }
-        view.catch_up_with_others(&proxy.meta)?;
-        view.confirm(principal)?;
+        view.list_if_watch_lags(&proxy.meta)?;
+        view.read(principal, Since::LastWait)?;
     }
     run(Write::Delete(proxy.meta.clone()))
 }

@@ -6,7 +6,7 @@ use crate::api::text::sha256_hex;
 use crate::api::*;
 use crate::cache::{Cache, Index};
 use crate::plan::flow::{Amend, DONE, Flow, run, update, update_status, wait};
-use crate::plan::{Groups, Reason, View, Write};
+use crate::plan::{Groups, Reason, Since, View, Write};
 
 /// The snapshots that name a group of this name as theirs. None for a single snapshot.
 pub fn of<'a>(cache: &'a Cache, group: &Id) -> impl Iterator<Item = &'a Snapshot> + use<'a> {
@@ -68,7 +68,7 @@ fn member_id(view: &View, group: &Snapshot, content: &Content, volume: &str) -> 
 /// Call it before making anything for a snapshot. Our cache may still show one that an earlier leader has let go, and
 /// nobody would ever delete what we made for it.
 pub fn make_sure_it_lives(view: &View, snapshot: &Snapshot) -> Flow {
-    view.confirm_once(&snapshot.meta.id)
+    view.read(&snapshot.meta.id, Since::Ever)
 }
 
 /// Gives an unready group one snapshot per volume, as soon as the driver has listed them. Each makes its own content.
@@ -210,7 +210,7 @@ pub fn wait_for_group(view: &View, member: &Snapshot) -> Flow {
         _ if view.groups == Groups::Unknown => wait(Reason::GroupsUnknown),
         Some(group) if !group.is_ready() => wait(Reason::Group(id)),
         // An earlier leader made the member, and our watch may not have brought its group yet.
-        None if view.groups.is_on() => view.confirm_once(&id),
+        None if view.groups.is_on() => view.read(&id, Since::Ever),
         _ => DONE,
     }
 }
@@ -236,6 +236,6 @@ pub fn join_group(view: &View, member: &Snapshot) -> Flow {
     }
     let Some(group) = group_of(view, member)?.filter(|group| !group.meta.is_terminating()) else { return DONE };
     // The garbage collector deletes a snapshot whose only owner is gone.
-    view.confirm(&group.meta.id)?;
+    view.read(&group.meta.id, Since::LastWait)?;
     update(member, |member| member.owners = member.owners.iter().cloned().chain([owner(view, group)]).collect())
 }

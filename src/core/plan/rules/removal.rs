@@ -4,7 +4,7 @@ use super::consent::{self, Consent};
 use super::{claim, holds, members};
 use crate::api::{Content, Family, Kind, Policy, Reference, Snapshot};
 use crate::plan::flow::{DONE, Flow, update, update_status, wait};
-use crate::plan::{Reason, View};
+use crate::plan::{Reason, Since, View};
 
 pub fn plan(view: &View, snapshot: &Snapshot) -> Flow {
     let (meta, consent) = (&snapshot.meta, Consent::Deleted(snapshot));
@@ -13,7 +13,7 @@ pub fn plan(view: &View, snapshot: &Snapshot) -> Flow {
         return DONE;
     }
     if meta.family() == Family::Group {
-        view.catch_up_with_all(meta.id.neighbours(Kind::Snapshot(Family::Single)))?;
+        view.list_after_takeover(meta.id.neighbours(Kind::Snapshot(Family::Single)))?;
     }
     let content = view.get::<Content>(&snapshot.content_id())?.filter(|content| snapshot.is_bound_to(content));
     if let Some(hold) = holds::by_group(view, snapshot)? {
@@ -24,7 +24,7 @@ pub fn plan(view: &View, snapshot: &Snapshot) -> Flow {
     }
     if let Some(group) = snapshot.group_id().filter(|_| view.groups.is_on()) {
         // It may be missing only from our cache.
-        view.confirm_once(&group)?;
+        view.read(&group, Since::Ever)?;
     }
     match content {
         Some(content) => {
@@ -36,7 +36,7 @@ pub fn plan(view: &View, snapshot: &Snapshot) -> Flow {
         None => consent::delete_members(view, &Reference::to(meta), None, consent)?,
     }
     // The content, too, may be missing only from our cache, or only until a create lands.
-    view.catch_up(view.key, &snapshot.content_id())?;
+    view.read_after_writes(view.key, &snapshot.content_id())?;
     claim::wait_for_release(view, snapshot)?;
     update(snapshot, |snapshot| Snapshot::finalizers(meta.family()).iter().for_each(|ours| snapshot.meta.remove(ours)))
 }

@@ -54,7 +54,7 @@ fn take(view: &View, snapshot: &Snapshot) -> Flow {
     let family = snapshot.meta.family();
     if family == Family::Group {
         // The watch may not have brought a claim that was labelled just before the group was made.
-        view.confirm_all(snapshot.meta.id.neighbours(Kind::Claim))?;
+        view.list(snapshot.meta.id.neighbours(Kind::Claim))?;
     }
     let content = new_content(view, snapshot, &template)?;
     let message = format!("Waiting for driver {} to take the {}", content.driver, family.noun());
@@ -96,7 +96,7 @@ fn node_for(view: &View, volume: &Volume) -> Flow<Option<Text>> {
     let mut nodes = view.cache.all::<Node>(Kind::Node.everywhere());
     match nodes.find(|node| volume.nodes.iter().any(|term| term.matches(&node.labels))) {
         Some(node) => Continue(Some(node.meta.id.name.clone())),
-        None => view.confirm_all(Kind::Node.everywhere()).map_continue(|()| None),
+        None => view.list(Kind::Node.everywhere()).map_continue(|()| None),
     }
 }
 

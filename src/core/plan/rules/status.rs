@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::members;
 use crate::api::{Content, ContentStatus, Kind, Snapshot, SnapshotStatus, Time, encode};
 use crate::plan::flow::{Amend, DONE, Flow, update_status, wait, wait_until};
-use crate::plan::{Cause, Event, Fault, Reason, Stage, View};
+use crate::plan::{Cause, Event, Fault, Reason, Since, Stage, View};
 
 /// A driver that answers within this spares us the write of "bound, not ready".
 const FIRST_STATUS_DELAY: Duration = Duration::from_millis(250);
@@ -72,8 +72,8 @@ pub fn fail(view: &View, snapshot: &Snapshot, fault: Box<Fault>) -> Flow {
         confirm(view, &fault)?;
         if snapshot.is_protected() {
             // An earlier leader or a create with no answer may have made the content, and then nothing is wrong.
-            view.catch_up(view.key, &snapshot.content_id())?;
-            view.confirm(&snapshot.content_id())?;
+            view.read_after_writes(view.key, &snapshot.content_id())?;
+            view.read(&snapshot.content_id(), Since::LastWait)?;
         }
         // With neither readiness nor a time, it would pass for untaken.
         let cut_at = snapshot.status.cut_at.or(snapshot.is_ready().then_some(snapshot.meta.created));
@@ -96,20 +96,20 @@ fn confirm(view: &View, fault: &Fault) -> Flow {
         | Cause::ContentMissing(id)
         | Cause::ContentMismatch(id)
         | Cause::ContentMisbound { content: id, .. }
-        | Cause::ContentTerminating(id) => view.confirm(id),
+        | Cause::ContentTerminating(id) => view.read(id, Since::LastWait),
         Cause::NoDefaultClass { .. } | Cause::DefaultClasses { .. } => {
-            view.confirm_all(Kind::Class(fault.family).everywhere())
+            view.list(Kind::Class(fault.family).everywhere())
         }
-        Cause::ClaimsUnbound(claims) => claims.iter().try_for_each(|claim| view.confirm(claim)),
+        Cause::ClaimsUnbound(claims) => claims.iter().try_for_each(|claim| view.read(claim, Since::LastWait)),
         Cause::VolumeMisbound { claim, volume } | Cause::NotCsi { claim, volume } => {
-            view.confirm(claim)?;
-            view.confirm(volume)
+            view.read(claim, Since::LastWait)?;
+            view.read(volume, Since::LastWait)
         }
         Cause::WrongDriver { class, claims, .. } => {
-            view.confirm(class)?;
-            claims.iter().try_for_each(|(claim, _)| view.confirm(claim))
+            view.read(class, Since::LastWait)?;
+            claims.iter().try_for_each(|(claim, _)| view.read(claim, Since::LastWait))
         }
-        Cause::MixedDrivers(_) | Cause::NothingSelected { .. } => view.confirm_all(view.key.id.neighbours(Kind::Claim)),
+        Cause::MixedDrivers(_) | Cause::NothingSelected { .. } => view.list(view.key.id.neighbours(Kind::Claim)),
         Cause::BadSelector { .. } => DONE,
     }
 }

@@ -6,11 +6,11 @@ use crate::plan::{Cause, Fault, Stage, View, parameters};
 pub struct ContentTemplate<'a> {
     pub class: &'a Class,
     /// Never empty, and all of the class's driver.
-    pub sources: Vec<Source<'a>>,
+    pub sources: Vec<SourceVolume<'a>>,
     pub secret: Option<SecretName>,
 }
 
-pub struct Source<'a> {
+pub struct SourceVolume<'a> {
     pub claim: &'a Claim,
     pub volume: &'a Volume,
     pub csi: &'a CsiVolume,
@@ -36,7 +36,7 @@ fn named_class<'a>(view: &View<'a>, id: Id) -> Result<&'a Class, Cause> {
     view.cache.get(&id)?.ok_or(Cause::ClassMissing(id))
 }
 
-fn default_class<'a>(view: &View<'a>, snapshot: &Snapshot, sources: &[Source]) -> Result<&'a Class, Cause> {
+fn default_class<'a>(view: &View<'a>, snapshot: &Snapshot, sources: &[SourceVolume]) -> Result<&'a Class, Cause> {
     let mut drivers: Vec<_> =
         sources.iter().map(|source| (source.claim.meta.id.clone(), source.csi.driver.clone())).collect();
     drivers.sort_by(|a, b| a.1.cmp(&b.1));
@@ -53,7 +53,7 @@ fn default_class<'a>(view: &View<'a>, snapshot: &Snapshot, sources: &[Source]) -
     }
 }
 
-fn sources<'a>(view: &View<'a>, snapshot: &Snapshot) -> Result<Vec<Source<'a>>, Cause> {
+fn sources<'a>(view: &View<'a>, snapshot: &Snapshot) -> Result<Vec<SourceVolume<'a>>, Cause> {
     let claims = claims(view, snapshot)?;
     let unbound: Vec<_> =
         claims.iter().filter(|claim| claim.volume_id().is_none()).map(|claim| claim.meta.id.clone()).collect();
@@ -89,7 +89,7 @@ fn claims<'a>(view: &View<'a>, snapshot: &Snapshot) -> Result<Vec<&'a Claim>, Ca
     if claims.is_empty() { Err(Cause::NothingSelected { namespace: id.namespace.clone() }) } else { Ok(claims) }
 }
 
-fn source<'a>(view: &View<'a>, claim: &'a Claim, volume_id: Id) -> Result<Source<'a>, Cause> {
+fn source<'a>(view: &View<'a>, claim: &'a Claim, volume_id: Id) -> Result<SourceVolume<'a>, Cause> {
     let id = || claim.meta.id.clone();
     if claim.meta.is_terminating() && !claim.meta.has(names::CLAIM_AS_SOURCE) {
         return Err(Cause::ClaimTerminating(id()));
@@ -104,11 +104,11 @@ fn source<'a>(view: &View<'a>, claim: &'a Claim, volume_id: Id) -> Result<Source
         return Err(Cause::VolumeMisbound { claim: id(), volume: volume_id });
     };
     let csi = volume.csi.as_ref().ok_or_else(|| Cause::NotCsi { claim: id(), volume: volume_id })?;
-    Ok(Source { claim, volume, csi })
+    Ok(SourceVolume { claim, volume, csi })
 }
 
 /// Refuses what the sidecar would refuse later, so that a snapshot that cannot start never holds its claim.
-fn check(snapshot: &Snapshot, class: &Class, sources: &[Source]) -> Result<Option<SecretName>, Cause> {
+fn check(snapshot: &Snapshot, class: &Class, sources: &[SourceVolume]) -> Result<Option<SecretName>, Cause> {
     let strangers = sources.iter().filter(|source| source.csi.driver != class.driver);
     let claims: Vec<_> = strangers.map(|source| (source.claim.meta.id.clone(), source.csi.driver.clone())).collect();
     if !claims.is_empty() {
