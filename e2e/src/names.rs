@@ -27,3 +27,4 @@ pub const CONTROLLER_LEASE_NAMESPACE: &str = "kube-system";
 pub const DRIVER_LEASE_PREFIX: &str = "external-snapshotter-leader-";
 pub const DRIVER_LEASE_NAMESPACE: &str = "default";
 pub const SCHEDULER_LEASE: &str = "snapshot-scheduler-leader";
+pub const UNDELETE_FOR: &str = "snapshot-controller/undelete-for";

@@ -1,5 +1,6 @@
 //! The two servers, `snapshot-controller` and `csi-snapshotter`: all the I/O around the core's plans.
 
+mod clock;
 mod collection;
 mod csi;
 mod engine;

@@ -7,7 +7,6 @@ pub mod attempt;
 pub mod cadence;
 pub mod clock;
 mod cron;
-mod duration;
 pub mod evidence;
 pub mod history;
 pub mod manager;
@@ -20,6 +19,6 @@ pub mod timetable;
 mod verdict;
 pub mod verification;
 
-pub use duration::duration;
 pub use policy::{Policy, Rule};
+pub use snapshot_core::api::period::parse as duration;
 pub use verdict::{Reason, Terms, Treatment, Verdict, judge};

@@ -13,9 +13,12 @@ use tonic::Code;
 use super::stages::{Stage, Stages};
 use crate::api::{Fields, Handle, kind};
 use crate::driver::{Act, Rpc, Rule};
+use crate::names::UNDELETE_FOR;
 use crate::sandbox::{Sandbox, Volume, manifest};
 
 pub const CALL_TIMEOUT: Duration = Duration::from_secs(8);
+/// How long the class `bin` keeps what is deleted.
+pub const BIN_PERIOD: Duration = Duration::from_secs(6);
 /// The volumes of one group.
 pub const SET: usize = 3;
 
@@ -38,6 +41,8 @@ pub enum Fate {
     Kept,
     /// Deleted, with policy `Delete`.
     Deleted,
+    /// The same, once it is ready, and in a class with a recycle bin.
+    Binned,
     /// Deleted, with policy `Retain`.
     Retained,
     /// As Velero ends a backup: the content is set to `Retain` and deleted, and then the snapshot.
@@ -64,6 +69,9 @@ impl World {
             sandbox.class_with(&policy.to_lowercase(), json!({"deletionPolicy": policy})).await;
             sandbox.group_class_with(&policy.to_lowercase(), json!({"deletionPolicy": policy})).await;
         }
+        let bin = json!({"metadata": {"annotations": {UNDELETE_FOR: format!("{}s", BIN_PERIOD.as_secs())}}});
+        sandbox.class_with("bin", bin.clone()).await;
+        sandbox.group_class_with("bin", bin).await;
         let refuse = |rpc, volume: &Volume| sandbox.driver.on(rpc, &volume.handle, Act::fail(Code::Internal, "broken"));
         let mut faults: Vec<_> = sets[0].iter().map(|volume| refuse(Rpc::Create, volume)).collect();
         faults.push(refuse(Rpc::CreateGroup, &sets[0][0]));
@@ -83,6 +91,7 @@ impl World {
             2..12 => Fate::Retained,
             12..22 if !is_group => Fate::Rescued,
             22..25 if !is_group => Fate::Foreign,
+            25..45 => Fate::Binned,
             _ => Fate::Deleted,
         };
         let is_refused = matches!(fate, Fate::Deleted | Fate::Retained) && dice.u32(..40) == 0;
@@ -90,8 +99,12 @@ impl World {
         let volume = &self.sets[set][dice.usize(..SET)];
         self.upset_driver(&mut dice, volume, is_group);
 
-        let (name, class) = (format!("n{number}"), if fate == Fate::Retained { "retain" } else { "delete" });
-        let class = self.sandbox.global(class);
+        let name = format!("n{number}");
+        let class = self.sandbox.global(match fate {
+            Fate::Retained => "retain",
+            Fate::Binned => "bin",
+            _ => "delete",
+        });
         let record =
             |uid: &str| Record { name: name.clone(), uid: uid.into(), is_group, fate, deleted: None, undone: None };
         if fate == Fate::Foreign {
@@ -111,7 +124,7 @@ impl World {
 
         let last = if is_refused { Stage::Failed } else { Stage::Ready };
         let stage = match fate {
-            Fate::Kept | Fate::Rescued => last,
+            Fate::Kept | Fate::Rescued | Fate::Binned => last,
             _ => [Stage::Made, Stage::Noticed, last, last][dice.usize(..4)],
         };
         self.stages.reached(kind, &name, stage).await;

@@ -2,10 +2,11 @@
 
 use std::collections::{HashMap, HashSet};
 use std::fmt;
+use std::time::Duration;
 
 use serde_json::Value;
 
-use super::lifecycle::{Fate, Record, SET};
+use super::lifecycle::{BIN_PERIOD, Fate, Record, SET};
 use crate::api::{Fields, kind};
 use crate::driver::{ANY, Driver, Rpc};
 use crate::names::{BEING_CREATED, GROUP_BEING_CREATED, PVC_FINALIZER};
@@ -111,7 +112,12 @@ impl Verdict {
         for call in driver.all_calls().iter().filter(|call| matches!(call.rpc, Rpc::Delete | Rpc::DeleteGroup)) {
             // A call about a handle that is gone already has no name.
             let Some(record) = records.by_csi_name(&call.name) else { continue };
-            let was_asked = record.fate == Fate::Deleted && record.deleted.is_some_and(|asked| asked <= call.started);
+            let was_asked = record.deleted.is_some_and(|asked| match record.fate {
+                Fate::Deleted => asked <= call.started,
+                // The API server cuts the time of a deletion to whole seconds.
+                Fate::Binned => asked + BIN_PERIOD <= call.started + Duration::from_secs(1),
+                _ => false,
+            });
             let was_asked = was_asked || record.undone.as_ref().is_some_and(|undone| undone.contains(&call.started));
             if !was_asked || record.is_group != (call.rpc == Rpc::DeleteGroup) {
                 self.lost.push(format!("{:?} of {} of {record:?}", call.rpc, call.id));

@@ -5,6 +5,7 @@
 mod runner;
 
 mod answers;
+mod bin;
 mod classes;
 mod deletion;
 mod drivers;
@@ -33,6 +34,7 @@ fn main() -> std::process::ExitCode {
         groups::scenarios(),
         dynamic::scenarios(),
         answers::scenarios(),
+        bin::scenarios(),
         classes::scenarios(),
         deletion::scenarios(),
         drivers::scenarios(),

@@ -1,15 +1,16 @@
 //! A key's way from being woken, through the queues, to a step and its outcome. No I/O, so the simulation runs this
 //! very code.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
 use connection::EventRecord;
-use snapshot_core::api::{Content, Id, Text};
+use snapshot_core::api::{Content, Id, Text, Time, time};
 use snapshot_core::plan::wake::Wakes;
 use snapshot_core::plan::{
-    Action, Answer, Event, Key, Listing, Now, Outcome, Plan, Priority, Reconciler, Settings, Step, WRITE_TIMEOUT, Wait,
+    Action, Answer, Event, Key, Listing, Now, Outcome, Plan, Priority, Reason, Reconciler, Settings, Step,
+    WRITE_TIMEOUT, Wait,
 };
 use snapshot_core::state::{Role, RunningStep, State};
 
@@ -29,6 +30,8 @@ pub struct Dispatcher {
     pub jobs: Vec<(Role, Job)>,
     requests: Requests<(Role, EventRecord)>,
     waits: Waits,
+    /// The contents in the recycle bin, by their end on the API server's clock. Some may have left it since.
+    expiries: BTreeSet<(Time, Id)>,
     running: HashMap<Key, Running>,
     /// What running steps occupy, each with the keys that wait for it.
     occupied: HashMap<Occupied, Vec<Key>>,
@@ -85,6 +88,7 @@ impl Dispatcher {
             jobs,
             requests: Requests::new(pace),
             waits,
+            expiries: BTreeSet::new(),
             running,
             occupied,
             secrets,
@@ -97,13 +101,24 @@ impl Dispatcher {
     /// When to dispatch again, if nothing happens before.
     pub fn next_timer(&self, now: Duration) -> Option<Duration> {
         let ends = self.leaderships.values().filter_map(|leadership| leadership.next_deadline(now));
-        ends.chain(self.waits.next_timer()).chain(self.requests.next_due()).min()
+        ends.chain(self.waits.next_timer()).chain(self.requests.next_due()).chain(self.next_expiry(now)).min()
+    }
+
+    fn next_expiry(&self, now: Duration) -> Option<Duration> {
+        let (until, _) = self.expiries.first()?;
+        Some(now + time::age(self.state.server_time(now), (*until).into()))
+    }
+
+    fn pop_expired(&mut self, now: Duration) -> Option<Key> {
+        self.next_expiry(now).filter(|due| *due <= now)?;
+        self.expiries.pop_first().map(|(_, content)| Reconciler::Content.of(content))
     }
 
     /// Goes on until every key that can do something has begun to.
     pub fn dispatch(&mut self, now: Now) {
         loop {
-            let next = self.woken.pop_first().or_else(|| self.waits.pop_due(now.tick));
+            let next =
+                self.woken.pop_first().or_else(|| self.waits.pop_due(now.tick)).or_else(|| self.pop_expired(now.tick));
             match next.or_else(|| self.leaderships.values_mut().find_map(|leadership| leadership.call_limiter.grant()))
             {
                 Some(key) => self.advance(key, None, now),
@@ -156,6 +171,12 @@ impl Dispatcher {
         self.workqueue.leave(key);
         self.leaderships.values_mut().for_each(|leadership| leadership.call_limiter.leave(key));
         match (plan, role) {
+            (Plan::Wait(wait), _) if wait.reason.is_in_bin() => {
+                self.waits.end(key);
+                if let Reason::InBin { until } = wait.reason {
+                    self.expiries.insert((until, key.id.clone()));
+                }
+            }
             (Plan::Wait(wait), Some(role)) => self.note_wait(key, &role, *wait, now),
             _ => self.waits.end(key),
         }

@@ -27,6 +27,7 @@ use self::dispatch::{Dispatcher, Job};
 pub use self::handle::Handle;
 use self::handle::Input;
 use self::leadership::Leadership;
+use crate::clock::ServerClock;
 use crate::csi::Secrets;
 use crate::executor::Executor;
 use crate::metrics::Metrics;
@@ -46,6 +47,7 @@ pub struct Engine {
     tasks: JoinSet<Done>,
     max_calls: usize,
     started: Instant,
+    server_clock: Arc<ServerClock>,
 }
 
 /// What carries out one role's jobs.
@@ -78,7 +80,8 @@ impl Engine {
     ) -> anyhow::Result<Engine> {
         let started = Instant::now();
         let dispatcher = Dispatcher::new(settings, is_controller, Pace { limiter, started }, metrics)?;
-        Ok(Engine { dispatcher, trust: None, actors: HashMap::new(), tasks: JoinSet::new(), max_calls, started })
+        let (actors, tasks, server_clock) = (HashMap::new(), JoinSet::new(), metrics.server_clock.clone());
+        Ok(Engine { dispatcher, trust: None, actors, tasks, max_calls, started, server_clock })
     }
 
     /// The future ends with an error if a step panics, or once every handle is dropped.
@@ -95,6 +98,7 @@ impl Engine {
                 };
                 // One reading of the clock, so that a reply is still fresh for the call that follows from it.
                 let now = self.now();
+                self.dispatcher.state.server_start = self.server_clock.at(self.started).unwrap_or_default();
                 match trigger {
                     Trigger::Done(Done::Step(running_step, outcome, secrets)) => {
                         self.dispatcher.finish(*running_step, outcome, secrets, now)

@@ -5,6 +5,7 @@ mod operations;
 mod state;
 mod workqueue;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use http::StatusCode;
@@ -17,12 +18,15 @@ pub use self::kept::KeptSnapshots;
 pub use self::operations::Operations;
 pub use self::state::StateMetrics;
 pub use self::workqueue::Workqueue;
-use snapshot_core::api::{Class, Content, Snapshot, Text};
+use crate::clock::ServerClock;
+use snapshot_core::api::{Class, Content, Snapshot, Text, Timestamp};
 use snapshot_core::cache::Cache;
 
 const CALL_BUCKETS: [f64; 13] = [0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 15.0, 25.0, 50.0, 120.0, 300.0, 600.0];
 
 pub struct Metrics {
+    /// Here as this is what hears of each reply.
+    pub server_clock: Arc<ServerClock>,
     registry: Registry,
     calls: HistogramVec,
     requests: IntCounterVec,
@@ -41,6 +45,7 @@ impl Metrics {
         let calls = HistogramOpts::new("csi_sidecar_operations_seconds", "How long calls to a CSI driver took.")
             .buckets(CALL_BUCKETS.into());
         Ok(Metrics {
+            server_clock: Arc::default(),
             calls: add(&registry, HistogramVec::new(calls, &["driver_name", "method_name", "grpc_status_code"]))?,
             requests: counter(
                 "snapshot_controller_api_requests_total",
@@ -78,6 +83,10 @@ impl Metrics {
 impl connection::Observer for Metrics {
     fn count_request(&self, verb: &str, resource: &str, code: Option<StatusCode>) {
         self.requests.with_label_values(&[verb, resource, code.as_ref().map_or("none", StatusCode::as_str)]).inc();
+    }
+
+    fn set_server_time(&self, date: Timestamp) {
+        self.server_clock.set(date);
     }
 
     fn set_leading(&self, lease: &str, is_leading: bool) {

@@ -3,7 +3,7 @@
 use prometheus::{IntGaugeVec, Opts, Result};
 
 use super::{Metrics, add, driver_of};
-use snapshot_core::api::{Family, Id, Kind, Snapshot, Timestamp};
+use snapshot_core::api::{Content, Family, Id, Kind, Snapshot, Timestamp};
 use snapshot_core::cache::Cache;
 use snapshot_core::plan::Reason;
 
@@ -17,6 +17,8 @@ pub struct StateMetrics {
     oldest_unready: IntGaugeVec,
     oldest_terminating: IntGaugeVec,
     stuck: IntGaugeVec,
+    binned: IntGaugeVec,
+    binned_bytes: IntGaugeVec,
 }
 
 impl StateMetrics {
@@ -33,6 +35,8 @@ impl StateMetrics {
                 "Time since the oldest pending deletion began.",
                 &[],
             )?,
+            binned: gauge("recycle_bin_snapshots", "Deleted snapshots that can be undeleted.", &["driver_name"])?,
+            binned_bytes: gauge("recycle_bin_bytes", "Their restore sizes, added up.", &["driver_name"])?,
             stuck: gauge(
                 "stuck_seconds",
                 "For how long the snapshots that have been unready or terminating longest, and for over 10 minutes, have been so.",
@@ -43,12 +47,19 @@ impl StateMetrics {
 
     /// Leaves no series, as befits a standby.
     pub fn clear(&self) {
-        for gauge in [&self.snapshots, &self.waits, &self.oldest_unready, &self.oldest_terminating, &self.stuck] {
+        let StateMetrics { snapshots, waits, oldest_unready, oldest_terminating, stuck, binned, binned_bytes } = self;
+        for gauge in [snapshots, waits, oldest_unready, oldest_terminating, stuck, binned, binned_bytes] {
             gauge.reset();
         }
     }
 
     pub fn take<'a>(&self, cache: &Cache, reason_of: impl Fn(&Id) -> Option<&'a Reason>, now: Timestamp) {
+        // A group counts by its members.
+        for content in cache.all::<Content>(Kind::Content(Family::Single).everywhere()).filter(|it| it.is_in_bin()) {
+            self.binned.with_label_values(&[&content.driver]).inc();
+            let bytes = self.binned_bytes.with_label_values(&[&content.driver]);
+            bytes.set(bytes.get().saturating_add(content.status.size.unwrap_or_default()));
+        }
         let (mut oldest_unready, mut oldest_terminating, mut stuck) = (0, 0, Vec::new());
         for snapshot in
             Family::ALL.into_iter().flat_map(|family| cache.all::<Snapshot>(Kind::Snapshot(family).everywhere()))

@@ -149,8 +149,14 @@ fn snapshot(kind: Kind, json: &str) -> Result<Snapshot> {
 
     let Wire::<Spec, Status> { metadata, spec, status } = serde_json::from_str(json)?;
     let status = status.unwrap_or_default();
+    let WireMeta { labels, annotations, .. } = &metadata;
+    let is_at_rest = status.ready_to_use == Some(true) && metadata.deletion_timestamp.is_none();
+    let has_hold = labels.contains_key(names::HOLD) || annotations.contains_key(names::HOLD);
     Ok(Snapshot {
         meta: metadata.record(kind)?,
+        metadata: (!is_at_rest).then(|| Origin::of_metadata(labels, annotations)),
+        // A manifest can bring the annotation along, but not the UID.
+        skips_bin: !has_hold && annotations.get(names::SKIP_BIN).is_some_and(|uid| Uid::from(&**uid) == metadata.uid),
         owners: metadata.owner_references,
         source: match (spec.source.claim, spec.source.selector, spec.source.content) {
             (Some(claim), None, None) => SnapshotSource::Claim(shared(&claim)),
@@ -235,6 +241,10 @@ fn content(kind: Kind, json: &str) -> Result<Content> {
         request: annotation(names::CREATE_REQUEST).and_then(|json| serde_json::from_str(json).ok()).map(Arc::new),
         answered_handles: (annotation(names::ANSWERED_HANDLES).and_then(|json| serde_json::from_str(json).ok()))
             .unwrap_or_default(),
+        undelete_for: annotation(names::UNDELETE_FOR).map(|period| shared(period)),
+        bin_record: annotation(names::DELETED).and_then(|json| serde_json::from_str(json).ok()),
+        origin: None,
+        has_source_claim: annotation(names::SOURCE_CLAIM).is_some(),
         status: status.unwrap_or_default().record(family)?,
     })
 }
@@ -308,6 +318,7 @@ fn class(kind: Kind, json: &str) -> Result<Class> {
         driver: shared(&wire.driver),
         policy: wire.deletion_policy,
         parameters: wire.parameters,
+        undelete_for: wire.metadata.annotations.get(names::UNDELETE_FOR).map(|period| shared(period)),
         is_default: wire
             .metadata
             .annotations
@@ -323,16 +334,25 @@ fn claim(json: &str) -> Result<Claim> {
         volume_name: Option<Text>,
         data_source: Option<restore::DataSource>,
         data_source_ref: Option<restore::DataSource>,
+        storage_class_name: Option<String>,
+        access_modes: Option<Vec<String>>,
+        volume_mode: Option<String>,
+        volume_attributes_class_name: Option<String>,
+    }
+    #[derive(Default, Deserialize)]
+    struct Capacity {
+        storage: Option<String>,
     }
     #[derive(Default, Deserialize)]
     #[serde(default)]
     struct Status {
         phase: String,
+        capacity: Capacity,
     }
 
     let Wire::<Spec, Status> { metadata, spec, status } = serde_json::from_str(json)?;
     let meta = metadata.record(Kind::Claim)?;
-    let (phase, role) = (status.unwrap_or_default().phase, metadata.labels.get(names::ROLE));
+    let (Status { phase, capacity }, role) = (status.unwrap_or_default(), metadata.labels.get(names::ROLE));
     let sources = restore::Sources { data_source: spec.data_source, data_source_ref: spec.data_source_ref };
     let restores = sources.needed(&meta.id.namespace, &phase, role.map(Text::as_str)).map(Box::new);
     let phase = match (phase.as_str(), spec.volume_name) {
@@ -341,7 +361,15 @@ fn claim(json: &str) -> Result<Claim> {
         _ => ClaimPhase::Pending,
     };
     let nudged = metadata.annotations.contains_key(names::NUDGED);
-    Ok(Claim { meta, nudged, labels: metadata.labels, phase, restores })
+    let text = |text: Option<String>| text.as_deref().map(shared);
+    let spec = ClaimSpec {
+        storage_class: text(spec.storage_class_name),
+        access_modes: text(spec.access_modes.map(|modes| modes.join(","))),
+        volume_mode: text(spec.volume_mode),
+        size: text(capacity.storage),
+        attributes_class: text(spec.volume_attributes_class_name),
+    };
+    Ok(Claim { meta, nudged, spec, labels: metadata.labels, phase, restores })
 }
 
 fn volume(json: &str) -> Result<Volume> {

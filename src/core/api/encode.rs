@@ -108,6 +108,7 @@ fn fields(object: &Object) -> Value {
         }
         Object::Content(content) => {
             let (names, snapshot) = (family.names(), &content.snapshot);
+            let origin = content.origin.as_deref();
             json!({
                 "metadata": {
                     "finalizers": finalizers,
@@ -120,6 +121,10 @@ fn fields(object: &Object) -> Value {
                         names::NUDGED: content.nudged.then_some("yes"),
                         names::ANSWERED_HANDLES: unless_empty(&content.answered_handles).map(|all| json!(all).to_string()),
                         names::MEMBER_OF: content.member_of,
+                        names::UNDELETE_FOR: content.undelete_for,
+                        names::DELETED: content.bin_record.as_ref().map(|record| json!(record).to_string()),
+                        names::SOURCE_CLAIM: origin.and_then(|origin| origin.claim.as_ref()),
+                        names::SNAPSHOT_METADATA: origin.and_then(|origin| origin.metadata.as_ref()),
                         names::CREATE_REQUEST: content.request.as_ref().map(|request| json!(request).to_string()),
                     },
                 },

@@ -3,12 +3,15 @@
 //! A record keeps only what plans read. Writes are the difference between two records, so whatever a record leaves
 //! out survives them.
 
+mod bin;
 pub mod decode;
 pub mod encode;
 mod family;
 mod id;
 mod list;
 pub mod names;
+mod origin;
+pub mod period;
 mod pool;
 mod records;
 pub mod restore;
@@ -20,9 +23,11 @@ pub mod text;
 pub mod time;
 mod uid;
 
+pub use bin::Binned;
 pub use family::Family;
 pub use id::{GroupApiVersion, Id, Kind, Scope};
 pub use list::List;
+pub use origin::{ClaimSpec, Origin};
 pub use records::*;
 pub use selector::{Labels, Operator, Requirement, Selector};
 pub use text::Text;

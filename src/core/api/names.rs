@@ -10,6 +10,20 @@ pub const PROVISIONER_RESTORING: &str = "provisioner.storage.kubernetes.io/volum
 
 pub const MEMBER_OF: &str = "groupsnapshot.storage.k8s.io/volumeGroupSnapshotHandle";
 pub const MANAGED_BY: &str = "snapshot.storage.kubernetes.io/managed-by";
+/// What our own labels and annotations start with.
+pub const OURS: &str = "snapshot-controller/";
+/// Ours: on a class and its contents, how long a deleted snapshot stays in the recycle bin.
+pub const UNDELETE_FOR: &str = "snapshot-controller/undelete-for";
+/// Ours: on a content in the recycle bin, its record.
+pub const DELETED: &str = "snapshot-controller/deleted";
+/// Ours: the snapshot's own UID, if it is deleted to free space.
+pub const SKIP_BIN: &str = "snapshot-controller/skip-bin";
+/// Ours: a label or annotation by which a user keeps a snapshot from retention.
+pub const HOLD: &str = "snapshot-controller/hold";
+/// Ours: on a content, the claim that it was cut from.
+pub const SOURCE_CLAIM: &str = "snapshot-controller/source-claim";
+/// Ours: on a content, its snapshot's labels and annotations.
+pub const SNAPSHOT_METADATA: &str = "snapshot-controller/snapshot-metadata";
 /// Ours: it means nothing, but changing it gives the object a new resourceVersion.
 pub const NUDGED: &str = "snapshot-controller/nudged";
 /// Ours: the create call as it was first made.

@@ -6,7 +6,9 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Family, Id, Kind, Labels, List, Selector, Text, Time, Timestamp, Uid, names, text};
+use super::{
+    Binned, ClaimSpec, Family, Id, Kind, Labels, List, Origin, Selector, Text, Time, Timestamp, Uid, names, text,
+};
 
 /// A resourceVersion. Within one kind, a later write has a greater one.
 pub type Version = u64;
@@ -98,6 +100,9 @@ pub struct Snapshot {
     pub source: SnapshotSource,
     pub class: Option<Text>,
     pub status: SnapshotStatus,
+    /// See [`Origin::of_metadata`]. None while it is ready and not deleted, as nothing is recorded then.
+    pub metadata: Option<Text>,
+    pub skips_bin: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -134,6 +139,12 @@ pub struct Owner {
 }
 
 impl Snapshot {
+    /// With no owners, class, labels or status.
+    pub fn new(meta: Meta, source: SnapshotSource) -> Snapshot {
+        let (owners, class, status, metadata, skips_bin) = Default::default();
+        Snapshot { meta, owners, source, class, status, metadata, skips_bin }
+    }
+
     pub fn is_ready(&self) -> bool {
         self.status.ready == Some(true)
     }
@@ -233,6 +244,13 @@ pub struct Content {
     pub request: Option<Arc<CreateRequest>>,
     /// Every handle that the driver has answered with, if that is more than one. Each may be on the backend.
     pub answered_handles: List<Text>,
+    /// Its class's period in the recycle bin, as it was written.
+    pub undelete_for: Option<Text>,
+    /// It may be a copy of another's: see [`Content::binned`].
+    pub bin_record: Option<Box<Binned>>,
+    /// Only ever written. To hold every content's would take more memory than all the rest.
+    pub origin: Option<Box<Origin>>,
+    pub has_source_claim: bool,
     pub status: ContentStatus,
 }
 
@@ -327,6 +345,10 @@ impl Content {
             nudged: false,
             request: None,
             answered_handles: List::default(),
+            undelete_for: None,
+            bin_record: None,
+            origin: None,
+            has_source_claim: false,
             status: ContentStatus::default(),
         }
     }
@@ -437,12 +459,15 @@ pub struct Class {
     pub policy: Policy,
     pub parameters: Parameters,
     pub is_default: bool,
+    /// The period in the recycle bin, as it was written.
+    pub undelete_for: Option<Text>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Claim {
     pub meta: Meta,
     pub labels: Labels,
+    pub spec: ClaimSpec,
     pub phase: ClaimPhase,
     /// The snapshot that it still needs: see [`restore`](super::restore).
     pub restores: Option<Box<Id>>,
@@ -457,6 +482,10 @@ pub enum ClaimPhase {
 }
 
 impl Claim {
+    pub fn new(meta: Meta, labels: Labels, phase: ClaimPhase) -> Claim {
+        Claim { meta, labels, spec: ClaimSpec::default(), phase, restores: None, nudged: false }
+    }
+
     pub fn restores(&self) -> Option<&Id> {
         self.restores.as_deref()
     }

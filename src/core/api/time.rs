@@ -5,11 +5,11 @@ use std::num::NonZeroU64;
 use std::time::Duration;
 
 pub use jiff::Timestamp;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 /// The API's `Time`: whole seconds. It is one word wide even as an `Option`, where a [`Timestamp`] takes three.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize)]
-#[serde(from = "Timestamp")]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(from = "Timestamp", into = "Timestamp")]
 pub struct Time(NonZeroU64);
 
 impl From<Timestamp> for Time {
@@ -27,6 +27,12 @@ impl From<Time> for Timestamp {
 impl Default for Time {
     fn default() -> Time {
         Timestamp::UNIX_EPOCH.into()
+    }
+}
+
+impl fmt::Display for Time {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        Timestamp::from(*self).fmt(f)
     }
 }
 

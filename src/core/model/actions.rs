@@ -9,6 +9,9 @@ use crate::plan::WRITE_TIMEOUT;
 
 pub const FOREIGN: &str = "example.com/foreign";
 
+/// What a class's period of `1h` promises.
+pub const PERIOD: Duration = Duration::from_secs(3600);
+
 type Name = &'static str;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -29,6 +32,10 @@ pub enum UserAction {
     AddClass(Family, Policy),
     /// One that names a secret, with policy Delete.
     AddClassWithSecret,
+    /// Turns the recycle bin on, with this period.
+    AnnotateClass(Family, Name),
+    /// As retention does before it deletes.
+    SkipBin(Target),
     /// A pending claim.
     AddClaim(Name),
     Bind(Name),
@@ -111,6 +118,15 @@ impl World {
                 Policy::Delete,
                 &["csi.storage.k8s.io/snapshotter-secret-name", "csi.storage.k8s.io/snapshotter-secret-namespace"],
             ),
+            UserAction::AnnotateClass(family, period) => {
+                self.cluster.edit(&class_id(family), |class: &mut Class| class.undelete_for = Some(period.into()));
+                Some(())
+            }
+            UserAction::SkipBin(target) => {
+                let id = self.find(target)?;
+                self.cluster.edit(&id, |snapshot: &mut Snapshot| snapshot.skips_bin |= !snapshot.meta.is_terminating());
+                Some(())
+            }
             UserAction::AddClaim(name) => self.add_claim(name, None),
             UserAction::Bind(name) => self.bind(name),
             UserAction::Take(name, claim) => {
@@ -144,8 +160,9 @@ impl World {
             }
             UserAction::ImportGroup(name) => self.add_import(group_id(name), name),
             UserAction::CopyContent(name) => {
-                let handle = self.content_named_for(name)?.handle()?.clone();
-                self.add(self.offer(snapshot_id("copy"), Policy::Retain, handle, &[]))
+                let handle = self.content_named_for(name).filter(|it| !it.meta.is_terminating())?.handle()?.clone();
+                self.add(self.offer(snapshot_id("copy"), Policy::Retain, handle, &[]))?;
+                self.pardon(name)
             }
             UserAction::MarkStale(name) => {
                 let uid = self.content_named_for(name)?.meta.uid.clone();
@@ -178,13 +195,14 @@ impl World {
             UserAction::AddFinalizer(target, finalizer) => self.edit_meta(target, |meta| meta.add(finalizer)),
             UserAction::RemoveFinalizer(target, finalizer) => self.edit_meta(target, |meta| meta.remove(finalizer)),
             UserAction::Delete(target) => {
-                let (id, now) = (self.find(target)?, self.now().wall);
+                let (id, now) = (self.find(target)?, self.server_time());
                 // To delete a bound content says nothing about its data. An unbound one stands for the data itself.
                 if self.cluster.get::<Content>(&id).is_none_or(|content| content.snapshot.uid.is_none())
                     && id.kind != Kind::Claim
                 {
                     self.notes.unwanted.insert(self.cluster.object(&id)?.meta().uid.clone());
                 }
+                self.note_bin_promise(&id);
                 self.cluster.delete(&id, now);
                 Some(())
             }
@@ -204,6 +222,22 @@ impl World {
             UserAction::ForceOff(target) => self.force_finalizers_off(target, true),
         }
         .filter(|()| !self.cluster.changes.is_empty())
+    }
+
+    /// As a user deletes the object.
+    fn note_bin_promise(&mut self, id: &Id) {
+        let cluster = self.cluster.clone();
+        if let Some(content) = cluster.get::<Content>(id) {
+            self.notes.undeletable.remove(&content.meta.uid);
+        }
+        let is_accident = |it: &&Snapshot| it.is_ready() && !it.skips_bin && !it.meta.is_terminating();
+        let content = cluster.get(id).filter(is_accident).and_then(|snapshot| cluster.content_of(snapshot));
+        if let Some(content) =
+            content.filter(|content| content.undelete_for.is_some() && !content.meta.is_terminating())
+        {
+            let until = time::whole_seconds(self.server_time() + PERIOD);
+            self.notes.undeletable.insert(content.meta.uid.clone(), until);
+        }
     }
 
     fn force_finalizers_off(&mut self, target: Target, is_terminating: bool) -> Option<()> {
@@ -250,7 +284,10 @@ impl World {
             ContentSource::Volumes(["far".into()].into()),
         );
         self.cluster.object(&class_id(Family::Single)).filter(|_| !self.backend.cuts.contains_key(&*handle))?;
-        self.add(Content { class: Some(class_id(Family::Single).name), ..content })?;
+        // It was once in that cluster's bin.
+        let bin_record =
+            Some(Box::new(Binned { uid: "far".into(), at: Time::default(), until: Some(Time::default()) }));
+        self.add(Content { class: Some(class_id(Family::Single).name), bin_record, ..content })?;
         self.backend.cuts.insert(handle.as_str().into(), Cut { ready: true, is_foreign: true, ..Cut::default() });
         self.notes.kept.insert(handle.into());
         self.notes.tampered.insert(self.cluster.object(&id)?.meta().uid.clone());
@@ -329,7 +366,7 @@ impl World {
     }
 
     fn add(&mut self, record: impl Record) -> Option<()> {
-        let (object, now): (Object, _) = (record.into(), self.now().wall);
+        let (object, now): (Object, _) = (record.into(), self.server_time());
         self.cluster.object(&object.meta().id).is_none().then(|| drop(self.cluster.create(object, now)))
     }
 
@@ -342,6 +379,7 @@ impl World {
             policy,
             parameters,
             is_default: true,
+            undelete_for: None,
         })
     }
 
@@ -352,7 +390,7 @@ impl World {
         }
         let labels = Labels::from_iter(restores.is_none().then(|| ("source".into(), "".into())));
         let meta = Meta::new(namespaced(Kind::Claim, name), &[]);
-        self.add(Claim { meta, labels, phase: ClaimPhase::Pending, restores: restores.map(Box::new), nudged: false })
+        self.add(Claim { restores: restores.map(Box::new), ..Claim::new(meta, labels, ClaimPhase::Pending) })
     }
 
     fn bind(&mut self, name: Name) -> Option<()> {
@@ -368,13 +406,7 @@ impl World {
 
     fn add_snapshot(&mut self, id: Id, source: SnapshotSource, names_class: bool) -> Option<()> {
         let class = names_class.then(|| class_id(id.kind.family()).name);
-        self.add(Snapshot {
-            meta: Meta::new(id, &[]),
-            owners: [].into(),
-            source,
-            class,
-            status: SnapshotStatus::default(),
-        })
+        self.add(Snapshot { class, ..Snapshot::new(Meta::new(id, &[]), source) })
     }
 
     fn add_import(&mut self, id: Id, offered: Name) -> Option<()> {

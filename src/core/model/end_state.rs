@@ -158,10 +158,20 @@ impl World {
             id,
             "its snapshot lives, and the being-deleted mark stays",
         )?;
+        // A member's content stays in the bin with its group's, which is judged by itself.
+        let has_group = self
+            .cluster
+            .all::<Content>()
+            .any(|group| group.handle().is_some() && group.handle() == content.group_handle());
+        if has_group && content.bin_record.is_some() {
+            return Ok(());
+        }
         let is_retained = content.policy == Policy::Retain && content.being_deleted;
         // Not promised: a group that is torn away may leave the content object of a member, with nothing behind it.
         let is_husk = content.member_of.is_some() && !self.notes.condemned.is_empty();
-        let may_stay = has_snapshot || is_retained || is_husk || self.notes.tampered.contains(&content.meta.uid);
+        let has_no_period = content.bin_record.is_some() && content.undelete_for.as_deref() != Some("1h");
+        let may_stay =
+            has_snapshot || has_no_period || is_retained || is_husk || self.notes.tampered.contains(&content.meta.uid);
         SaysWhy.demands(
             has_snapshot || content.being_deleted || self.is_told(id, &content.snapshot.id),
             id,

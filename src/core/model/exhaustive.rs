@@ -12,6 +12,7 @@ use crate::api::names::CLAIM_AS_SOURCE;
 use crate::plan::Driver;
 
 const CLASS: UserAction = AddClass(Family::Single, Policy::Delete);
+const BIN: UserAction = AnnotateClass(Family::Single, "1h");
 const CLAIM: [UserAction; 2] = [AddClaim("a"), Bind("a")];
 const TAKE: UserAction = Take("s", "a");
 const DELETE: UserAction = Delete(Snapshot("s"));
@@ -27,6 +28,7 @@ fn script(given: &[&[UserAction]], users: &[&[UserAction]]) -> Script {
         tidy: true,
         groups: GroupApi::Served,
         see_copies: &[],
+        skew: 0,
         sabotage: None,
     };
     Script {
@@ -43,6 +45,14 @@ fn with_claim(users: &[&[UserAction]]) -> Script {
 
 fn with_snapshot(users: &[&[UserAction]]) -> Script {
     script(&[&[CLASS], &CLAIM, &[TAKE]], users)
+}
+
+fn with_bin(users: &[&[UserAction]]) -> Script {
+    script(&[&[CLASS, BIN], &CLAIM, &[TAKE]], users)
+}
+
+fn with_group_bin(users: &[&[UserAction]]) -> Script {
+    with_group_class(&[AnnotateClass(Family::Group, "1h"), TakeGroup("g")], users)
 }
 
 fn with_group_class(given: &[UserAction], users: &[&[UserAction]]) -> Script {
@@ -66,6 +76,11 @@ impl Script {
             Program::Sidecar => &[Program::Direct, Program::Sidecar],
             _ => &[Program::Direct, Program::Controller],
         };
+        self
+    }
+
+    fn with_skew(mut self, days: i8) -> Script {
+        self.rules.skew = days;
         self
     }
 
@@ -204,6 +219,34 @@ worlds! {
         script(&[&[Offer("s", Policy::Retain), Import("s", "s")]], &[&[DELETE, Import("s", "s"), DELETE]]);
     copied_import: direct NO_FAULT ONE_FAILURE, pair - ONE_CRASH,
         script(&[], &[&[Import("s", "s"), OfferBound("s")], &[DELETE]]);
+    bin: direct ONE_FAULT TWO_FAILURES, pair ONE_FAILURE ONE_FAULT,
+        with_bin(&[&[DELETE]]);
+    bin_with_a_fast_clock: direct ONE_CRASH ONE_FAULT, pair - -,
+        bin().with_skew(40);
+    bin_with_a_slow_clock: direct ONE_CRASH ONE_FAULT, pair - -,
+        bin().with_skew(-40);
+    bin_emptied: direct ONE_CRASH ONE_FAULT, pair NO_FAULT ONE_FAILURE,
+        with_bin(&[&[DELETE], &[Delete(ContentOf("s"))]]);
+    bin_skipped: direct ONE_CRASH ONE_FAULT, pair - ONE_CRASH,
+        with_bin(&[&[SkipBin(Snapshot("s")), DELETE]]);
+    bin_comes_late_and_loses_its_class: direct NO_FAULT ONE_FAILURE, pair - ONE_CRASH,
+        with_snapshot(&[&[BIN, Delete(Class(Family::Single))], &[DELETE]]);
+    bin_period_corrected: direct NO_FAULT ONE_FAILURE, pair - -,
+        script(&[&[CLASS, AnnotateClass(Family::Single, "soon")], &CLAIM, &[TAKE]], &[&[DELETE, BIN]]);
+    bin_policy_changed: direct NO_FAULT ONE_FAILURE, pair NO_FAULT ONE_CRASH,
+        with_bin(&[&[DELETE], &[SetPolicy("s", Policy::Retain), SetPolicy("s", Policy::Delete)]]);
+    bin_imported_by_hand: direct ONE_CRASH ONE_FAILURE, pair NO_FAULT ONE_CRASH,
+        with_bin(&[&[DELETE, CopyContent("s")]]);
+    bin_during_a_copy: direct NO_FAULT ONE_FAILURE, pair - ONE_CRASH,
+        with_bin(&[&CLONE, &[DELETE]]).copying_late(Program::Controller);
+    bin_etcd_restored: direct ONE_CRASH ONE_FAILURE, pair - ONE_CRASH,
+        script(&[&[CLASS, BIN], &CLAIM, &[TAKE, SaveEtcd]], &[&[DELETE, RestoreEtcd]]);
+    bin_of_a_group: direct ONE_CRASH ONE_FAULT, pair NO_FAULT ONE_FAILURE,
+        with_group_bin(&[&[Delete(Group("g"))], &[Delete(Member("a"))]]);
+    bin_of_a_group_emptied: direct NO_FAULT ONE_FAILURE, pair - ONE_CRASH,
+        with_group_bin(&[&[Delete(Group("g")), Delete(ContentOf("g"))]]);
+    bin_of_a_group_retained: direct NO_FAULT ONE_FAILURE, pair - ONE_CRASH,
+        with_group_bin(&[&[Delete(Group("g")), SetPolicy("g", Policy::Retain)]]);
     group_gains_an_unbound_claim: direct NO_FAULT ONE_FAILURE, pair - -,
         with_group_class(&[], &[&[TakeGroup("g"), AddClaim("b")]]);
     group_of_one: direct NO_FAULT ONE_FAILURE, pair - ONE_CRASH,

@@ -9,10 +9,10 @@ use proptest::test_runner::{Config, RngSeed, TestError, TestRunner};
 use super::actions::UserAction::{self, *};
 use super::actions::{FOREIGN, Target};
 use super::counterexample::Counterexample;
-use super::is_deep;
 use super::moves::Move;
 use super::verdict::Verdict;
 use super::world::{DIRECT, GroupApi, PAIR, Rules, SPLIT, Sabotage, World};
+use super::{is_deep, seed};
 use crate::api::{Family, Policy};
 use crate::plan::Driver;
 
@@ -27,7 +27,7 @@ enum Choice {
     Calm(usize),
 }
 
-const GIVEN: [UserAction; 6] = [
+pub const GIVEN: [UserAction; 6] = [
     AddClass(Family::Single, Policy::Delete),
     AddClass(Family::Group, Policy::Delete),
     AddClaim("a"),
@@ -73,6 +73,8 @@ fn actions() -> impl Strategy<Value = UserAction> {
     1 => Just(ApplyForeignContent("far")),
     1 => Just(Delete(Target::ContentOf("far"))),
     1 => select(&[SaveEtcd, SaveEtcd, RestoreEtcd]),
+            3 => family().prop_map(|family| AnnotateClass(family, "1h")),
+            1 => snapshot().prop_map(|name| SkipBin(Target::Snapshot(name))),
             1 => Just(AddClassWithSecret),
             1 => Just(AddClaim("c")),
             2 => Just(Bind("c")),
@@ -90,11 +92,13 @@ fn histories(sabotage: Option<Sabotage>) -> impl Strategy<Value = (Rules, Vec<Ch
     let rules = (select(&[DIRECT, PAIR, SPLIT]), any::<[bool; 5]>(), prop::bool::weighted(0.7)).prop_map(
         move |(programs, [lists, busy, uploads, is_slow, copies_late], tidy)| Rules {
             programs,
-            driver: Driver { lists, busy },
+            // Longhorn, which is the driver that copies late, has no ListSnapshots.
+            driver: Driver { lists: lists && !copies_late, busy },
             uploads,
             tidy,
             groups: if is_slow { GroupApi::Slow } else { GroupApi::Served },
             see_copies: if copies_late { programs } else { &[] },
+            skew: 0,
             sabotage,
         },
     );
@@ -168,7 +172,7 @@ fn search(seed: u64, cases: u32, sabotage: Option<Sabotage>) -> Result<Tally, Bo
 
 #[test]
 fn keep_the_promises() {
-    let seed = std::env::var("MODEL_SEED").map_or(1, |seed| seed.parse().expect("MODEL_SEED must be a number"));
+    let seed = seed();
     let cases = if is_deep() { 10_000 } else { 150 };
     let tally =
         search(seed, cases, None).unwrap_or_else(|counterexample| panic!("MODEL_SEED={seed}: {counterexample}"));

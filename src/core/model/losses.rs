@@ -30,6 +30,8 @@ impl World {
         }
         NoLoss.demands(!handle.contains('/'), id, "a member is deleted by a call of its own")?;
         NoLoss.demands(!self.backend.cuts[handle].is_foreign, id, "another cluster's snapshot is gone")?;
+        let is_over = self.notes.undeletable.get(&content.uid).is_none_or(|until| *until <= self.server_time());
+        NoLoss.demands(is_over, id, "gone before its time in the bin was over")?;
         let is_unwanted = |uid: &Uid| self.notes.unwanted.contains(uid);
         let was_asked_for = is_unwanted(&content.uid)
             || stored.is_none_or(|content| content.snapshot.uid.as_ref().is_some_and(is_unwanted));

@@ -5,6 +5,7 @@
 //! [`sabotage`] shows that both would notice a broken guard. docs/reliability.md gives the bounds and assumptions.
 
 mod actions;
+mod bin;
 mod counterexample;
 mod end_state;
 mod exhaustive;
@@ -23,4 +24,8 @@ mod world;
 /// Whether this is `make model`, which goes further than `make test` has time for.
 fn is_deep() -> bool {
     std::env::var_os("MODEL_DEEP").is_some()
+}
+
+fn seed() -> u64 {
+    std::env::var("MODEL_SEED").map_or(1, |seed| seed.parse().expect("MODEL_SEED must be a number"))
 }

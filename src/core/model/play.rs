@@ -84,7 +84,10 @@ impl World {
                 let (write, _) = self.late.remove(*index);
                 self.write(&write)?;
             }
-            Move::Collect(id) => drop(self.cluster.delete(id, now.wall)),
+            Move::Collect(id) => {
+                let time = self.server_time();
+                self.cluster.delete(id, time);
+            }
             Move::Wait(tick) => self.pass_time(*tick),
             Move::Pause => self.pass_time(self.tick + 2 * WRITE_TIMEOUT),
             Move::Relist(program) | Move::Reconnect(program) => {
@@ -101,6 +104,7 @@ impl World {
             Move::Standby(program) => self.standby = Some(self.start(*program).into()),
         }
         self.sabotage_orphans();
+        self.sabotage_clocks();
         self.publish()?;
         let is_current =
             |meta: &Meta| self.cluster.object(&meta.id).is_some_and(|stored| stored.meta().version == meta.version);
@@ -194,7 +198,7 @@ impl World {
     }
 
     fn write(&mut self, write: &Write) -> Verdict<Outcome> {
-        let (write, now) = (self.sabotage_write(write), self.now().wall);
+        let (write, now) = (self.sabotage_write(write), self.server_time());
         let outcome = self.cluster.write(&write, now);
         self.cluster.changes.iter().try_for_each(|(change, _)| self.check_write(change))?;
         Ok(outcome)
@@ -229,6 +233,7 @@ impl World {
     /// A standby that has just filled its cache.
     fn start(&self, program: Program) -> Process {
         let mut process = Process::new(program);
+        process.state.server_start = self.server_time() - self.tick;
         self.list(&mut process);
         process
     }

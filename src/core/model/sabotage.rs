@@ -108,6 +108,11 @@ impl World {
         }
     }
 
+    pub fn sabotage_clocks(&mut self) {
+        let (start, is_sabotaged) = (self.now().wall - self.tick, self.is_sabotaged(OwnClock));
+        self.processes.iter_mut().filter(|_| is_sabotaged).for_each(|process| process.state.server_start = start);
+    }
+
     fn blind(&self, mut object: Object) -> Object {
         match (self.rules.sabotage, &mut object) {
             (Some(BlindToRestores), object) => meta_mut(object).remove(names::PROVISIONER_RESTORING),
@@ -118,6 +123,10 @@ impl World {
                 }
             }
             (Some(BlindToUids), Object::Content(content)) => Arc::make_mut(content).snapshot.uid = None,
+            (Some(AnyRecordCounts), Object::Content(content)) => {
+                let Content { meta, bin_record, .. } = Arc::make_mut(content);
+                bin_record.iter_mut().for_each(|record| record.uid = meta.uid.clone());
+            }
             _ => {}
         }
         object
@@ -232,4 +241,14 @@ fn a_cache_that_only_moves_forward_carries_out_an_undone_deletion() {
 #[test]
 fn taking_unknown_groups_for_none_releases_their_sources() {
     is_caught(UnknownMeansOff, groups_not_known_yet(), ONE_CRASH, SourceHeld);
+}
+
+#[test]
+fn expiring_by_our_own_clock_empties_the_bin_early() {
+    loses_data(OwnClock, bin_with_a_fast_clock(), NO_FAULT, "gone before its time in the bin was over");
+}
+
+#[test]
+fn taking_a_copied_record_for_consent_deletes_another_clusters() {
+    loses_data(AnyRecordCounts, copied_content(), NO_FAULT, "another cluster's snapshot is gone");
 }

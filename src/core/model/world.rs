@@ -3,6 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use jiff::SignedDuration;
+
 use super::process::{Process, Program};
 use super::shared::Shared;
 use crate::api::{Id, Text, Timestamp, Uid};
@@ -27,6 +29,8 @@ pub struct Rules {
     pub groups: GroupApi,
     /// If there are any, the driver copies after a restored claim is bound, and these programs may see that.
     pub see_copies: &'static [Program],
+    /// How many days our processes' clock is ahead of the API server's.
+    pub skew: i8,
     pub sabotage: Option<Sabotage>,
 }
 
@@ -82,6 +86,8 @@ pub struct Notes {
     pub unwanted: BTreeSet<Uid>,
     /// The UIDs of contents that a user, or a tool of theirs, gave the being-deleted mark.
     pub marked_by_hand: BTreeSet<Uid>,
+    /// By the UID of its content, until when a deleted snapshot must be there to undelete.
+    pub undeletable: BTreeMap<Uid, Timestamp>,
     /// Once etcd has been restored: the handles that had been deleted by then, which nothing brings back.
     pub deleted_before_restore: Option<BTreeSet<Text>>,
 }
@@ -123,11 +129,19 @@ pub enum Sabotage {
     UnknownMeansOff,
     /// The backend's list shows no copies.
     BoundMeansCopied,
+    /// The recycle bin goes by the process's clock.
+    OwnClock,
+    /// A record of the recycle bin counts for whichever content has it.
+    AnyRecordCounts,
 }
 
 impl World {
     pub fn now(&self) -> Now {
-        Now { tick: self.tick, wall: Timestamp::from_second(1_800_000_000).unwrap() + self.tick }
+        Now { tick: self.tick, wall: self.server_time() + SignedDuration::from_hours(24 * i64::from(self.rules.skew)) }
+    }
+
+    pub fn server_time(&self) -> Timestamp {
+        Timestamp::from_second(1_800_000_000).unwrap() + self.tick
     }
 
     pub fn process(&self, program: Program) -> &Process {

@@ -111,6 +111,7 @@ mod tests {
             policy: Policy::Delete,
             parameters: parameters.iter().map(|(key, value)| (key.replace('~', RESERVED), value.to_string())).collect(),
             is_default: false,
+            undelete_for: None,
         }
     }
 

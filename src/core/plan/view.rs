@@ -11,7 +11,7 @@ use super::pending_write::{PendingWrite, Takeover};
 use super::settings::{Driver, Groups, Now, Settings};
 use super::step::Step;
 use super::wait::Reason;
-use crate::api::{Content, Family, Id, Meta, Record, Scope, Text};
+use crate::api::{Content, Family, Id, Meta, Record, Scope, Text, Timestamp};
 use crate::cache::Cache;
 use crate::drivers::Copies;
 
@@ -42,6 +42,8 @@ pub struct Leader<'a> {
     pub restored: &'a BTreeSet<Id>,
     /// The drivers that the process is connected to. It calls each, or else another holds that lease and does.
     pub connected: &'a BTreeSet<Text>,
+    /// By the API server's clock.
+    pub server_time: Timestamp,
 }
 
 impl<'a> View<'a> {
@@ -51,6 +53,10 @@ impl<'a> View<'a> {
             Ok(found) => Continue(found),
             Err(unreadable) => wait(Reason::Unreadable { id: id.clone(), why: unreadable.why.clone() }),
         }
+    }
+
+    pub(super) fn server_time(&self) -> Timestamp {
+        self.leader.map_or(self.now.wall, |leader| leader.server_time)
     }
 
     pub(super) fn is_dry_run(&self) -> bool {

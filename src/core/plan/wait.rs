@@ -7,7 +7,7 @@ use super::fault::Fault;
 use super::key::Key;
 use super::pending_write::WRITE_TIMEOUT;
 use super::step::{Event, Severity};
-use crate::api::{Content, Family, Id, Object, Policy, Snapshot, Text, Uid, names};
+use crate::api::{Content, Family, Id, Object, Policy, SecretName, Snapshot, Text, Time, Uid, names};
 use crate::cache::Cache;
 use crate::drivers::{CopyState, VolumeCopy};
 
@@ -34,6 +34,8 @@ pub enum Reason {
     Contended,
     /// The cache cannot be trusted until everything has been listed again.
     Relisting,
+    /// For the watch to bring a write of our own.
+    WatchLag,
     WriteInDoubt,
     HoldingSource(Id),
     ReleasingSource(Id),
@@ -106,6 +108,23 @@ pub enum Reason {
     Orphaned(Box<Orphan>),
     /// Such a content was deleted with policy `Delete`. That alone is no consent to delete its backend snapshot.
     NoConsent(Box<Orphan>),
+    InBin {
+        until: Time,
+    },
+    /// A member's content, which stays in the recycle bin for as long as its group's does.
+    InBinWithGroup,
+    /// The content is in the recycle bin, and for how long cannot be read.
+    BadPeriod {
+        content: Id,
+        why: Text,
+    },
+    /// The period is over, but this other content stands for the same backend snapshot.
+    SharesHandle(Id),
+    /// An expired content waits for its driver, whose secret lay beside the snapshot and may have gone with it.
+    SecretInNamespace {
+        content: Id,
+        secret: Box<SecretName>,
+    },
 }
 
 /// A content whose snapshot is gone.
@@ -163,9 +182,17 @@ impl Reason {
     /// key, as for a content whose snapshot is gone.
     pub fn blocker(&self) -> Option<&Id> {
         match self {
-            Reason::Restoring { claim: id, .. } | Reason::Provisioning(id) | Reason::MemberAlive(id) => Some(id),
+            Reason::Restoring { claim: id, .. }
+            | Reason::Provisioning(id)
+            | Reason::MemberAlive(id)
+            | Reason::SharesHandle(id) => Some(id),
             _ => None,
         }
+    }
+
+    /// Such a wait is long and quiet, and there may be very many, so nothing is remembered for it but its end.
+    pub fn is_in_bin(&self) -> bool {
+        matches!(self, Reason::InBin { .. } | Reason::InBinWithGroup)
     }
 
     /// One of a fixed set of words, for metrics.
@@ -176,6 +203,7 @@ impl Reason {
             Reason::ApiFailed { .. } => "api_failed",
             Reason::Contended => "contended",
             Reason::Relisting => "relisting",
+            Reason::WatchLag => "watch_lag",
             Reason::WriteInDoubt => "write_in_doubt",
             Reason::HoldingSource(_) => "holding_source",
             Reason::ReleasingSource(_) => "releasing_source",
@@ -199,6 +227,10 @@ impl Reason {
             Reason::GroupsUnknown => "groups_unknown",
             Reason::Orphaned(_) => "orphaned",
             Reason::NoConsent(_) => "no_consent",
+            Reason::InBin { .. } | Reason::InBinWithGroup => "in_bin",
+            Reason::BadPeriod { .. } => "bad_period",
+            Reason::SharesHandle(_) => "shares_handle",
+            Reason::SecretInNamespace { .. } => "secret_in_namespace",
         }
     }
 
@@ -211,6 +243,9 @@ impl Reason {
             Reason::Failed(_) | Reason::Contended | Reason::Relisting | Reason::SourceInUse | Reason::NextCall => {
                 return None;
             }
+            Reason::WatchLag | Reason::InBin { .. } | Reason::InBinWithGroup => return None,
+            Reason::BadPeriod { .. } | Reason::SharesHandle(_) => (0, Warning, "SnapshotDeletePending"),
+            Reason::SecretInNamespace { .. } => (10, Warning, "SnapshotDeletePending"),
             Reason::WriteInDoubt if cache.object(&key.id)?.meta().deleted.is_none() => return None,
             Reason::Restoring { .. }
             | Reason::Provisioning(_)
@@ -231,6 +266,7 @@ impl Reason {
             Reason::ApiFailed { event, .. } => (2, Warning, *event),
             Reason::CallInDoubt { .. } => (2, Warning, "SnapshotDeletePending"),
             Reason::DriverFailed { .. } | Reason::GroupsUnknown => (10, Warning, waiting),
+            Reason::Queued { .. } => (60, Normal, waiting),
             Reason::Untouched { .. } => (60, Warning, waiting),
             Reason::Deleting { .. } => (60, Warning, "SnapshotDeletePending"),
             _ => (10, Normal, waiting),
@@ -242,7 +278,8 @@ impl Reason {
             .and_then(|content| Some((&content.snapshot.id, content.snapshot.uid.as_ref()?)));
         let own = cache.object(&key.id)?.meta();
         // An orphan's namespace may be gone too, or be another cluster's.
-        let is_orphan = matches!(self, Reason::Orphaned(_) | Reason::NoConsent(_));
+        let is_orphan = matches!(self, Reason::Orphaned(_) | Reason::NoConsent(_))
+            || cache.readable::<Content>(&key.id).is_some_and(|content| content.binned().is_some());
         let subjects = owner.into_iter().chain((owner.is_none() || is_orphan).then_some((&own.id, &own.uid)));
         // A namespace that is being deleted takes no events, and the copy may be another namespace's.
         let content =
@@ -256,7 +293,7 @@ impl Reason {
             reason,
             message: self.to_string(),
         };
-        let is_renewed = !matches!(self, Reason::Orphaned(_));
+        let is_renewed = !matches!(self, Reason::Orphaned(_) | Reason::BadPeriod { .. });
         Some(Notice { after: Duration::from_secs(seconds), events: subjects.map(event).collect(), is_renewed })
     }
 }
@@ -279,6 +316,7 @@ impl fmt::Display for Reason {
                 write!(f, "A request to the API server failed and will be repeated: {why}")
             }
             Reason::Contended => f.write_str("Waiting for a gap between other clients' writes"),
+            Reason::WatchLag => f.write_str("Waiting for the watch to catch up"),
             Reason::Relisting => {
                 f.write_str("Waiting for everything to be listed again, after contact with the API server was lost")
             }
@@ -381,6 +419,25 @@ impl fmt::Display for Reason {
                 orphan.lacks_consent(),
                 orphan.resource(),
                 orphan.consent_command()
+            ),
+            Reason::InBin { until } => write!(f, "The snapshot is in the recycle bin until {until}"),
+            Reason::InBinWithGroup => f.write_str("The snapshot is in the recycle bin for as long as its group is"),
+            Reason::BadPeriod { content, why } => write!(
+                f,
+                "{content} stays in the recycle bin, as its period cannot be read: {why}. Correct the annotation {} on its \
+                 class or, if that has none, on the content",
+                names::UNDELETE_FOR
+            ),
+            Reason::SharesHandle(other) => {
+                write!(f, "Its time in the recycle bin is over, but it is kept while {other} stands for the same data")
+            }
+            Reason::SecretInNamespace { content, secret } => write!(
+                f,
+                "{content} has expired, and its driver needs the secret {secret} to delete it. If that went with its \
+                 namespace, make it in another and name that: kubectl annotate {} {} --overwrite {}=NAMESPACE",
+                content.kind.name().to_lowercase(),
+                content.name,
+                content.kind.family().names().secret_namespace
             ),
             Reason::ContentHeld(snapshot) => {
                 write!(f, "The content of {snapshot} was deleted, and stays until that is deleted too")

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::api::{Content, Family, Id, Kind, Meta, Object, Record, Snapshot, Text, Version, names};
+use crate::api::{Content, Family, Id, Kind, Meta, Object, Record, Snapshot, Text, Timestamp, Version, names};
 use crate::cache::{Cache, Change, Known, WatchEvent};
 use crate::plan::wake::{self, Wakes};
 use crate::plan::{
@@ -68,6 +68,8 @@ pub struct State {
     pub wanting: BTreeMap<Listing, BTreeSet<Key>>,
     /// See [`Leader::restored`].
     pub restored: BTreeSet<Id>,
+    /// What the API server's clock showed at tick zero, going by its last reply. Until there is one, it is 1970.
+    pub server_start: Timestamp,
 }
 
 /// A step that has begun, and what we knew then.
@@ -105,13 +107,18 @@ impl State {
         self.key_states.get(key)?.backoff.as_ref().filter(|backoff| backoff.failures > 0).map(|backoff| &backoff.reason)
     }
 
+    pub fn server_time(&self, tick: Duration) -> Timestamp {
+        self.server_start.checked_add(tick).unwrap_or(Timestamp::MAX)
+    }
+
     pub fn plan(&self, key: &Key, now: Now) -> Plan {
         let State { cache, key_states, settings, drivers, restored, connected, groups, .. } = self;
         let Some(takeover) = self.role_of(key).and_then(|role| self.takeovers.get(&role)) else { return Plan::Settled };
         if self.trust != Trust::Trusted || (key.id.kind.family() == Family::Group && *groups == Groups::Unknown) {
             return Plan::Wait(Box::new(Wait { reason: Reason::Relisting, until: None }));
         }
-        let leader = Some(Leader { key_states, takeover, restored, connected });
+        let leader =
+            Some(Leader { key_states, takeover, restored, connected, server_time: self.server_time(now.tick) });
         let copies = key_states.get(key).and_then(|state| state.copies.as_ref());
         plan::plan(&View { key, now, cache, settings, drivers, groups: *groups, copies, leader })
     }
@@ -140,7 +147,10 @@ impl State {
     /// Call it when the plan is to wait or is settled.
     pub fn rest(&mut self, key: &Key, plan: &Plan, now: Now) {
         self.stop_wanting(key);
-        let Plan::Wait(wait) = plan else { return drop(self.key_states.remove(key)) };
+        let wait = match plan {
+            Plan::Wait(wait) if !wait.reason.is_in_bin() => wait,
+            _ => return drop(self.key_states.remove(key)),
+        };
         self.blocked.extend(wait.reason.blocker().map(|blocker| (blocker.clone(), key.clone())));
         if (&wait.reason, wait.until) == (&Reason::WriteInDoubt, None) {
             self.awaiting_a_write.insert(key.clone());

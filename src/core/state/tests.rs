@@ -7,7 +7,7 @@ fn at(seconds: u64) -> Now {
 
 fn claim(version: Version) -> Object {
     let meta = Meta { uid: "uid".into(), version, ..Meta::new(Kind::Claim.within(&"shop".into(), "data"), &[]) };
-    Claim { meta, labels: Labels::new(), phase: ClaimPhase::Lost, restores: None, nudged: false }.into()
+    Claim::new(meta, Labels::new(), ClaimPhase::Lost).into()
 }
 
 fn key() -> Key {

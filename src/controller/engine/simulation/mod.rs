@@ -59,24 +59,23 @@ impl Backlog {
             let (labels, phase) =
                 ([("set".into(), id.name.clone())].into(), ClaimPhase::Bound { volume: name.clone() });
             world.cluster.create(volume.into(), now);
-            world.cluster.create(Claim { meta: claim, labels, phase, restores: None, nudged: false }.into(), now);
+            world.cluster.create(Claim::new(claim, labels, phase).into(), now);
         }
         let of_set = Requirement { key: "set".into(), operator: Operator::In, values: vec![id.name.clone()] };
         let source = match self.family {
             Family::Single => SnapshotSource::Claim(names[0].clone()),
             Family::Group => SnapshotSource::Claims(Selector([of_set].into())),
         };
-        let (meta, status) = (Meta::new(id, &[]), SnapshotStatus::default());
-        world
-            .cluster
-            .create(Snapshot { meta, owners: [].into(), source, class: Some("class".into()), status }.into(), now);
+        let snapshot = Snapshot { class: Some("class".into()), ..Snapshot::new(Meta::new(id, &[]), source) };
+        world.cluster.create(snapshot.into(), now);
     }
 
     /// One more than the backlog is taken, and must outlast its deletion.
-    fn drains(self, conditions: Conditions) {
+    fn taken(self, conditions: Conditions, undelete_for: Option<&str>) -> World {
         let mut world = World::new(conditions);
         let (meta, driver) = (Meta::new(Kind::Class(self.family).named("class"), &[]), world.conditions.driver.clone());
-        let class = Class { meta, driver, policy: Policy::Delete, parameters: Parameters::new(), is_default: false };
+        let (parameters, undelete_for) = (Parameters::new(), undelete_for.map(Text::from));
+        let class = Class { meta, driver, policy: Policy::Delete, parameters, is_default: false, undelete_for };
         world.cluster.create(class.into(), world.now().wall);
 
         (0..=self.size).for_each(|number| self.add(&mut world, number));
@@ -84,12 +83,20 @@ impl Backlog {
         let ready = world.cluster.all::<Snapshot>().filter(|snapshot| snapshot.is_ready());
         assert_eq!(ready.count(), Backlog { size: self.size + 1, ..self }.snapshots());
         assert_eq!(world.backend.cuts.len(), self.size + 1);
+        world
+    }
 
+    fn delete(&self, world: &mut World) {
         for number in 0..self.size {
             world.cluster.delete(&self.id(number), world.now().wall);
         }
         world.tick += Duration::from_secs(60);
-        self.run(&mut world, 11);
+        self.run(world, 11);
+    }
+
+    fn drains(self, conditions: Conditions) {
+        let mut world = self.taken(conditions, None);
+        self.delete(&mut world);
         assert_eq!(world.cluster.all::<Snapshot>().count(), Backlog { size: 1, ..self }.snapshots());
         let kept = world.cluster.content_of(world.cluster.get(&self.id(self.size)).unwrap()).unwrap().handle();
         let held = world.backend.cuts.iter().filter(|(_, cut)| !cut.deleted).map(|(handle, _)| handle);
@@ -105,9 +112,11 @@ impl Backlog {
         assert!(ends.len() >= count, "{} of {count} ended, after {traffic:?}", ends.len());
         let (quarter, all) = (ends[count / 4] - began, ends[count - 1] - began);
         println!("{count} snapshots: a quarter after {quarter:.0?}, all after {all:.0?}, {traffic:?}");
-        assert!(traffic.requests <= most_requests_each * count, "{traffic:?}");
-        // A namespace is listed for what an earlier leader left there. All other lists are shared.
-        assert!(traffic.lists <= 4 * self.namespaces + self.size / 2, "{traffic:?}");
+        // The event of a snapshot that still waits is renewed every ten minutes.
+        let renewals = all.as_secs() as usize / 600;
+        assert!(traffic.requests <= (most_requests_each + renewals) * count, "{traffic:?}");
+        // A namespace is listed for what an earlier leader left there. Keys that come one by one share no list.
+        assert!(traffic.lists <= 4 * self.namespaces + self.size, "{traffic:?}");
         assert!(quarter <= all * 3 / 5, "a quarter took {quarter:?} of {all:?}");
         if let Some(RateLimit { qps, burst }) = world.conditions.rate_limit {
             let allowed = (qps * (world.tick - began).as_secs_f64()) as usize + burst as usize + 1;
@@ -158,4 +167,25 @@ backlogs! {
     with_a_driver_that_copies_late: of_snapshots 1000, Conditions { driver: longhorn::DRIVER.into(), ..rate_limited(5.0) };
     of_groups_under_a_rate_limit: of_groups 250, rate_limited(5.0);
     of_groups_with_a_slow_api_server: of_groups 250, slow_api();
+}
+
+#[test]
+fn a_full_bin_is_quiet_and_its_expiry_delays_no_new_snapshot() {
+    let backlog = Backlog::of_snapshots(1000, 1);
+    let mut world = backlog.taken(rate_limited(20.0), Some("1d"));
+    let end = world.tick + Duration::from_secs(24 * 3600);
+    let held = |world: &World| world.backend.cuts.values().filter(|cut| !cut.deleted).count();
+    backlog.delete(&mut world);
+
+    // A start over the bin, and all but the last seconds of its period.
+    world.run(end - Duration::from_secs(2) - world.tick);
+    assert_eq!((world.traffic.requests, held(&world)), (0, 1001));
+
+    world.resume(Duration::from_secs(30));
+    let asked = world.tick;
+    backlog.add(&mut world, 1001);
+    world.resume(LIMIT);
+    assert!(world.ends[0] - asked < Duration::from_secs(2), "{:?}", world.ends[0] - asked);
+    assert_eq!((held(&world), world.cluster.all::<Content>().count()), (2, 2));
+    assert!(world.traffic.requests <= 7 * 1000, "{:?}", world.traffic);
 }

@@ -82,6 +82,12 @@ impl World {
             true => vec![self.start(&[Role::Controller]), self.start(&[driver])],
             false => vec![self.start(&[Role::Controller, driver])],
         };
+        self.resume(limit);
+    }
+
+    /// The same with the processes that run already.
+    pub fn resume(&mut self, limit: Duration) {
+        self.publish();
         let end = self.tick + limit;
         while self.tick < end {
             (0..self.processes.len()).for_each(|process| self.dispatch(process));
@@ -93,7 +99,7 @@ impl World {
                     self.play(happening);
                 }
                 None if timer.is_none() => return,
-                None => self.tick = self.tick.max(timer.unwrap()),
+                None => self.tick = self.tick.max(timer.unwrap().min(end)),
             }
         }
     }
@@ -103,6 +109,7 @@ impl World {
         let limiter = Arc::new(RateLimiter::new(self.conditions.rate_limit.as_ref()));
         let pace = Pace { limiter, started: tokio::time::Instant::now() };
         let mut process = Dispatcher::new(Settings::default(), is_controller, pace, &Metrics::new().unwrap()).unwrap();
+        process.state.server_start = now.wall - now.tick;
         let kinds = Family::ALL.into_iter().flat_map(Kind::of_family).chain([Kind::Claim, Kind::Volume]);
         for kind in kinds.filter(|kind| is_controller || is_for_sidecars(*kind)) {
             let (version, objects) = self.cluster.list(&kind.everywhere());

@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use std::ops::ControlFlow::{Break, Continue};
 use std::time::Duration;
 
-use super::{copies, holds, leftovers, members, status};
+use super::{bin, copies, holds, leftovers, members, origin, status};
 use crate::api::{Content, Family, Kind, Meta, Owner, Policy, Reference, Snapshot, Time, Timestamp, time};
 use crate::plan::flow::{Amend, DONE, Flow, run, update, wait};
 use crate::plan::{Plan, Since, Step, View, Write};
@@ -26,6 +26,8 @@ pub enum Consent<'a> {
     /// The API server looks at finalizers once, early in a delete request, so it can remove a snapshot just after we
     /// have protected it. Its history shows that this happened.
     PassedFinalizer,
+    /// This content's record in the recycle bin shows an earlier deletion, and its time there is over.
+    Expired(&'a Content),
 }
 
 /// Whether the API server's history may still show that the missing snapshot of `content` passed our finalizer.
@@ -55,7 +57,9 @@ pub fn give_up(view: &View, content: &Content, consent: Consent) -> Flow {
         return wait(hold);
     }
     // Members go first. The provisioner starts no restore from a deleted one, so none can begin after the list below.
-    delete_members(view, &content.snapshot, Some(content), consent)?;
+    if !matches!(consent, Consent::Expired(_)) {
+        delete_members(view, &content.snapshot, Some(content), consent)?;
+    }
     update(content, Content::protect)?;
     members::restore_list(view, content)?;
     // A create that landed late would bring the content back, and the driver would cut its snapshot anew.
@@ -70,21 +74,34 @@ pub fn give_up(view: &View, content: &Content, consent: Consent) -> Flow {
     let doubtful = sources.filter(|id| matches!(consent, Consent::PassedFinalizer) || view.was_restored_from(id));
     let namespaces: BTreeSet<_> = doubtful.map(|id| id.neighbours(Kind::Claim)).collect();
     namespaces.into_iter().try_for_each(|claims| view.list(claims)).new_work()?;
+    if let Consent::Deleted(snapshot) = consent
+        && let Some(write) = bin::admit(view, snapshot, content)?
+    {
+        return confirmed(view, consent, write).new_work();
+    }
     if let Some(hold) = copies::hold(view, content).new_work()? {
         keep_usable(view, content, consent)?;
         return copies::wait(view, hold);
     }
 
-    let mark =
-        || update(content, |content| content.being_deleted = true).announcing(|| copies::unchecked(view, content));
+    let mark = || {
+        let write = update(content, |content| {
+            content.being_deleted = true;
+            if let (Consent::Deleted(snapshot), Policy::Retain) = (consent, content.policy) {
+                origin::record(view, snapshot, content);
+            }
+        });
+        write.announcing(|| copies::unchecked(view, content))
+    };
     // With no snapshot left, a marked content that is not yet deleted would pass for a retained one after a crash.
-    let mut left_behind = None;
-    if let Consent::Deleted(_) = consent {
-        if must_delete {
-            confirmed(view, consent, mark()).new_work()?;
-        }
-        left_behind = confirmed(view, consent, leftovers::hand_over(view, content))?;
+    if must_delete && matches!(consent, Consent::Deleted(_)) {
+        confirmed(view, consent, mark()).new_work()?;
     }
+    let left_behind = match consent {
+        Consent::PassedFinalizer => None,
+        Consent::Expired(_) if must_delete => None,
+        _ => confirmed(view, consent, leftovers::hand_over(view, content))?,
+    };
     if must_delete {
         confirmed(view, consent, run(Write::Delete(content.meta.clone())).announcing(|| left_behind))
     } else {
@@ -112,12 +129,16 @@ pub fn delete_members(view: &View, group: &Reference, content: Option<&Content>,
 }
 
 /// Takes the being-deleted mark off a content that is still needed. Backup tools copy the mark along with other
-/// annotations, and upstream sets it while a restore runs.
+/// annotations, and upstream sets it while a restore runs. The same goes for the recycle bin's record.
 pub fn withdraw(view: &View, snapshot: &Snapshot, content: &Content) -> Flow {
-    if content.being_deleted {
+    let write = update(content, |content| {
+        content.being_deleted = false;
+        content.bin_record.take_if(|_| !snapshot.meta.is_terminating());
+    });
+    if write.is_break() {
         view.read(&snapshot.meta.id, Since::LastWait)?;
     }
-    update(content, |content| content.being_deleted = false)
+    write
 }
 
 /// A deleted snapshot that is held must go on serving the restore that holds it.
@@ -132,12 +153,15 @@ pub fn keep_usable(view: &View, content: &Content, consent: Consent) -> Flow {
 fn confirmed<T>(view: &View, consent: Consent, next: Flow<T>) -> Flow<T> {
     let is_recent = |at: Time| view.now.wall.duration_since(at.into()).unsigned_abs() < RECENTLY;
     let is_write = matches!(&next, Break(Plan::Do(action)) if matches!(action.step, Step::Write(_)));
-    // History is read live, and forgotten when the cache loses our trust.
-    if let Consent::Deleted(snapshot) = consent
-        && is_write
-        && !snapshot.meta.deleted.is_some_and(is_recent)
-    {
-        view.read(&snapshot.meta.id, Since::Within(RECENTLY))?;
+    let doubtful = match consent {
+        Consent::Deleted(snapshot) => Some(&snapshot.meta.id).filter(|_| !snapshot.meta.deleted.is_some_and(is_recent)),
+        // The reply also tells the API server's time anew.
+        Consent::Expired(content) => Some(&content.snapshot.id),
+        // History is read live, and forgotten when the cache loses our trust.
+        Consent::PassedFinalizer => None,
+    };
+    if let Some(snapshot) = doubtful.filter(|_| is_write) {
+        view.read(snapshot, Since::Within(RECENTLY))?;
     }
     next
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::backend_deletion::left_behind;
-use super::{consent, copies, holds, leftovers, members};
+use super::{bin, consent, copies, holds, leftovers, members};
 use crate::api::{Content, Family, Kind, Policy};
 use crate::plan::flow::{Amend, DONE, Flow, update, wait, wait_until};
 use crate::plan::{Orphan, Reason, Since, View};
@@ -24,10 +24,18 @@ pub fn plan(view: &View, content: &Content) -> Flow {
     if !content.is_protected() {
         return DONE;
     }
-    if content.being_deleted {
-        return nudge_sidecar(view, content);
+    let record = content.binned().filter(|_| content.policy == Policy::Delete);
+    if content.being_deleted && (record.is_none() || content.meta.is_terminating()) {
+        nudge_sidecar(view, content)?;
+        return bin::warn_of_secret(content);
     }
-    match holds::snapshot_of(view, content)? {
+    let snapshot = holds::snapshot_of(view, content)?;
+    // Another's finalizer may keep a snapshot that we have let go.
+    let is_let_go = snapshot.is_none_or(|snapshot| snapshot.meta.is_terminating() && !snapshot.is_protected());
+    if let Some(record) = record.filter(|_| is_let_go) {
+        return bin::expire(view, content, record).in_background();
+    }
+    match snapshot {
         None => orphan(view, content),
         // The snapshot's own plan sees to a content that is deleted along with it.
         Some(snapshot)
@@ -35,7 +43,8 @@ pub fn plan(view: &View, content: &Content) -> Flow {
         {
             wait(Reason::ContentHeld(snapshot.meta.id.clone()))
         }
-        Some(_) => DONE,
+        Some(deleted) if deleted.meta.is_terminating() => DONE,
+        Some(alive) => bin::copy_period(view, alive, content),
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::ops::ControlFlow::Continue;
 
+use super::origin;
 use crate::api::text::sha256_hex;
 use crate::api::*;
 use crate::cache::{Cache, Index};
@@ -161,24 +162,22 @@ fn owner(view: &View, group: &Snapshot) -> Owner {
 
 fn new_snapshot(view: &View, group: &Snapshot, content: &Content, member: &Member, id: Id) -> Snapshot {
     let claim = volume_of(view, content, member).and_then(|volume| volume.claim.as_ref());
-    Snapshot {
-        meta: Meta::new(id, &[names::SNAPSHOT_IN_GROUP, names::SNAPSHOT_AS_SOURCE]),
-        owners: [owner(view, group)].into(),
-        source: SnapshotSource::Claim(claim.map(|claim| claim.id.name.clone()).unwrap_or_default()),
-        class: None,
-        status: SnapshotStatus::default(),
-    }
+    let meta = Meta::new(id, &[names::SNAPSHOT_IN_GROUP, names::SNAPSHOT_AS_SOURCE]);
+    let source = SnapshotSource::Claim(claim.map(|claim| claim.id.name.clone()).unwrap_or_default());
+    Snapshot { owners: [owner(view, group)].into(), ..Snapshot::new(meta, source) }
 }
 
 fn new_content(view: &View, snapshot: &Snapshot, group: &Content, member: &Member) -> Content {
     let meta = Meta::new(snapshot.content_id(), &[Family::Single.names().content_finalizer]);
     let source = ContentSource::Volumes([member.volume.clone()].into());
-    Content {
+    let mut content = Content {
         volume_mode: volume_of(view, group, member).and_then(|volume| volume.mode.clone()),
         secret: group.secret.clone(),
         member_of: group.status.handle.clone(),
         ..Content::new(meta, Reference::to(&snapshot.meta), group.driver.clone(), group.policy, source)
-    }
+    };
+    origin::record(view, snapshot, &mut content);
+    content
 }
 
 /// A member that keeps a group from being ready although its content is. Whoever sees a ready group lists its members next.

@@ -2,9 +2,9 @@
 //!
 //! | Reconciler | Starts in | Goes on in |
 //! |---|---|---|
-//! | Snapshot, alive | [`snapshot`] | [`template`], [`members`], [`status`] |
-//! | Snapshot, deleted | [`removal`] | [`consent`], [`holds`], [`copies`], [`leftovers`] |
-//! | Content | [`content`] | [`consent`], [`holds`], [`copies`] |
+//! | Snapshot, alive | [`snapshot`] | [`template`], [`origin`], [`members`], [`status`] |
+//! | Snapshot, deleted | [`removal`] | [`consent`], [`holds`], [`bin`], [`copies`], [`leftovers`] |
+//! | Content | [`content`] | [`bin`], [`consent`], [`holds`], [`copies`] |
 //! | Claim | [`claim`] | [`template`] |
 //! | Backend | [`backend`] | [`backend_deletion`], [`call`], [`copies`], [`leftovers`] |
 //!
@@ -12,6 +12,7 @@
 
 mod backend;
 mod backend_deletion;
+mod bin;
 mod call;
 mod claim;
 mod consent;
@@ -20,6 +21,7 @@ mod copies;
 mod holds;
 mod leftovers;
 mod members;
+mod origin;
 mod removal;
 mod snapshot;
 mod status;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::status::{self, fail, fail_to_bind};
 use super::template::{ContentTemplate, template};
-use super::{claim, consent, members};
+use super::{bin, claim, consent, members, origin};
 use crate::api::{Content, ContentSource, Family, Kind, Meta, Node, Policy, Reference, Snapshot, Text, Volume, names};
 use crate::plan::flow::{Amend, DONE, Flow, run, update, wait};
 use crate::plan::{Cause, Event, Reason, View, Write, parameters};
@@ -78,7 +78,8 @@ fn new_content(
         .flatten();
     let meta = Meta::new(id, &[family.names().content_finalizer]);
     let volumes = ContentSource::Volumes(sources.iter().map(|source| source.csi.handle.clone()).collect());
-    Continue(Content {
+    let mut content = Content {
+        undelete_for: class.undelete_for.clone(),
         class: Some(class.meta.id.name.clone()),
         volume_mode: volume.filter(|_| view.settings.record_volume_mode).and_then(|volume| volume.mode.clone()),
         node: volume.map_or(Continue(None), |volume| node_for(view, volume))?,
@@ -86,7 +87,9 @@ fn new_content(
         being_created: request.is_some(),
         request: request.map(Arc::new),
         ..Content::new(meta, Reference::to(&snapshot.meta), class.driver.clone(), class.policy, volumes)
-    })
+    };
+    origin::record(view, snapshot, &mut content);
+    Continue(content)
 }
 
 fn node_for(view: &View, volume: &Volume) -> Flow<Option<Text>> {
@@ -139,6 +142,8 @@ fn bind(view: &View, snapshot: &Snapshot, content: &Content) -> Flow {
         content.snapshot.uid = Some(snapshot.meta.uid.clone());
         content.class = snapshot.class.clone().or(content.class.take());
         content.protect();
-        content.being_deleted = false;
+        (content.being_deleted, content.bin_record) = (false, None);
+        content.undelete_for = bin::period(view, content).cloned();
+        origin::record(view, snapshot, content);
     })
 }

@@ -34,10 +34,7 @@ fn pair(family: Family, name: &str) -> (Snapshot, Content) {
             Member { volume: "volume".into(), handle: "m-handle".into(), cut_at: None, size: None, ready: true };
         content.status.members = [member].into();
     }
-    (
-        Snapshot { meta: snapshot, owners: [].into(), source: SnapshotSource::Claim("a".into()), class: None, status },
-        content,
-    )
+    (Snapshot { status, ..Snapshot::new(snapshot, SnapshotSource::Claim("a".into())) }, content)
 }
 
 /// Snapshot `s`, or group `g` with member `m`, and what the key under test knows.
@@ -192,6 +189,7 @@ impl Case {
                 takeover: &takeover,
                 restored: &restored,
                 connected: &connected,
+                server_time: now.wall,
             });
             let view = View {
                 key: &key,
@@ -564,4 +562,67 @@ fn a_restore_shows_to_someone_who_may_not_read_contents() {
     };
     assert_eq!([hold(single().restoring("s")), hold(group().restoring("m"))], [Some("restoring"); 2]);
     assert_eq!(hold(single().restoring("another")), None);
+}
+
+impl Case {
+    fn with_period(self, period: &str) -> Case {
+        self.with(|case| case.content.undelete_for = Some(period.into()))
+    }
+
+    /// Its snapshot is gone, and its time in the bin ends in so many seconds.
+    fn binned(self, seconds: i64) -> Case {
+        self.orphaned().with(|case| {
+            let record = Binned { uid: case.content.meta.uid.clone(), at: ago(99).unwrap(), until: ago(-seconds) };
+            case.content.bin_record = Some(Box::new(record));
+        })
+    }
+
+    /// Another content has this handle.
+    fn shared(self, handle: &str, policy: Policy) -> Case {
+        let (_, mut other) = pair(Family::Single, "other");
+        (other.status.handle, other.policy) = (Some(handle.into()), policy);
+        self.with(|case| case.others.push(other.into()))
+    }
+}
+
+#[test]
+fn only_a_ready_snapshot_that_is_not_deleted_on_purpose_goes_to_the_bin() {
+    const BINNED: &str = "update s-content, Normal MovedToRecycleBin, Normal MovedToRecycleBin, release s";
+    let deleted = || single().deleted().with_period("7d");
+    check(
+        OfSnapshot,
+        [
+            (deleted(), BINNED),
+            (deleted().with_period("soon"), BINNED),
+            (deleted().restoring("s"), "wait: restoring"),
+            (deleted().with(|case| case.snapshot.skips_bin = true), HANDED_OVER),
+            (deleted().with(|case| case.content.status.ready = Some(false)), HANDED_OVER),
+            (deleted().content_deleted(), "mark, wait: deleting"),
+            (deleted().retained(), "mark, release s"),
+        ],
+    );
+    let content = deleted().marked().run(OfSnapshot).content;
+    assert_eq!((content.binned().unwrap().until, content.being_deleted), (ago(1 - 7 * 24 * 3600), false));
+}
+
+#[test]
+fn the_bin_gives_up_only_its_own_contents_and_only_what_nobody_else_has() {
+    const EXPIRED: &str = "read s, delete s-content, wait: watch_lag";
+    let copy = |case: &mut Case| case.content.meta.uid = "another".into();
+    check(
+        OfContent,
+        [
+            (single().binned(1), "wait: in_bin"),
+            (single().binned(0), EXPIRED),
+            (single().binned(1).content_deleted(), "list snapshots, read s, mark"),
+            (single().binned(0).with(copy), "read s, wait: orphaned"),
+            (single().binned(0).retained(), "read s, wait: orphaned"),
+            (single().binned(0).restoring("s"), "wait: restoring"),
+            (single().binned(0).with(|case| case.is_missing = false), ""),
+            (single().binned(0).shared("s-handle", Policy::Delete), "wait: shares_handle"),
+            (single().binned(0).shared("s-handle", Policy::Retain), "update s-content, read s, wait: orphaned"),
+            (group().binned(0).shared("m-handle", Policy::Retain), "read m, update g-content, read g, wait: orphaned"),
+            (group().binned(0), "read m, wait: member"),
+        ],
+    );
 }

@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 
 use super::{claim, leftovers, members};
-use crate::api::{Claim, Content, Family, Id, Kind, Object, Snapshot};
+use crate::api::{Claim, Class, Content, Family, Id, Kind, Object, Record, Snapshot};
 use crate::cache::{Cache, Change, Index};
-use crate::plan::Key;
+use crate::plan::{Key, Reconciler};
 
 pub type Wakes = BTreeSet<Key>;
 
@@ -19,6 +19,14 @@ pub fn changed(cache: &Cache, change: &Change, wakes: &mut Wakes) {
             claim_and_takers(cache, new, wakes)
         }
         _ => change.iter().flatten().for_each(|object| readers(cache, object, wakes)),
+    }
+    // This is rare, so contents have no index by class.
+    if let [old, Some(Object::Class(class))] = change
+        && old.as_ref().and_then(Class::of).and_then(|old| old.undelete_for.as_ref()) != class.undelete_for.as_ref()
+    {
+        let contents = cache.all::<Content>(Kind::Content(class.meta.family()).everywhere());
+        let of_class = contents.filter(|content| content.class.as_ref() == Some(&class.meta.id.name));
+        wakes.extend(of_class.map(|content| Reconciler::Content.of(content.meta.id.clone())));
     }
     // With its content out of sight, an unready group no longer tells which claims it held.
     if let [Some(old @ Object::Content(_)), None] | [Some(old @ Object::Unreadable(_)), _] = change
@@ -134,7 +142,6 @@ mod tests {
 
     use super::*;
     use crate::api::decode;
-    use crate::plan::Reconciler;
 
     fn object(kind: Kind, set: &str, spec: Value) -> Object {
         let metadata = json!({"namespace": "shop", "name": "a", "resourceVersion": "1", "labels": {"set": set}});

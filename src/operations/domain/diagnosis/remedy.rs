@@ -9,7 +9,7 @@ use crate::domain::survey::Survey;
 use crate::support::name::near;
 use crate::support::shell::{kubectl, patch, quoted, within};
 use snapshot_core::api::text::{is_dns_label, is_dns_subdomain, some_of};
-use snapshot_core::api::{Claim, Class, Family, Id, Kind, Policy, Snapshot, Text, Volume, names};
+use snapshot_core::api::{Claim, Class, Content, Family, Id, Kind, Policy, Snapshot, Text, Volume, names};
 use snapshot_core::cache::Cache;
 use snapshot_core::drivers;
 use snapshot_core::plan::{Cause, Reason};
@@ -139,7 +139,7 @@ fn for_reason(reason: &Reason, id: &Id, cache: &Cache) -> Vec<Remedy> {
     match reason {
         Reason::Failed(fault) => for_cause(&fault.cause, id, cache),
         Reason::Unreadable { id, .. } => vec![Remedy::new("Correct it", kubectl("edit", id))],
-        Reason::ApiFailed { .. } | Reason::Contended | Reason::Relisting | Reason::WriteInDoubt => {
+        Reason::ApiFailed { .. } | Reason::Contended | Reason::Relisting | Reason::WatchLag | Reason::WriteInDoubt => {
             vec![Remedy::new(
                 "The controller tries again by itself; follow its events",
                 kubectl("events --watch --for", id),
@@ -230,6 +230,19 @@ fn for_reason(reason: &Reason, id: &Id, cache: &Cache) -> Vec<Remedy> {
             Remedy::retain("To let the content go, and keep the backend snapshot", &orphan.content),
             Remedy::consent("Or, if no cluster needs that, to delete it too", &orphan.content),
         ],
+        Reason::InBin { .. } | Reason::InBinWithGroup => Vec::new(),
+        Reason::BadPeriod { content, .. } => {
+            let class = cache.readable::<Content>(content).and_then(Content::class_id);
+            let has_period = |id: &Id| cache.readable::<Class>(id).is_some_and(|class| class.undelete_for.is_some());
+            let annotate = kubectl("annotate", &class.filter(has_period).unwrap_or(content.clone()));
+            vec![Remedy::new("Set a period", format!("{annotate} --overwrite {}=7d", names::UNDELETE_FOR))]
+        }
+        Reason::SharesHandle(other) => vec![Remedy::new("See what else stands for the data", kubectl("get", other))],
+        Reason::SecretInNamespace { content, .. } => {
+            let key = content.kind.family().names().secret_namespace;
+            let command = format!("{} --overwrite {key}=kube-system", kubectl("annotate", content));
+            vec![Remedy::new("If the secret is gone, make it again in kube-system, and name that", command)]
+        }
         Reason::ContentHeld(snapshot) => {
             let content = cache.readable::<Snapshot>(snapshot).map(Snapshot::content_id);
             let keep = content.map(|content| Remedy::retain("To be sure that the backend keeps the data", &content));

@@ -1,10 +1,10 @@
-//! Lengths of time in a retention policy.
+//! Lengths of time as users write them, for retention and the recycle bin.
 
 use jiff::Span;
 
 /// Reads `7d`, `1y6mo` or `36h`. An `m` is months to restic and minutes to Kubernetes, so it is taken only where the
 /// units around it show which is meant.
-pub fn duration(text: &str) -> Result<Span, String> {
+pub fn parse(text: &str) -> Result<Span, String> {
     let unreadable =
         || format!("{text:?} is no duration; use whole numbers of y, mo, w, d, h, min and s in that order, as in 1w3d");
     let units: Vec<_> = text.split(|c: char| c.is_ascii_digit()).filter(|unit| !unit.is_empty()).collect();
@@ -47,17 +47,17 @@ mod tests {
             ("1m30s", "PT1M30S"),
             ("90min", "PT90M"),
         ] {
-            assert_eq!(duration(text).map(|span| span.to_string()).as_deref(), Ok(meant), "{text}");
+            assert_eq!(parse(text).map(|span| span.to_string()).as_deref(), Ok(meant), "{text}");
         }
     }
 
     #[test]
     fn what_is_unclear_is_refused() {
-        assert!(duration("6m").unwrap_err().contains("write 6mo or 6min"));
-        assert!(duration("0d").unwrap_err().contains("leave it out"));
+        assert!(parse("6m").unwrap_err().contains("write 6mo or 6min"));
+        assert!(parse("0d").unwrap_err().contains("leave it out"));
         for text in ["", "7", "d", "7d3", "-7d", "1.5d", "7 d", "7D", "3h7d", "1d1d", "7d ago", "99999999999999999999d"]
         {
-            assert!(duration(text).unwrap_err().contains("is no duration"), "{text}");
+            assert!(parse(text).unwrap_err().contains("is no duration"), "{text}");
         }
     }
 }
