@@ -1,6 +1,7 @@
 //! Parsers for what users type. Each error says what would have been accepted.
 
 pub mod access;
+pub mod application;
 pub mod keep;
 pub mod labels;
 pub mod output;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 
 use crate::render;
 use crate::terminal::{self, Progress};
@@ -50,6 +50,14 @@ pub async fn swapping(cluster: &Cluster, rollback: &Rollback, timeout: Duration,
     };
     reports.iter().flat_map(|report| &report.warnings).for_each(terminal::warn);
     Ok(reports)
+}
+
+/// Waits for the workloads that a rollback has started again. Returns a line for each.
+pub async fn starting(cluster: &Cluster, rollback: &Rollback, timeout: Duration) -> Result<Vec<String>> {
+    let ready = until_interrupted(rollback.until_ready(cluster, Poll::new(&Progress::observer(), timeout))).await;
+    let ready =
+        ready.context("the volumes are swapped, so do not run this again; but the pods were not seen to be ready")?;
+    Ok(ready.into_iter().map(|name| format!("{name} is ready")).collect())
 }
 
 /// A second Ctrl-C gives it up.

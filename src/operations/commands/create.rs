@@ -15,6 +15,7 @@ use serde::Serialize;
 use crate::cluster::manifest::json;
 use crate::cluster::{Cluster, ObjectExt, if_allowed};
 use crate::domain::change::{Change, ChangeSet, Notice};
+use crate::domain::cuts;
 use crate::domain::diagnosis::{Forecast, Remedy, Verdict};
 use crate::domain::provenance::{Histories, History};
 use crate::domain::survey::{Survey, draft};
@@ -80,6 +81,8 @@ impl Request {
         }
         refuse(obstacles, self.force, &mut notices)?;
         if manifests.len() > 1 {
+            let set = format!("{:016x}", fastrand::u64(..));
+            manifests.iter_mut().for_each(|manifest| manifest.annotate(cuts::SET, &set));
             check_admission(cluster, &manifests).await.context("nothing was created")?;
         }
         let changes = manifests.iter().map(|manifest| Change::Create(SNAPSHOT, json(manifest))).collect();

@@ -54,6 +54,7 @@ pub async fn run(cluster: &Cluster, target: &Target) -> Result<Explanation> {
     let mut unfinished = Unfinished::visible(cluster, &id.namespace).await?.unwrap_or_default().0;
     let members = Vec::from_iter(Snapshot::of(&object).into_iter().flat_map(|it| survey.members(it).chain([it])));
     unfinished.retain(|found| members.iter().any(|snapshot| found.concerns(snapshot)));
+    let unfinished = Unfinished::one_for_each_command(unfinished);
     remedies.extend(unfinished.iter().flat_map(Unfinished::remedies));
     let (verified, rollbacks) = (Verified::recorded_on(&json), unfinished.iter().map(Unfinished::message).collect());
     let remedies = remedies.into_iter().map(|remedy| remedy.aimed(cluster)).collect();

@@ -1,5 +1,6 @@
-//! Makes a new PVC from a snapshot, or one from each member of a group.
+//! Makes a new PVC from a snapshot, or one for each member of a group or each PVC of an application.
 
+use std::collections::BTreeSet;
 use std::ops::ControlFlow::{Break, Continue};
 use std::time::Duration;
 
@@ -12,18 +13,20 @@ use serde_json::{Value, json};
 use crate::cluster::manifest::{json, typed, without_nulls};
 use crate::cluster::storage::{ClaimExt, Pvc};
 use crate::cluster::{Cluster, ObjectExt, if_allowed};
-use crate::commands::rollback::{ClaimName, Member, Order, Rollback, Unfinished};
+use crate::commands::rollback::{ClaimName, Member, Order, Rollback, Scope, Target, Unfinished};
+use crate::domain::application::Application;
 use crate::domain::binding::{awaits_consumer, prove_volume, provisioner, refuse_free_volumes};
 use crate::domain::change::{Change, ChangeSet, Notice};
+use crate::domain::cuts::{self, When};
 use crate::domain::managers;
 use crate::domain::scratch::{Extras, PodOptions, Scratch};
 use crate::domain::secrets::{self, Fate};
-use crate::domain::selection::{NoSnapshot, Selection, claim_of};
+use crate::domain::selection::{NoSnapshot, Selection, claim_of, cut};
 use crate::domain::source::{DataSource, Overrides};
 use crate::support::failure::Failure;
 use crate::support::name;
 use crate::support::poll::{Poll, Polled, TimedOut};
-use crate::support::shell::quoted;
+use crate::support::time::local;
 use snapshot_core::api::Kind;
 
 pub use crate::domain::source::ALLOW_MODE_CHANGE;
@@ -32,12 +35,21 @@ pub use crate::domain::source::ALLOW_MODE_CHANGE;
 const BINDER: Duration = Duration::from_secs(20);
 
 pub struct Request {
-    pub snapshot: Selection,
-    /// The PVC to make or, for a group, the start of their names. Without it they are named as their sources were.
+    pub subject: Subject,
+    /// The PVC to make or, for several, the start of their names. Without it they are named as their sources were.
     pub to: Option<String>,
     pub overrides: Overrides,
     /// Its extras are for the new PVC too.
     pub pod: PodOptions,
+    /// In another namespace: swaps the volume of a PVC that exists, and keeps the one that it had.
+    pub replace: bool,
+    pub force: bool,
+    pub assume_paused: bool,
+}
+
+pub enum Subject {
+    Snapshots(Selection),
+    Application(Application, When),
 }
 
 impl Request {
@@ -60,36 +72,86 @@ impl Request {
     /// the backend's snapshot.
     pub async fn prepare_elsewhere(&self, cluster: &Cluster, namespace: &str) -> Result<Rollback> {
         let unfinished = Unfinished::all(cluster).await?;
-        let (mut members, mut notices) = (Vec::new(), Vec::new());
-        let mut order = self.order();
-        let targets = match (self.targets(cluster, namespace, &mut order, &mut notices).await, &self.snapshot) {
-            // To go on with a swap takes no snapshot.
-            (Err(error), Selection::Named(target)) if error.is::<NoSnapshot>() => {
-                for found in unfinished.iter().filter(|it| it.claim.namespace == namespace && it.is_from(&target.name))
-                {
-                    members.extend(Member::resume(cluster, Some(found), found.snapshot(), &order)?);
-                }
-                return if members.is_empty() { Err(error) } else { Rollback::new(cluster, members, notices).await };
-            }
-            (targets, _) => targets?,
-        };
+        let (mut order, mut members, mut notices) = (self.order(), Vec::new(), Vec::new());
+        let targets = self.targets_elsewhere(cluster, namespace, &unfinished, &mut order, &mut notices).await?;
         let pending = |claim: &ClaimName| unfinished.iter().find(|found| found.claim == *claim);
-        let is_moving = targets.iter().any(|(_, claim)| pending(claim).is_some_and(Unfinished::is_swapping));
-        for (snapshot, claim) in &targets {
+        let swap = targets.iter().find_map(|target| pending(&target.claim)?.record());
+        for Target { claim, snapshot } in &targets {
             let found = pending(claim);
-            if let Some(member) = Member::resume(cluster, found, Some(snapshot.name()), &order)? {
+            if let Some(member) = Member::resume(cluster, found, snapshot.as_deref(), &order)? {
                 members.push(member);
-            } else if found.is_some() || !is_moving {
-                let source = DataSource::read_ready(cluster, snapshot).await?;
-                let manifest = self.manifest(cluster, &source, snapshot, claim, &mut notices).await?;
-                members.push(Member::new_claim(cluster, snapshot, &manifest, found, &order).await?);
+            } else if found.is_some() || swap.is_none() {
+                let name = snapshot.as_deref().unwrap_or_default();
+                let snapshot = cluster.api::<VolumeSnapshot>(&cluster.namespace).get(name).await?;
+                let snapshot = snapshot.with_context(|| format!("snapshot {name} has been deleted"))?;
+                members.push(self.member(cluster, &snapshot, claim, found, &order, &mut notices).await?);
             }
         }
         Rollback::new(cluster, members, notices).await
     }
 
+    async fn targets_elsewhere(
+        &self,
+        cluster: &Cluster,
+        namespace: &str,
+        unfinished: &[Unfinished],
+        order: &mut Order,
+        notices: &mut Vec<Notice>,
+    ) -> Result<Vec<Target>> {
+        if let Some(scope) = &mut order.scope
+            && let Some(targets) = scope.resume(cluster, namespace, unfinished, notices).await?
+        {
+            return Ok(targets);
+        }
+        let targets = match (self.targets(cluster, namespace, order, notices).await, &self.subject) {
+            // A swap can go on without its snapshot.
+            (Err(error), Subject::Snapshots(Selection::Named(target))) if error.is::<NoSnapshot>() => {
+                let begun = unfinished.iter().filter(|it| it.claim.namespace == namespace && it.is_from(&target.name));
+                return Some(Vec::from_iter(begun.map(Target::of))).filter(|all| !all.is_empty()).ok_or(error);
+            }
+            (targets, _) => targets?,
+        };
+        if let Some(scope) = order.scope.as_mut().filter(|_| self.replace) {
+            let mut present = BTreeSet::from_iter(cluster.api::<Pvc>(namespace).names().await?);
+            present.retain(|name| targets.iter().any(|(_, claim)| claim.name == *name));
+            scope.find_workloads(cluster, namespace, &present).await?;
+        }
+        Ok(targets.into_iter().map(|(snapshot, claim)| Target { claim, snapshot: snapshot.metadata.name }).collect())
+    }
+
+    async fn member(
+        &self,
+        cluster: &Cluster,
+        snapshot: &VolumeSnapshot,
+        claim: &ClaimName,
+        found: Option<&Unfinished>,
+        order: &Order,
+        notices: &mut Vec<Notice>,
+    ) -> Result<Member> {
+        if self.replace && cluster.api::<Pvc>(&claim.namespace).get(&claim.name).await?.is_some() {
+            return Member::roll_back(cluster, claim, snapshot, found, order, notices).await;
+        }
+        let source = DataSource::read_ready(cluster, snapshot).await?;
+        let manifest = self.manifest(cluster, &source, snapshot, claim, notices).await?;
+        Member::new_claim(cluster, snapshot, &manifest, found, order).await
+    }
+
     fn order(&self) -> Order {
-        Order { overrides: self.overrides.clone(), pod: self.pod.clone(), prefix: self.to.clone(), ..Order::default() }
+        let scope = match &self.subject {
+            Subject::Application(application, when) => Some(Scope::new(application.clone(), Some(when.clone()))),
+            Subject::Snapshots(_) => None,
+        };
+        Order {
+            overrides: self.overrides.clone(),
+            pod: self.pod.clone(),
+            prefix: self.to.clone(),
+            scope,
+            replace: self.replace,
+            force: self.force,
+            assume_paused: self.assume_paused,
+
+            ..Order::default()
+        }
     }
 
     /// Each snapshot, and the PVC to make of it. Notes a group in `order`.
@@ -100,26 +162,33 @@ impl Request {
         order: &mut Order,
         notices: &mut Vec<Notice>,
     ) -> Result<Vec<(VolumeSnapshot, ClaimName)>> {
-        let selected = self.snapshot.resolve(cluster).await?;
-        order.group = selected.group.as_ref().map(|group| group.name().into());
-        let to = self.to.as_ref().map(|to| format!(" --to {}", quoted(to))).unwrap_or_default();
-        let place =
-            if namespace == &*cluster.namespace { String::new() } else { format!(" --to-namespace {namespace}") };
-        let flags = order.flags();
-        selected
-            .ensure_unambiguous(cluster, |name| format!("kubectl volumesnapshot restore {name}{to}{place}{flags}"))?;
-        let mut targets = Vec::new();
-        for snapshot in selected.snapshots {
+        let snapshots = match &self.subject {
+            Subject::Application(application, when) => {
+                // That of an interrupted run, if there is one.
+                let when = order.scope.as_ref().and_then(|scope| scope.when.as_ref()).unwrap_or(when);
+                cuts::choose(cluster, &application.claims(cluster).await?, when, self.force, notices).await?
+            }
+            Subject::Snapshots(selection) => {
+                let selected = selection.resolve(cluster).await?;
+                order.group = selected.group.as_ref().map(|group| group.name().into());
+                let place = (namespace != &*cluster.namespace).then_some(namespace);
+                selected.ensure_unambiguous(cluster, |name| order.restore_command(name, self.to.as_deref(), place))?;
+                selected.snapshots
+            }
+        };
+        let (is_one_of_several, mut targets) = (order.group.is_some() || order.scope.is_some(), Vec::new());
+        for snapshot in snapshots {
             let name = match (&self.to, claim_of(&snapshot)) {
-                (Some(to), old) if selected.group.is_some() => format!("{to}-{}", old.unwrap_or(snapshot.name())),
+                (Some(to), old) if is_one_of_several => format!("{to}-{}", old.unwrap_or(snapshot.name())),
                 (Some(to), _) => to.clone(),
                 (None, old) => {
                     old.with_context(|| format!("{} names no source PVC; pass --to", snapshot.name()))?.into()
                 }
             };
             ensure!(name::name(&name).is_ok(), "{name} is too long for a PVC; pass a shorter --to");
-            if let Selection::Latest(claim) = &self.snapshot {
-                notices.push(Notice::Note(format!("The latest ready snapshot of {claim} is {}", snapshot.name())));
+            if !matches!(self.subject, Subject::Snapshots(Selection::Named(_))) {
+                let (claim, cut) = (claim_of(&snapshot).unwrap_or_default(), local(cut(&snapshot)));
+                notices.push(Notice::Note(format!("The snapshot of {claim} is {}, cut at {cut}", snapshot.name())));
             }
             targets.push((snapshot, ClaimName::new(namespace, &name)));
         }
@@ -137,7 +206,8 @@ impl Request {
         let exists = if_allowed(cluster.api::<Pvc>(&claim.namespace).get(&claim.name).await)?.flatten().is_some();
         ensure!(
             !exists,
-            "{claim} already exists, and a restore never overwrites; choose another name for --to, or use rollback"
+            "{claim} already exists, and a restore never overwrites; choose another name for --to, or {}",
+            if claim.namespace == snapshot.namespace() { "use rollback" } else { "pass --replace" }
         );
         // Only a PVC that takes its source's place gets its labels and annotations. With them a copy would match the
         // source's selectors, and a GitOps tool would prune it.

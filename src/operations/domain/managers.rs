@@ -60,3 +60,43 @@ pub fn handed_back(claim: &ObjectMeta, earlier: &[ManagedFieldsEntry]) -> Vec<Ma
     }
     all
 }
+
+fn pointer(path: &[&str]) -> String {
+    ["spec"].iter().chain(path).map(|field| format!("/f:{field}")).collect()
+}
+
+/// Gives `entry` those of the fields at `paths` that `from` manages. Returns whether there were any.
+fn copy_fields(from: &ManagedFieldsEntry, paths: &[&[&str]], entry: &mut ManagedFieldsEntry) -> bool {
+    let manages = |path: &&&[&str]| from.fields_v1.as_ref().is_some_and(|it| it.0.pointer(&pointer(path)).is_some());
+    let FieldsV1(fields) = entry.fields_v1.get_or_insert_default();
+    let managed = Vec::from_iter(paths.iter().filter(manages));
+    for path in &managed {
+        *path.iter().fold(&mut fields["f:spec"], |parent, field| &mut parent[format!("f:{field}")]) = json!({});
+    }
+    !managed.is_empty()
+}
+
+/// The other managers of these fields of the spec, each with no field but those.
+pub fn of_spec_fields(object: &ObjectMeta, paths: &[&[&str]]) -> Vec<ManagedFieldsEntry> {
+    let narrowed = |whole: ManagedFieldsEntry| {
+        let mut entry = ManagedFieldsEntry { fields_v1: None, ..whole.clone() };
+        copy_fields(&whole, paths, &mut entry).then_some(entry)
+    };
+    entries(object).filter(|entry| !is_ours(entry)).filter_map(narrowed).collect()
+}
+
+/// The `managedFields` of `object` without us, and with what [`of_spec_fields`] returned before we changed those.
+pub fn with_spec_fields_back(
+    object: &ObjectMeta,
+    paths: &[&[&str]],
+    earlier: &[ManagedFieldsEntry],
+) -> Vec<ManagedFieldsEntry> {
+    let mut all = Vec::from_iter(object.managed_fields.iter().flatten().filter(|entry| !is_ours(entry)).cloned());
+    for manager in earlier {
+        match all.iter_mut().find(|entry| is_same(entry, manager)) {
+            Some(entry) => _ = copy_fields(manager, paths, entry),
+            None => all.push(manager.clone()),
+        }
+    }
+    all
+}

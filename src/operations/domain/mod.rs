@@ -1,8 +1,10 @@
 //! What the commands know about snapshots, claims and volumes, and the steps that several of them share.
 
+pub mod application;
 pub(crate) mod binding;
 pub mod change;
 pub mod copies;
+pub mod cuts;
 pub mod diagnosis;
 pub mod drivers;
 pub(crate) mod filling;
@@ -12,6 +14,7 @@ pub(crate) mod managers;
 pub mod orphans;
 pub(crate) mod owners;
 pub mod provenance;
+pub(crate) mod restarters;
 pub mod role;
 pub mod scratch;
 pub(crate) mod secrets;

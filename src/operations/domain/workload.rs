@@ -7,6 +7,7 @@ use kube::core::ObjectMeta;
 use serde_json::{Value, json};
 
 use crate::cluster::{Cluster, ObjectExt, if_there};
+use crate::domain::application::Workload;
 use crate::domain::diagnosis::Remedy;
 use crate::domain::owners;
 use crate::support::shell::quoted;
@@ -25,32 +26,18 @@ fn volume_for<'a>(spec: &'a PodSpec, pod: &str, claim: &str) -> Option<&'a str> 
     Some(&found?.name)
 }
 
-/// The claim template that a StatefulSet has made the claim from, and the ordinal of its pod.
-fn template_for<'a>(set: &'a StatefulSet, claim: &str) -> Option<(&'a str, u32)> {
-    set.spec.as_ref()?.volume_claim_templates.iter().flatten().find_map(|template| {
-        let ordinal = claim.strip_prefix(&format!("{}-{}-", template.name(), set.name()))?;
-        Some((template.name(), ordinal.parse().ok()?))
-    })
-}
-
 /// The spec of a pod that uses the claim or, for a workload that is scaled down, would use it, with only the container
 /// that mounts it: a mesh puts its proxy first. It is empty if none is found.
 pub async fn pod_spec(cluster: &Cluster, namespace: &str, claim: &str) -> Result<PodSpec> {
-    let narrowed = |spec: Option<&PodSpec>, pod: &str, template: Option<&str>| {
-        let volume = volume_for(spec?, pod, claim).or(template)?;
-        Some(PodSpec { containers: Vec::from_iter(container_for(spec?, volume).cloned()), ..spec?.clone() })
+    let narrowed = |spec: &PodSpec, pod: &str, template: Option<&str>| {
+        let volume = volume_for(spec, pod, claim).or(template)?;
+        Some(PodSpec { containers: Vec::from_iter(container_for(spec, volume).cloned()), ..spec.clone() })
     };
-    let sets = if_there(cluster.api::<StatefulSet>(namespace).list("").await)?.unwrap_or_default();
-    let mut found = sets.iter().find_map(|set| {
-        narrowed(set.spec.as_ref()?.template.spec.as_ref(), "", template_for(set, claim).map(|(name, _)| name))
-    });
-    if found.is_none() {
-        let all = if_there(cluster.api::<Deployment>(namespace).list("").await)?.unwrap_or_default();
-        found = all.iter().find_map(|it| narrowed(it.spec.as_ref()?.template.spec.as_ref(), "", None));
-    }
+    let workloads = Workload::all(cluster, namespace, "").await?;
+    let mut found = workloads.iter().find_map(|it| narrowed(&it.pod, "", it.template_for(claim).map(|(name, _)| name)));
     if found.is_none() {
         let all = if_there(cluster.api::<Pod>(namespace).list("").await)?.unwrap_or_default();
-        found = all.iter().find_map(|pod| narrowed(pod.spec.as_ref(), pod.name(), None));
+        found = all.iter().find_map(|pod| narrowed(pod.spec.as_ref()?, pod.name(), None));
     }
     Ok(found.unwrap_or_default())
 }
@@ -100,10 +87,10 @@ async fn stop_one(cluster: &Cluster, pod: &Pod) -> Result<Vec<Remedy>> {
     let name = &*owner.name;
     Ok(match &*owner.kind {
         "StatefulSet" => {
-            let set = if_there(cluster.api::<StatefulSet>(namespace).get(name).await)?.flatten();
+            let set = if_there(cluster.api::<StatefulSet>(namespace).get(name).await)?.flatten().map(Workload::from);
             let retain = json!({"persistentVolumeClaimRetentionPolicy": {"whenScaled": "Retain"}});
             let advice = "First have the StatefulSet keep its PVCs, or scaling down would delete them";
-            let keep = set.as_ref().is_none_or(deletes_claims_when_scaled);
+            let keep = set.as_ref().is_none_or(|set| set.deletes_claims_when_scaled);
             let keep = keep.then(|| Remedy::new(advice, patch("statefulset", name, retain)));
             let pause = set.and_then(|set| operator(&set.metadata));
             pause.into_iter().chain(keep).chain([scale("statefulset", name)]).collect()
@@ -125,11 +112,6 @@ async fn stop_one(cluster: &Cluster, pod: &Pod) -> Result<Vec<Remedy>> {
         }
         kind => vec![delete(&format!("Stop {kind} {name} from making the pod again, then delete it"))],
     })
-}
-
-fn deletes_claims_when_scaled(set: &StatefulSet) -> bool {
-    let policy = set.spec.as_ref().and_then(|spec| spec.persistent_volume_claim_retention_policy.as_ref());
-    policy.and_then(|policy| policy.when_scaled.as_deref()) == Some("Delete")
 }
 
 /// An operator scales its workload back up, and only its own documentation says how to pause it.

@@ -1,5 +1,6 @@
 //! The waits of an operation that has several stages and one time limit.
 
+use std::cell::RefCell;
 use std::ops::ControlFlow;
 use std::time::{Duration, Instant};
 
@@ -20,6 +21,34 @@ pub trait Observer {
 impl Observer for () {
     fn progress(&self, _: &'static str, _: &str) {}
     fn output(&self, _: &str) {}
+}
+
+/// For waits that run side by side. It passes each reason on once, as they would take turns for ever.
+pub struct SideBySide<'a> {
+    observer: &'a dyn Observer,
+    told: RefCell<Vec<String>>,
+}
+
+impl SideBySide<'_> {
+    pub fn new(observer: &dyn Observer) -> SideBySide<'_> {
+        SideBySide { observer, told: RefCell::default() }
+    }
+}
+
+impl Observer for SideBySide<'_> {
+    fn progress(&self, stage: &'static str, reason: &str) {
+        let mut told = self.told.borrow_mut();
+        if told.iter().all(|other| other != reason) {
+            told.push(reason.into());
+        }
+        if told.last().is_some_and(|last| last == reason) {
+            self.observer.progress(stage, reason);
+        }
+    }
+
+    fn output(&self, line: &str) {
+        self.observer.output(line);
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -43,6 +72,10 @@ pub type Polled<T> = Result<ControlFlow<T, String>>;
 impl<'a> Poll<'a> {
     pub fn new(observer: &'a dyn Observer, timeout: Duration) -> Poll<'a> {
         Poll { observer, start: Instant::now(), timeout }
+    }
+
+    pub fn telling(self, observer: &'a dyn Observer) -> Poll<'a> {
+        Poll { observer, ..self }
     }
 
     /// With all of its time again.

@@ -25,7 +25,7 @@ pub async fn check(cluster: &Cluster, only_namespace: bool) -> Result<Vec<Findin
     let id = |namespace: &str, name: &str| Kind::Claim.within(&namespace.into(), name);
 
     let mut findings = Vec::new();
-    for found in unfinished {
+    for found in Unfinished::one_for_each_command(unfinished) {
         let level = if found.is_restoring() { Level::Warning } else { Level::Fault };
         let first = found.remedies().swap_remove(0);
         let remedy =

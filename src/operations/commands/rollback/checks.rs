@@ -6,11 +6,13 @@ use anyhow::{Context, Result, bail, ensure};
 use k8s_openapi::api::core::v1::{Pod, ResourceQuota};
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 
+use super::order::Order;
 use super::record::{ClaimName, Move, Record, Template};
 use super::swap;
 use super::users::{in_use, is_source};
 use crate::cluster::storage::{ClaimExt, Pv, Pvc, VolumeExt, WholeClaim, is_bound};
 use crate::cluster::{Cluster, Error, ObjectExt, if_allowed};
+use crate::domain::application::WorkloadName;
 use crate::domain::change::Notice;
 use crate::domain::diagnosis::Remedy;
 use crate::domain::{managers, owners, workload};
@@ -38,8 +40,8 @@ impl Bound {
         Ok(Bound { claim, volume })
     }
 
-    /// Only if nothing uses it, as a deletion cannot be withdrawn.
-    pub async fn unused(cluster: &Cluster, name: &ClaimName) -> Result<Bound> {
+    /// Only if nothing uses it but these workloads, as a deletion cannot be withdrawn.
+    pub async fn unused(cluster: &Cluster, name: &ClaimName, stopped: &[WorkloadName]) -> Result<Bound> {
         let mut bound = Bound::read(cluster, name).await?;
         bound.outlives_its_users(cluster).await?;
         // The controller lets go of a PVC a moment after its snapshot has become ready.
@@ -49,7 +51,11 @@ impl Bound {
                 bound = Bound::read(cluster, name).await?;
             }
         }
-        let pods = cluster.api::<Pod>(&name.namespace).list("").await?;
+        let mut pods = cluster.api::<Pod>(&name.namespace).list("").await?;
+        for workload in stopped {
+            let workload = workload.read(cluster, &name.namespace).await?;
+            pods.retain(|pod| !workload.as_ref().is_some_and(|workload| workload.owns(pod)));
+        }
         in_use(cluster, &bound.claim, &pods).await?.map_or(Ok(bound), |failure| Err(failure.into()))
     }
 
@@ -88,11 +94,12 @@ impl Bound {
     }
 
     /// What may get in the way of deleting the claim and making it again.
-    pub fn warnings(&self) -> Vec<Notice> {
+    pub fn warnings(&self, order: &Order) -> Vec<Notice> {
         let name = ClaimName::of(&self.claim);
         let mut keys = self.claim.labels().keys().chain(self.claim.annotations().keys());
         let tools = ["argocd.argoproj.io/", "kustomize.toolkit.fluxcd.io/", "helm.toolkit.fluxcd.io/"];
-        let is_synced = keys.any(|key| tools.iter().any(|tool| key.starts_with(tool)));
+        // The tools that manage a workload which is stopped have been seen to be paused.
+        let is_synced = order.workloads().is_empty() && keys.any(|key| tools.iter().any(|tool| key.starts_with(tool)));
         let mut others = self.claim.metadata.finalizers.clone().unwrap_or_default();
         others.retain(|finalizer| finalizer != "kubernetes.io/pvc-protection");
         [

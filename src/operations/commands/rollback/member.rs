@@ -9,10 +9,12 @@ use serde_json::json;
 use super::checks::{self, Bound};
 use super::kept;
 use super::order::Order;
-use super::record::{ClaimName, KEPT_CLAIM, KEPT_SINCE, Move, ROLLED_BACK_TO, Record, Template, VOLUME_ORIGIN};
+use super::record::{
+    ClaimName, GROUP, KEPT_CLAIM, KEPT_SINCE, Move, Peer, ROLLED_BACK_TO, Record, Template, VOLUME_ORIGIN,
+};
 use super::restore::Restore;
 use super::unfinished::{Stage, Unfinished};
-use crate::cluster::storage::{ClaimExt, Pvc, VolumeExt};
+use crate::cluster::storage::{ClaimExt, Pv, Pvc, VolumeExt};
 use crate::cluster::{Cluster, ObjectExt};
 use crate::domain::binding::prove_volume;
 use crate::domain::change::Notice;
@@ -66,6 +68,26 @@ impl Member {
         Ok(Member { claim: found.claim.clone(), work: Work::Resume(record.clone()) })
     }
 
+    /// For a PVC that a swap names as its peer, and was interrupted before it recorded it. Its volume is ready.
+    pub(super) async fn join(cluster: &Cluster, peer: &Peer, order: &Order) -> Result<Member> {
+        let volume = cluster.api::<Pv>("").get(&peer.volume).await?;
+        let name = volume.as_ref().and_then(Pv::claim_ref).and_then(|it| it.namespace.as_ref().zip(it.name.as_ref()));
+        let (namespace, name) =
+            name.with_context(|| format!("the new volume of {} is gone; pass --abort", peer.claim))?;
+        let incoming = Bound::read(cluster, &ClaimName::new(namespace, name)).await?;
+        ensure!(incoming.claim.role().is_some(), "PVC {name} has taken the new volume of {}; pass --abort", peer.claim);
+        let current = Bound::read(cluster, &peer.claim).await?;
+        let plan = swap_record(cluster, &incoming, &current, peer.snapshot.as_deref(), order)?;
+        Ok(Member { claim: peer.claim.clone(), work: Work::Start { restore: None, plan } })
+    }
+
+    pub(super) fn order(&self) -> Option<Order> {
+        match &self.work {
+            Work::Start { plan: record, .. } | Work::Resume(record) => record.order.clone(),
+            Work::Abort(found) => found.order(),
+        }
+    }
+
     pub(super) fn abort(found: &Unfinished) -> Member {
         Member { claim: found.claim.clone(), work: Work::Abort(found.clone()) }
     }
@@ -78,7 +100,7 @@ impl Member {
         order: &Order,
         notices: &mut Vec<Notice>,
     ) -> Result<Member> {
-        let current = Bound::unused(cluster, name).await?;
+        let current = Bound::unused(cluster, name, order.workloads()).await?;
         let restore = Restore::replacing(cluster, snapshot, &current, found, order, notices).await?;
         let plan = swap_record(cluster, &restore.expected(), &current, Some(snapshot.name()), order)?;
         Member::start(cluster, Some(restore), plan, &current, notices).await
@@ -90,14 +112,15 @@ impl Member {
         order: &Order,
         notices: &mut Vec<Notice>,
     ) -> Result<Member> {
-        let (current, all) = (Bound::unused(cluster, name).await?, kept::all_of(cluster, name).await?);
+        let (current, all) =
+            (Bound::unused(cluster, name, order.workloads()).await?, kept::all_of(cluster, name).await?);
         let choice = match &Vec::from_iter(all.iter().map(Pvc::name))[..] {
             [] => String::new(),
             names => format!(" (--kept takes {})", some_of(names)),
         };
         let kept = order.kept.as_deref().or(current.claim.annotation(KEPT_CLAIM));
         let kept = kept.with_context(|| format!("{name} has not been rolled back{choice}"))?;
-        let kept = Bound::unused(cluster, &ClaimName::new(&name.namespace, kept)).await;
+        let kept = Bound::unused(cluster, &ClaimName::new(&name.namespace, kept), &[]).await;
         let kept = kept.with_context(|| format!("the earlier volume of {name} is not at hand{choice}"))?;
         let other = kept.claim.name();
         ensure!(kept::is_kept_for(&kept.claim, name), "PVC {other} keeps no volume of {name}{choice}");
@@ -116,14 +139,17 @@ impl Member {
         current: &Bound,
         notices: &mut Vec<Notice>,
     ) -> Result<Member> {
+        let order = plan.order.clone().unwrap_or_default();
         if let Some(conflict) = checks::contested_fields(&plan) {
-            let force = plan.order.as_ref().is_some_and(|order| order.force);
-            ensure!(force, "{conflict}. Pause the tool, pass --force, and then change the manifest to match the PVC");
+            ensure!(
+                order.force,
+                "{conflict}. Pause the tool, pass --force, and then change the manifest to match the PVC"
+            );
             notices.push(Notice::Warning(format!("{conflict}; change the manifest first")));
         }
         checks::admission(cluster, &plan, Some(current)).await?;
         mark_data_volume(cluster, &plan, true).await?;
-        notices.extend(current.warnings());
+        notices.extend(current.warnings(&order));
         if let Some(Move { to, .. }) = plan.moves.first().filter(|step| step.to.expand_to.is_some()) {
             let class = cluster.class_of(&to.spec.typed()).await?;
             let warning =
@@ -154,7 +180,7 @@ impl Member {
 /// The record that `plan` stands for, from the objects as they are now.
 pub(super) async fn begin(cluster: &Cluster, plan: &Record) -> Result<Record> {
     let [first, rest @ ..] = &plan.moves[..] else { bail!("there is no volume to move") };
-    let incoming = Bound::unused(cluster, &first.from.name).await?;
+    let incoming = Bound::unused(cluster, &first.from.name, &[]).await?;
     if let Some(snapshot) = &plan.snapshot {
         prove_volume(&incoming.claim)?;
         let is_its_copy = incoming.claim.data_source() == Some(snapshot)
@@ -166,9 +192,13 @@ pub(super) async fn begin(cluster: &Cluster, plan: &Record) -> Result<Record> {
     let [outgoing] = rest else {
         return Ok(Record { moves: vec![incoming.move_to(first.to.clone())], ..plan.clone() });
     };
-    let current = Bound::unused(cluster, &plan.claim).await?;
-    ensure!(current.volume.name() == outgoing.volume, "{} has got another volume meanwhile", plan.claim);
     let order = plan.order.clone().unwrap_or_default();
+    // The swap of an application looks for the claim's users itself, before it stops anything.
+    let current = match order.scope {
+        Some(_) => Bound::read(cluster, &plan.claim).await?,
+        None => Bound::unused(cluster, &plan.claim, &[]).await?,
+    };
+    ensure!(current.volume.name() == outgoing.volume, "{} has got another volume meanwhile", plan.claim);
     let record = swap_record(cluster, &incoming, &current, plan.snapshot.as_deref(), &order)?;
     mark_data_volume(cluster, &record, false).await?;
     Ok(record)
@@ -192,7 +222,12 @@ fn swap_record(
         Some(snapshot) => format!("the volume restored from {snapshot} at {now}"),
         None => kept::volume_origin(&incoming.claim),
     };
-    let marks = [(KEPT_CLAIM, Some(&*kept.name.name)), (ROLLED_BACK_TO, snapshot), (VOLUME_ORIGIN, Some(&origin))];
+    let marks = [
+        (KEPT_CLAIM, Some(&*kept.name.name)),
+        (ROLLED_BACK_TO, snapshot),
+        (VOLUME_ORIGIN, Some(&origin)),
+        (GROUP, snapshot.and(order.group.as_deref())),
+    ];
     let marks = marks.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?.to_owned())));
     let new = old.successor(marks, incoming.claim.raw_spec.typed().storage_class_name, incoming.volume.capacity());
     Ok(Record::new(old.name, snapshot, vec![incoming.move_to(new), current.move_to(kept)], order))

@@ -8,7 +8,7 @@ use std::collections::HashMap;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
-use super::plan::{self, Claim, Obstacle, State, Step, Volume, Write};
+use super::plan::{self, Claim, Focus, Obstacle, State, Step, Volume, Write};
 use super::record::{ClaimName, Move, Record, Template};
 use crate::cluster::storage::VolumePhase as Phase;
 use crate::domain::owners::Owner;
@@ -287,7 +287,7 @@ impl Model {
             let discards = self.sabotage == Some(Sabotage::AbortDiscards);
             record = if discards { record.reversed(None) } else { plan::abort(&record, &world.api) }.into();
         }
-        let step = match plan::next(&record, &world.api) {
+        let step = match plan::next(&record, &world.api, Focus::All) {
             Step::Write(Write::Retain { volume, .. }) if volume == OLD && self.sabotage == Some(Sabotage::NoRetain) => {
                 Step::Write(Write::Delete(name("data")))
             }

@@ -109,7 +109,23 @@ pub enum Obstacle {
     VolumeTaken(String, ClaimName),
 }
 
+/// Which volumes [`next`] brings to their claims.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Focus {
+    /// Only the one that comes under the PVC's name. The other is retained, and waits without a claim.
+    Claim,
+    All,
+}
+
 impl State {
+    /// The claim that a volume has yet to leave.
+    pub fn claim_left_by(&self, step: &Move) -> Option<&Claim> {
+        let volume = self.volume(&step.volume)?;
+        let has_it =
+            |claim: &&Claim| claim.volume.as_ref() == Some(&volume.name) || self.bound_claim(volume) == Some(claim);
+        self.claim(&step.from.name).filter(has_it)
+    }
+
     pub fn claim(&self, name: &ClaimName) -> Option<&Claim> {
         self.claims.iter().find(|claim| claim.name == *name)
     }
@@ -166,7 +182,7 @@ pub fn abort(record: &Record, state: &State) -> Record {
     record.reversed(under_name.and_then(|volume| volume.claim_uid.as_deref()).or(record.used_by.as_deref()))
 }
 
-pub fn next<'a>(record: &'a Record, state: &State) -> Step {
+pub fn next<'a>(record: &'a Record, state: &State, focus: Focus) -> Step {
     let order = record.in_order();
     // An abort cannot bring a lost volume back, but must still let go of the other.
     if let Some(wanted) = order.iter().find(|step| step.to.name == record.claim && !record.aborted)
@@ -176,35 +192,34 @@ pub fn next<'a>(record: &'a Record, state: &State) -> Step {
     }
     let present = |step: &'a Move| Some((step, state.volume(&step.volume)?));
     let moves: Vec<(&Move, &Volume)> = order.into_iter().filter_map(present).collect();
-    if moves.iter().all(|(step, volume)| state.has_arrived(step, volume)) {
+    let is_due = |step: &Move| focus == Focus::All || step.to.name == record.claim;
+    let due = Vec::from_iter(moves.iter().copied().filter(|(step, _)| is_due(step)));
+    if due.iter().all(|(step, volume)| state.has_arrived(step, volume)) {
         return Step::Arrived;
     }
-    let retain = || record.moves.iter().filter_map(present).find_map(|(step, it)| retain(record, state, step, it));
-    let unnoticed = moves.iter().find(|(_, volume)| volume.claim_uid.is_none() && volume.phase != Phase::Available);
+    let mut stored = record.moves.iter().filter_map(present);
+    let retain = stored.find_map(|(step, volume)| retain(record, state, step, volume, is_due(step)));
+    let unnoticed = due.iter().find(|(_, volume)| volume.claim_uid.is_none() && volume.phase != Phase::Available);
     let unnoticed = unnoticed.map(|(_, volume)| Step::Wait(Wait::Reservation(volume.name.clone())));
-    retain().or(unnoticed).or_else(|| vacate(state, &moves)).unwrap_or_else(|| bind(state, &moves))
+    retain.or(unnoticed).or_else(|| vacate(state, &moves)).unwrap_or_else(|| bind(state, &due))
 }
 
-fn retain(record: &Record, state: &State, step: &Move, volume: &Volume) -> Option<Step> {
+fn retain(record: &Record, state: &State, step: &Move, volume: &Volume, is_due: bool) -> Option<Step> {
     if let Some(stranger) = volume.claim.as_ref().filter(|name| ![&step.from.name, &step.to.name].contains(name)) {
         return Some(Step::Blocked(Obstacle::VolumeTaken(volume.name.clone(), stranger.clone())));
     }
     // A claim that is going away under the right name may be made again at once, and must then find its volume.
     let is_bound = state.bound_claim(volume).is_some_and(|claim| !(claim.is_terminating && claim.name == step.to.name));
     let is_reserved = volume.claim.as_ref() == Some(&step.to.name) && volume.claim_uid.is_none();
-    let reserve_for = (!is_bound && !is_reserved).then(|| step.to.name.clone());
+    // Without a `claimRef`, anybody's claim could take it.
+    let reserve_for = (!is_bound && !is_reserved && (is_due || volume.claim.is_none())).then(|| step.to.name.clone());
     (reserve_for.is_some() || volume.reclaim_policy != RETAIN || volume.record.as_deref() != Some(record))
         .then(|| Step::Write(Write::Retain { volume: volume.name.clone(), reserve_for }))
 }
 
 /// Deletes the claims that the volumes leave. One at a time: the name is freed only once a volume is reserved for it.
 fn vacate(state: &State, moves: &[(&Move, &Volume)]) -> Option<Step> {
-    let left = |(step, volume): &(&Move, &Volume)| {
-        let has_it =
-            |claim: &&Claim| claim.volume.as_ref() == Some(&volume.name) || state.bound_claim(volume) == Some(claim);
-        state.claim(&step.from.name).filter(has_it)
-    };
-    let leaving: Vec<_> = moves.iter().filter_map(left).collect();
+    let leaving = Vec::from_iter(moves.iter().filter_map(|(step, _)| state.claim_left_by(step)));
     if let Some(claim) = leaving.iter().find(|claim| claim.is_in_use) {
         return Some(Step::Blocked(Obstacle::InUse(claim.name.clone())));
     }

@@ -38,8 +38,14 @@ pub const KEPT_SINCE: &str = "snapshot-controller/kept-since";
 pub const NODE: &str = "snapshot-controller/node";
 /// On a claim: the same for all that were swapped together.
 pub const SWAPPED_WITH: &str = "snapshot-controller/swapped-with";
+/// On a claim: their names, with commas between them.
+pub const SWAPPED_CLAIMS: &str = "snapshot-controller/swapped-claims";
+/// On a claim: the group that they all were rolled back to, if the command named it.
+pub const GROUP: &str = "snapshot-controller/rolled-back-to-group";
+/// On a new claim until it is bound: a number whose change has the binder look at it again.
+pub const NUDGE: &str = "snapshot-controller/binder-nudge";
 /// The annotations that describe a claim's volume, and so are replaced when the volume is.
-const MARKS: [&str; 4] = [KEPT_CLAIM, ROLLED_BACK_TO, VOLUME_ORIGIN, SWAPPED_WITH];
+const MARKS: [&str; 6] = [KEPT_CLAIM, ROLLED_BACK_TO, VOLUME_ORIGIN, SWAPPED_WITH, SWAPPED_CLAIMS, GROUP];
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -194,7 +200,7 @@ impl Template {
     pub fn of(claim: &WholeClaim) -> Template {
         let (mut labels, mut annotations) = (claim.labels().clone(), claim.annotations().clone());
         labels.remove(ROLE);
-        annotations.retain(|key, _| outlives_binding(key));
+        annotations.retain(|key, _| outlives_binding(key) && key != NUDGE);
         annotations.retain(|key, _| key != PREVIOUS_UIDS || predecessors(&claim.metadata).is_some());
         annotations.extend(claim.annotation(SELECTED_NODE).map(|node| (NODE.into(), node.into())));
         annotations.extend(lineage::first_created(claim).map(|time| (FIRST_CREATED.into(), time.to_string())));

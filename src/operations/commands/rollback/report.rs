@@ -15,7 +15,7 @@ use crate::domain::filling::{self, Readers};
 use crate::domain::longhorn;
 use crate::domain::role::Role;
 use crate::domain::survey::record;
-use crate::support::shell::quoted;
+
 use snapshot_core::api::{Content, Family, Kind};
 use snapshot_core::drivers;
 
@@ -30,10 +30,12 @@ pub struct Report {
 }
 
 impl Report {
-    pub(super) async fn new(cluster: &Cluster, claim: &ClaimName, swap: Option<&Swap>) -> Report {
+    /// `all` names the PVCs that were swapped together, as `rollback` takes them.
+    pub(super) async fn new(cluster: &Cluster, claim: &ClaimName, swap: Option<&Swap>, all: Option<&str>) -> Report {
         let record = swap.map(|swap| &swap.record);
         let done = record.filter(|record| !record.aborted);
         let outcome = match done.map(|record| &record.snapshot) {
+            Some(Some(snapshot)) if claim.namespace != *cluster.namespace => format!("restored from {snapshot}"),
             Some(Some(snapshot)) => format!("rolled back to {snapshot}"),
             Some(None) => "has its earlier volume again".into(),
             None if matches!(cluster.api::<Pvc>(&claim.namespace).get(&claim.name).await, Ok(None)) => {
@@ -50,8 +52,8 @@ impl Report {
         let undo = |what: &str| {
             format!("kubectl volumesnapshot rollback {what}{} -n {}", order.standing_flags(), claim.namespace)
         };
-        let last = done.map(|done| match order.group.as_ref().filter(|_| done.snapshot.is_some()) {
-            Some(group) => Remedy::new("To swap all members back", undo(&format!("--to vgs/{} --undo", quoted(group)))),
+        let last = done.map(|_| match all {
+            Some(all) => Remedy::new("To swap all members back", undo(&format!("{all} --undo"))),
             None => Remedy::new("To swap the two back", undo(&format!("{} --undo", claim.name))),
         });
         let mut others = kept::all_of(cluster, claim).await.unwrap_or_default();
@@ -60,7 +62,7 @@ impl Report {
             let advice = format!("To bring back {}", kept::description(other));
             Remedy::new(advice, undo(&format!("{} --undo --kept {}", claim.name, other.name())))
         });
-        let was_mounted = !order.no_verify || done.is_none_or(|done| done.snapshot.is_none());
+        let was_mounted = !(order.no_verify || order.replace) || done.is_none_or(|done| done.snapshot.is_none());
         let discard = report.discard(cluster, kept, was_mounted).await.unwrap_or_else(|error| {
             report.warnings.push(format!("whether PVC {} can be discarded is not known: {error:#}", kept.to.name.name));
             None

@@ -22,6 +22,7 @@ use crate::domain::source::{DataSource, Overrides};
 use crate::domain::{lineage, workload};
 use crate::support::poll::Poll;
 use crate::support::quantity;
+use crate::support::time::local;
 use snapshot_core::drivers;
 
 const FOLDER: &str = "/data";
@@ -61,14 +62,17 @@ impl Restore {
         notices: &mut Vec<Notice>,
     ) -> Result<Restore> {
         let (name, source) = (ClaimName::of(&current.claim), DataSource::read_ready(cluster, snapshot).await?);
-        let run = Scratch::once_for(current.claim.uid(), &name.namespace, &format!("{}/{}", name.namespace, name.name));
+        let run =
+            Scratch::once_for(current.claim.uid(), &cluster.namespace, &format!("{}/{}", name.namespace, name.name));
         let spec = fitting_spec(cluster, &source, current, order, notices)?;
         let mut restore = Restore::new(run, &name, spec, snapshot, order);
         let class = cluster.class_of(&restore.claim).await?.unwrap_or_default();
         restore.choose_size(&source, current, &class);
         let mut annotations = current.claim.annotations().clone();
         annotations.extend(source.annotations());
-        secrets::provide(cluster, &mut restore.claim, &annotations, Fate::Renamed).await?;
+        let is_in_place = name.namespace == snapshot.namespace();
+        let fate = if is_in_place { Fate::Renamed } else { Fate::LeavesNamespace };
+        secrets::provide(cluster, &mut restore.claim, &annotations, fate).await?;
         if (order.no_verify || !binds_late(&class))
             && let Some(node) = placement::node_for(cluster, current, &class, order.force).await?
         {
@@ -79,9 +83,10 @@ impl Restore {
             restore.place = current.volume.nodes().cloned();
         }
 
-        let may_be_empty = order.allow_empty || source.may_be_empty();
+        // `restore` copies what the snapshot has, and has no flag to allow that.
+        let may_be_empty = order.allow_empty || order.replace || source.may_be_empty();
         restore.is_known_empty = was_found_empty(snapshot) && !may_be_empty;
-        if !order.no_verify {
+        if !order.no_verify && (is_in_place || binds_late(&class)) {
             let mut workload = workload::pod_spec(cluster, &name.namespace, &name.name).await?;
             // Where the old volume is, the workload can run, beside its other volumes.
             if let Some(nodes) = current.volume.nodes().filter(|_| binds_late(&class) || !order.force) {
@@ -102,8 +107,11 @@ impl Restore {
         notices.extend(
             risks.into_iter().flatten().map(|risk| Notice::Warning(format!("snapshot {} {risk}", snapshot.name()))),
         );
-        if claim_of(snapshot) == Some(&name.name) && lineage::is_of_namesake(cluster, snapshot, &current.claim).await? {
-            restore.about += " from an earlier PVC of this name";
+        if is_in_place
+            && claim_of(snapshot) == Some(&name.name)
+            && lineage::is_of_namesake(cluster, snapshot, &current.claim).await?
+        {
+            restore.about += ". It is from an earlier PVC of this name";
         }
         Ok(restore)
     }
@@ -137,8 +145,11 @@ impl Restore {
         let run = run.with(&order.pod.extras);
         let mut claim = run.copy(&name.name, spec, snapshot.uid());
         claim.annotate(ORDER, json(order).to_string());
-        let cut = lineage::cut_at(snapshot).map(|cut| format!(", and was cut at {cut:.0}"));
-        let about = format!("is ready{}", cut.unwrap_or_default());
+        let cut = lineage::cut_at(snapshot).map_or("is ready".into(), |cut| format!("was cut at {}", local(cut)));
+        let about = match Verified::recorded_on(snapshot) {
+            Some(verified) => format!("{cut}, and {} its verification at {}", verified.word(), local(verified.at)),
+            None => format!("{cut}, and has not been verified"),
+        };
         Restore { run, claim, is_made: false, pod: None, least: None, place: None, is_known_empty: false, about }
     }
 

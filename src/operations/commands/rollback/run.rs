@@ -1,28 +1,46 @@
 //! Takes all members through each stage together: none is swapped before all are restored.
 
-use anyhow::{Result, bail, ensure};
+use std::collections::BTreeSet;
+use std::ops::ControlFlow::{Break, Continue};
+
+use anyhow::{Context, Result, bail, ensure};
+use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::{Value, json};
 
 use super::checks;
+use super::executor::Executor;
 use super::member::{self, Member, Work};
+use super::order::Order;
 use super::record::{Move, Record};
 use super::report::Report;
 use super::restore::{Finding, Restore};
-use super::swap::{Milestone, Swap};
+use super::stop;
+use super::swap::Swap;
 use super::unfinished::{Stage, Unfinished};
 use crate::cluster::manifest::{json, without_nulls};
 use crate::cluster::storage::{Pvc, set_size};
-use crate::cluster::{Cluster, ObjectExt};
+use crate::cluster::{Cluster, Error, ObjectExt};
+use crate::domain::application::{Application, Workload};
 use crate::domain::binding::{ForeignVolume, refuse_free_volumes};
 use crate::domain::change::Notice;
 use crate::domain::role::{ROLE, Role};
 use crate::domain::scratch::{Scratch, StorageFailure, WrongSize};
 use crate::support::failure::Failure;
-use crate::support::poll::{Poll, TimedOut};
+use crate::support::poll::{Poll, Polled, SideBySide, TimedOut};
+use crate::support::shell::quoted;
+
+/// How many new volumes are mounted at a time.
+const AT_ONCE: usize = 4;
 
 /// Checked, and ready to run.
 pub struct Rollback {
     members: Vec<Member>,
+    /// The members' namespace, their names and what they have in common.
+    namespace: String,
+    claims: Vec<String>,
+    order: Order,
+    /// Those that are stopped, as they were before.
+    workloads: Vec<Workload>,
     pub notices: Vec<Notice>,
 }
 
@@ -31,8 +49,19 @@ pub struct Rollback {
 struct Empty(String);
 
 impl Rollback {
-    pub async fn new(cluster: &Cluster, members: Vec<Member>, notices: Vec<Notice>) -> Result<Rollback> {
-        let rollback = Rollback { members, notices };
+    pub async fn new(cluster: &Cluster, members: Vec<Member>, mut notices: Vec<Notice>) -> Result<Rollback> {
+        let namespace = members.first().map(|member| member.claim.namespace.clone()).unwrap_or_default();
+        let claims = Vec::from_iter(members.iter().map(|member| member.claim.name.clone()));
+        let order = members.iter().filter_map(Member::order).max_by_key(|it| it.workloads().len()).unwrap_or_default();
+        let mut workloads = Vec::new();
+        for name in order.workloads() {
+            let Some(workload) = name.read(cluster, &namespace).await? else { continue };
+            if members.iter().all(|member| matches!(member.work, Work::Start { .. })) {
+                notices.extend(stop::check(cluster, &workload, &claims, &order).await?);
+            }
+            workloads.push(workload);
+        }
+        let rollback = Rollback { members, namespace, claims, order, workloads, notices };
         let (mut new, mut charged) = (Vec::new(), Vec::new());
         for Member { work, .. } in &rollback.members {
             let Work::Start { restore: Some(restore), plan } = work else { continue };
@@ -93,6 +122,8 @@ impl Rollback {
             Vec::from_iter(record.moves.iter().map(describe))
         };
         let mut steps = Vec::from_iter(self.restores().map(Restore::step));
+        let workloads = if self.is_abort() { &[][..] } else { &self.workloads };
+        steps.extend(workloads.iter().map(|it| format!("Stop {}, with all of its pods", it.name)));
         for Member { claim, work } in &self.members {
             match work {
                 Work::Start { plan, .. } => steps.extend(moves(plan)),
@@ -104,7 +135,47 @@ impl Rollback {
                 }
             }
         }
+        steps.extend(
+            workloads.iter().map(|it| format!("Start {} again as it was, and wait until it is ready", it.name)),
+        );
         steps
+    }
+
+    fn is_abort(&self) -> bool {
+        self.members.iter().any(|member| matches!(member.work, Work::Abort(_)))
+    }
+
+    /// For after [`Self::run`]. Returns the workloads that it waited for.
+    pub async fn until_ready(&self, cluster: &Cluster, poll: Poll<'_>) -> Result<Vec<String>> {
+        let mut ready = Vec::new();
+        for Workload { name, .. } in self.workloads.iter().filter(|_| !self.is_abort()) {
+            let attempt = async || -> Polled<bool> {
+                let workload = name.read(cluster, &self.namespace).await?;
+                let Workload { is_observed, ready_replicas, replicas, .. } = workload.context("it was deleted")?;
+                Ok(match is_observed && ready_replicas >= replicas {
+                    true => Break(replicas > 0),
+                    false => Continue(format!("{name} has {ready_replicas} of {replicas} pods ready")),
+                })
+            };
+            ready.extend(poll.until("Starting", attempt).await?.then(|| name.to_string()));
+        }
+        Ok(ready)
+    }
+
+    /// The PVCs that `swaps` have given other volumes, as `rollback --undo` takes them, unless it is one.
+    fn all_swapped(&self, swaps: &[Swap]) -> Option<String> {
+        let is_in_place = !self.order.replace;
+        let replaced =
+            swaps.iter().filter(|swap| swap.record.moves.len() > 1).map(|swap| swap.record.claim.name.clone());
+        let replaced = BTreeSet::from_iter(replaced);
+        match (&self.order.scope, &self.order.group, self.order.workloads()) {
+            (Some(scope), ..) if is_in_place => Some(scope.application.words()),
+            (_, Some(group), _) if is_in_place => {
+                swaps.iter().any(|swap| swap.record.snapshot.is_some()).then(|| format!("--to vgs/{}", quoted(group)))
+            }
+            (.., [workload]) if replaced.len() == 1 => Some(Application::Workload(workload.clone()).words()),
+            _ => (replaced.len() > 1).then(|| Application::Claims(replaced).words()),
+        }
     }
 
     /// The restores share the time of `poll`, and each wait of a swap gets as much again. `accepts` is told of a risk
@@ -120,19 +191,24 @@ impl Rollback {
             unseen = self.restore(cluster, poll, accepts).await?;
             self.begin(cluster).await
         };
-        let mut swaps = match begun.await {
+        let swaps = match begun.await {
             Ok(swaps) => swaps,
             Err(error) => bail!(self.failed_restore(cluster, error, poll.renewed()).await),
         };
-        if let Err(error) = self.swap(cluster, &mut swaps, poll.renewed()).await {
+        let mut executor = Executor::new(cluster, &self.namespace, &self.claims, &self.order, swaps);
+        if let Err(error) = self.swap(cluster, &mut executor, poll.renewed()).await {
             bail!(self.stopped(cluster, error, "No volume is lost").await);
         }
-        let mut reports = Vec::new();
+        let (Executor { swaps, warnings, .. }, mut reports) = (executor, Vec::new());
+        let all = self.all_swapped(&swaps);
         for Member { claim, .. } in &self.members {
             let swap = swaps.iter().find(|swap| swap.record.claim == *claim);
-            reports.push(Report::new(cluster, claim, swap).await);
+            reports.push(Report::new(cluster, claim, swap, all.as_deref()).await);
         }
-        reports.iter_mut().take(1).for_each(|report| report.warnings.extend(unseen.take()));
+        reports
+            .iter_mut()
+            .take(1)
+            .for_each(|report| report.warnings.extend(unseen.take().into_iter().chain(warnings.clone())));
         Ok(reports)
     }
 
@@ -150,10 +226,13 @@ impl Rollback {
         for Restore { run, claim, .. } in self.restores() {
             run.request(cluster, std::slice::from_ref(claim)).await?;
         }
+        let observer = SideBySide::new(poll.observer);
+        let complete = async |restore: &Restore| restore.complete(cluster, poll.telling(&observer)).await;
+        let findings: Vec<_> = stream::iter(self.restores()).map(complete).buffered(AT_ONCE).try_collect().await?;
         let mut unseen = None;
-        for restore in self.restores() {
+        for (restore, finding) in self.restores().zip(findings) {
             let empty = Empty(restore.snapshot().into());
-            match restore.complete(cluster, poll).await? {
+            match finding {
                 Finding::Empty if !accepts(&empty.to_string()).await => bail!(empty),
                 Finding::CopyUnseen(warning) => unseen = Some(warning),
                 Finding::Empty | Finding::Nothing => {}
@@ -203,9 +282,8 @@ impl Rollback {
         };
         left.retain(|found| self.members.iter().any(|member| member.claim == found.claim));
         // The commands for one member of a swap act on all.
-        if let Some(at) = left.iter().position(Unfinished::is_swapping) {
-            left = vec![left.swap_remove(at)];
-        }
+        let mut left = Unfinished::one_for_each_command(left);
+        left.truncate(if left.first().is_some_and(Unfinished::is_swapping) { 1 } else { left.len() });
         let mut remedies = Vec::new();
         for mut remedy in left.iter().flat_map(Unfinished::remedies) {
             if error.is::<Empty>() && !remedy.command.contains(" --abort") {
@@ -220,12 +298,9 @@ impl Rollback {
         Failure::after(cluster, error, &format!("{outcome}{}", state.unwrap_or_default()), remedies)
     }
 
-    async fn swap(&self, cluster: &Cluster, swaps: &mut [Swap], poll: Poll<'_>) -> Result<()> {
-        for milestone in [Milestone::Recorded, Milestone::Arrived, Milestone::Finished] {
-            for swap in &mut *swaps {
-                swap.advance(cluster, milestone, poll).await?;
-            }
-        }
+    async fn swap(&self, cluster: &Cluster, executor: &mut Executor<'_>, poll: Poll<'_>) -> Result<()> {
+        executor.run(poll).await?;
+        let swaps = &mut executor.swaps;
         for member in &self.members {
             let Work::Abort(found) = &member.work else { continue };
             let scratch = match &found.stage {
@@ -245,9 +320,12 @@ impl Rollback {
                         .filter(|step| step.to.role == Some(Role::Scratch))
                         .find_map(|step| Scratch::of(&*step.to.manifest("")))
                 }
-                Stage::Labelled => {
+                Stage::Labelled | Stage::Hidden => {
                     let unlabel = json!({"metadata": {"labels": {ROLE: null}}});
-                    cluster.api::<Pvc>(&found.claim.namespace).patch(&found.claim.name, &unlabel).await?;
+                    match cluster.api::<Pvc>(&found.claim.namespace).patch(&found.claim.name, &unlabel).await {
+                        Err(Error::Missing(_)) => {}
+                        outcome => drop(outcome?),
+                    }
                     None
                 }
             };

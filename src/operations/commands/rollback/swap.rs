@@ -1,17 +1,18 @@
-//! Reads the objects, asks the plan, and makes its write. It makes no choices.
+//! Reads the objects of one swap for the plan, and makes its writes. It makes no choices.
 
 use std::collections::BTreeSet;
 use std::ops::ControlFlow::{Break, Continue};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use api::keys::{PREVIOUS_UIDS, SUCCESSOR_UID};
+use futures::future::try_join_all;
 use k8s_openapi::api::core::v1::Pod;
 use serde_json::{Value, json};
 
-use super::plan::{self, Claim, Obstacle, State, Step, Volume, Wait, Write};
-use super::record::{ClaimName, Move, Peer, RECORD, Record, SWAPPED_WITH};
+use super::plan::{self, Claim, Focus, Obstacle, State, Step, Volume, Wait, Write};
+use super::record::{ClaimName, Move, NUDGE, Peer, RECORD, Record, SWAPPED_CLAIMS, SWAPPED_WITH};
 use super::users::{in_use, is_source};
 use crate::cluster::storage::{ClaimExt, Pv, Pvc, RETAIN, VolumeExt, VolumePhase, WholeClaim, is_bound};
 use crate::cluster::{Cluster, Error, ObjectExt, if_allowed};
@@ -25,8 +26,8 @@ use crate::support::poll::{Poll, Polled, TimedOut};
 use crate::support::quantity;
 use crate::support::shell::quoted;
 
-/// A swap takes about a dozen.
-const MOST_WRITES: usize = 60;
+/// How long a claim is left to the binder before it is nudged. Each nudge doubles that.
+const BINDING: Duration = Duration::from_millis(150);
 /// A quota takes a moment to notice that the scratch claim is gone.
 const MOST_EXPANSIONS: usize = 20;
 /// How long a volume is given to grow before the command says that it has not.
@@ -35,26 +36,42 @@ const GROWTH: Duration = Duration::from_secs(30);
 pub struct Swap {
     pub record: Record,
     is_stored: bool,
+    is_done: bool,
     wants_abort: bool,
     /// The UIDs of the claims that have been sent their template's metadata. A webhook may drop some of it.
     described: BTreeSet<String>,
     /// How often it may still ask for the claim's size.
     expansions: usize,
+    /// While it waits for the binder: what it saw, since when, and how often it has nudged since.
+    unbound: Option<(State, Instant, u32)>,
     pub warnings: BTreeSet<String>,
 }
 
-/// The members of a group pass each of these together.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Milestone {
-    Recorded,
-    Arrived,
-    Finished,
+/// The objects of a swap at one instant, and what the plan makes of them.
+pub struct View {
+    pub record: Record,
+    pub state: State,
+    seen: Seen,
 }
 
 struct Seen {
     volumes: Vec<Pv>,
     claims: Vec<WholeClaim>,
-    pods: Vec<Pod>,
+}
+
+pub enum Outcome {
+    /// With the words for what it did.
+    Wrote(String),
+    Waits(String),
+    Blocked(Failure),
+}
+
+impl View {
+    pub fn add_users(&mut self, pods: &[Pod]) {
+        for Claim { name, is_in_use, .. } in &mut self.state.claims {
+            *is_in_use |= pods.iter().any(|pod| pod.namespace() == name.namespace && workload::uses(pod, &name.name));
+        }
+    }
 }
 
 impl Swap {
@@ -62,9 +79,11 @@ impl Swap {
         Swap {
             record,
             is_stored: false,
+            is_done: false,
             wants_abort: false,
             described: BTreeSet::new(),
             expansions: MOST_EXPANSIONS,
+            unbound: None,
             warnings: BTreeSet::new(),
         }
     }
@@ -77,8 +96,10 @@ impl Swap {
     pub fn join(&mut self, peers: &[Peer]) {
         if !self.is_stored {
             self.record.peers = peers.into();
-            let id = peers.iter().map(|peer| peer.volume.clone()).min().map(|id| (SWAPPED_WITH.into(), id));
-            self.record.moves.iter_mut().take(1).for_each(|step| step.to.annotations.extend(id.clone()));
+            let id = peers.iter().map(|peer| peer.volume.clone()).min();
+            let names = Vec::from_iter(peers.iter().map(|peer| &*peer.claim.name)).join(",");
+            let marks = [(SWAPPED_WITH.into(), id.unwrap_or_default()), (SWAPPED_CLAIMS.into(), names)];
+            self.record.moves.iter_mut().take(1).for_each(|step| step.to.annotations.extend(marks.clone()));
         }
     }
 
@@ -99,36 +120,26 @@ impl Swap {
         }
     }
 
-    pub async fn advance(&mut self, cluster: &Cluster, to: Milestone, poll: Poll<'_>) -> Result<()> {
-        for _ in 0..MOST_WRITES {
-            // The time limit is for each wait, so that a short one does not stop a swap that is going well.
-            match poll.renewed().until("Swapping", async || self.step(cluster, to).await).await? {
-                Some(done) => poll.observer.progress("Swapping", &done),
-                None => return Ok(()),
-            }
+    /// None once it is done.
+    pub async fn look(&mut self, cluster: &Cluster) -> Result<Option<View>> {
+        if self.is_done {
+            return Ok(None);
         }
-        bail!("something, such as a webhook or a GitOps tool, keeps undoing the swap's writes")
-    }
-
-    /// Ends with the words for the write that it made, or with none at the milestone.
-    async fn step(&mut self, cluster: &Cluster, to: Milestone) -> Polled<Option<String>> {
-        let mut seen = Seen::read(cluster, &self.record).await?;
+        let seen = Seen::read(cluster, &self.record).await?;
         let mut state = self.state(&seen)?;
         let volumes = |record: &Record| Vec::from_iter(record.moves.iter().map(|step| step.volume.clone()));
         let mut stored = state.volumes.iter().filter_map(|volume| volume.record.as_deref());
         ensure!(stored.all(|other| volumes(other) == volumes(&self.record)), "another rollback of it has begun");
+        let has_arrived = |record: &Record, state: &State| plan::next(record, state, Focus::All) == Step::Arrived;
         match state.record() {
             Some(stored) if stored.aborted && !self.wants_abort => bail!("somebody is taking this back"),
             Some(stored) => (self.record, self.is_stored) = (Record::clone(stored), true),
             None if !self.is_stored => {}
-            None if self.record.aborted == self.wants_abort && plan::next(&self.record, &state) == Step::Arrived => {
-                return Ok(Break(None));
+            None if self.record.aborted == self.wants_abort && has_arrived(&self.record, &state) => {
+                self.is_done = true;
+                return Ok(None);
             }
             None => bail!("another command has ended this rollback"),
-        }
-        let turns_back = self.wants_abort && !self.record.aborted;
-        if to == Milestone::Recorded && self.is_stored && !turns_back {
-            return Ok(Break(None));
         }
         let mut record = plan::with_findings(&self.record, &state);
         if let (Ok(claim), Some(incoming)) = (seen.claim(&record.claim), record.moves.first())
@@ -136,41 +147,65 @@ impl Swap {
         {
             record.catch_up(claim, incoming.capacity());
         }
-        if turns_back {
+        if self.wants_abort && !record.aborted {
             record = plan::abort(&record, &state);
         }
-
-        let mut step = plan::next(&record, &state);
-        // Pods are many, and matter only to a deletion.
-        if let Step::Write(Write::Mark(_) | Write::Delete(_)) | Step::Wait(Wait::Deletion(_)) = step {
-            for namespace in BTreeSet::from_iter(record.names().map(|name| &name.namespace)) {
-                seen.pods.extend(cluster.api::<Pod>(namespace).list("").await?);
-            }
-            state = self.state(&seen)?;
-            step = plan::next(&record, &state);
-        }
-        if step == Step::Arrived && to == Milestone::Finished {
+        if has_arrived(&record, &state) {
             state.live_owners = self.live_owners(cluster, &record).await?;
         }
-        let write = match step {
-            Step::Write(write) => write,
-            Step::Arrived => match plan::finish(&record, &state).filter(|_| to == Milestone::Finished) {
-                Some(write) => write,
-                None => return Ok(Break(None)),
-            },
-            Step::Wait(Wait::Reservation(volume)) => {
-                return Ok(Continue(format!("Waiting for volume {volume} to be Available")));
+        Ok(Some(View { record, state, seen }))
+    }
+
+    /// `pods` are those that nothing in this command stops.
+    pub async fn take(&mut self, cluster: &Cluster, view: &View, step: Step, pods: &[Pod]) -> Result<Outcome> {
+        let View { record, seen, .. } = view;
+        Ok(Outcome::Waits(match step {
+            Step::Write(write) => {
+                let done = self.write(cluster, record, seen, write).await?;
+                self.record = record.clone();
+                return Ok(Outcome::Wrote(done));
             }
-            Step::Wait(Wait::Binding(name)) => return Ok(Continue(format!("Waiting for {name} to be bound"))),
+            Step::Arrived => "Waiting for the other volumes".into(),
+            Step::Wait(Wait::Reservation(volume)) => format!("Waiting for volume {volume} to be Available"),
+            Step::Wait(Wait::Binding(name)) => {
+                self.nudge(cluster, view).await?;
+                format!("Waiting for {name} to be bound")
+            }
             Step::Wait(Wait::Deletion(name)) => {
                 let finalizers = seen.claim(&name)?.metadata.finalizers.clone().unwrap_or_default();
-                return Ok(Continue(format!("Waiting for {name} to go, held by {}", finalizers.join(", "))));
+                format!("Waiting for {name} to go, held by {}", finalizers.join(", "))
             }
-            Step::Blocked(obstacle) => bail!(seen.failure(cluster, &record, obstacle).await?),
+            // While the application ran, its schedule may have begun another snapshot.
+            Step::Blocked(Obstacle::InUse(name))
+                if record.order.as_ref().is_some_and(|it| it.scope.is_some()) && is_source(seen.claim(&name)?) =>
+            {
+                format!("Waiting for a snapshot or a clone of {name} to be made")
+            }
+            Step::Blocked(obstacle) => {
+                return Ok(Outcome::Blocked(seen.failure(cluster, record, obstacle, pods).await?));
+            }
+        }))
+    }
+
+    /// The binder writes the volume first and the claim second. If one of its own writes to the volume conflicts, or its
+    /// cache is behind, it drops the claim until its next pass over all claims, 15 s later, or until the claim changes.
+    async fn nudge(&mut self, cluster: &Cluster, View { record, state, seen }: &View) -> Result<()> {
+        let (since, nudges) = match &mut self.unbound {
+            Some((before, since, nudges)) if before == state => (since, nudges),
+            unbound => return Ok(_ = unbound.insert((state.clone(), Instant::now(), 0))),
         };
-        let done = self.write(cluster, &record, &seen, write).await?;
-        self.record = record;
-        Ok(Break(Some(done)))
+        if since.elapsed() < BINDING * 2_u32.pow(*nudges) {
+            return Ok(());
+        }
+        (*since, *nudges) = (Instant::now(), (*nudges + 1).min(7));
+        for step in &record.moves {
+            let (Ok(claim), Ok(volume)) = (seen.claim(&step.to.name), seen.volume(&step.volume)) else { continue };
+            if !is_bound(claim) && (claim.volume_name() == Some(&step.volume) || volume.is_bound_to(claim)) {
+                let patch = json!({"metadata": {"annotations": {NUDGE: claim.metadata.resource_version}}});
+                cluster.api::<Pvc>(claim.namespace()).patch_seen(&claim.metadata, patch).await?;
+            }
+        }
+        Ok(())
     }
 
     /// One that the user may not read counts as gone: a claim without it is only left behind.
@@ -259,6 +294,7 @@ impl Swap {
                     }
                 }
                 patch["metadata"]["labels"][ROLE] = json!(to.role);
+                patch["metadata"]["annotations"][NUDGE] = Value::Null;
                 cluster.api::<Pvc>(&to.name.namespace).patch_seen(&claim.metadata, patch).await?;
                 self.described.insert(claim.uid().into());
                 format!("Finished {}", to.name)
@@ -295,17 +331,17 @@ impl Swap {
             let mut templates = self.record.moves.iter().map(|step| &step.to).filter(|to| to.name == name);
             let size = quantity::bytes(claim.size());
             let wanted = templates.clone().find_map(|to| quantity::bytes(to.expand_to.as_ref()?));
-            let is_user = |pod: &Pod| pod.namespace() == name.namespace && workload::uses(pod, &name.name);
+            let is_described = self.described.contains(claim.uid()) || templates.all(|to| to.describes(claim));
             Claim {
                 uid: claim.uid().into(),
                 volume: claim.volume_name().map(String::from),
                 is_bound: is_bound(claim),
                 is_terminating: claim.is_terminating(),
                 role: claim.role(),
-                is_described: self.described.contains(claim.uid()) || templates.all(|to| to.describes(claim)),
+                is_described: is_described && claim.annotation(NUDGE).is_none(),
                 is_too_small: self.expansions > 0 && size < wanted,
                 owners: owners::all_of(&claim.metadata).iter().map(|owner| owner.uid.clone()).collect(),
-                is_in_use: is_source(claim) || seen.pods.iter().any(is_user),
+                is_in_use: is_source(claim),
                 name,
             }
         };
@@ -335,20 +371,20 @@ impl Seen {
     /// The volumes are read before and after the claims, so that they were as seen all the while.
     async fn read(cluster: &Cluster, record: &Record) -> Result<Seen> {
         let read_volumes = async || -> Result<Vec<Pv>> {
-            let mut volumes = Vec::new();
-            for step in &record.moves {
-                volumes.extend(cluster.api::<Pv>("").get(&step.volume).await?);
-            }
-            Ok(volumes)
+            let volumes = cluster.api::<Pv>("");
+            Ok(try_join_all(record.moves.iter().map(|step| volumes.get(&step.volume)))
+                .await?
+                .into_iter()
+                .flatten()
+                .collect())
         };
         let mut volumes = read_volumes().await?;
         loop {
-            let mut claims = Vec::new();
-            for name in BTreeSet::from_iter(record.names()) {
-                claims.extend(cluster.whole_claim(&name.namespace, &name.name).await?);
-            }
+            let names = BTreeSet::from_iter(record.names()).into_iter();
+            let claims = try_join_all(names.map(|name| cluster.whole_claim(&name.namespace, &name.name))).await?;
+            let claims = claims.into_iter().flatten().collect();
             if std::mem::replace(&mut volumes, read_volumes().await?) == volumes {
-                return Ok(Seen { volumes, claims, pods: Vec::new() });
+                return Ok(Seen { volumes, claims });
             }
         }
     }
@@ -361,9 +397,9 @@ impl Seen {
         self.claims.iter().find(|claim| ClaimName::of(claim) == *name).with_context(|| format!("{name} is gone"))
     }
 
-    async fn failure(&self, cluster: &Cluster, record: &Record, obstacle: Obstacle) -> Result<Failure> {
+    async fn failure(&self, cluster: &Cluster, record: &Record, obstacle: Obstacle, pods: &[Pod]) -> Result<Failure> {
         Ok(match obstacle {
-            Obstacle::InUse(name) => in_use(cluster, self.claim(&name)?, &self.pods).await?.context("it is in use")?,
+            Obstacle::InUse(name) => in_use(cluster, self.claim(&name)?, pods).await?.context("it is in use")?,
             Obstacle::NameTaken(name) => {
                 let volume = self.claim(&name)?.volume_name().unwrap_or_default();
                 let advice =

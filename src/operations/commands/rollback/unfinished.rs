@@ -1,21 +1,29 @@
 //! Finds what an interrupted command left.
 
-use anyhow::{Context, Result};
+use std::collections::BTreeSet;
+
+use anyhow::{Context, Result, bail};
 use api::VolumeSnapshot;
 use api::keys::PREVIOUS_UIDS;
+use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::order::{ORDER, Order};
-use super::record::{ClaimName, KEPT_FOR, Record, VOLUME_ORIGIN};
+use super::record::{ClaimName, KEPT_FOR, Peer, Record, VOLUME_ORIGIN};
+use super::stop::Stop;
 use crate::cluster::storage::{ClaimExt, Pv, Pvc, is_bound};
 use crate::cluster::{Cluster, ObjectExt, if_allowed, if_there};
+use crate::domain::application::{Workload, WorkloadName};
 use crate::domain::binding::{is_made_for, prove_volume};
 use crate::domain::diagnosis::Remedy;
+use crate::domain::lineage::FIRST_CREATED;
 use crate::domain::role::{ROLE, Role};
 use crate::domain::scratch::{RUN, SNAPSHOT_UID, Scratch};
+use crate::domain::selection::{claim_of, cut, in_order_of_cuts, is_usable};
 use crate::domain::survey::Survey;
 use crate::support::failure::Failure;
 use crate::support::shell::quoted;
+use snapshot_core::api::text::some_of;
 use snapshot_core::api::{Id, Snapshot};
 
 #[derive(Clone, Debug)]
@@ -27,6 +35,8 @@ pub struct Unfinished {
     has_last_copy: bool,
     /// Whether the PVC was deleted before the swap began, so that the copy may be all that is left of that too.
     pub has_lost_its_claim: bool,
+    /// The workloads that it has stopped, or has yet to hand back.
+    stops: Vec<(WorkloadName, Stop)>,
 }
 
 /// Why the command that began it cannot finish it.
@@ -45,13 +55,15 @@ pub enum Stage {
     /// The claim is untouched. This is the scratch claim.
     Restoring(Box<Pvc>),
     Swapping(Record),
-    /// All that is left, or all that the user may read, is the claim's label.
+    /// All that is left is the label of the claim, or of a workload that uses it.
     Labelled,
+    /// The same, to a user who may not read the records on the volumes.
+    Hidden,
 }
 
 impl Unfinished {
     fn new(claim: ClaimName, stage: Stage) -> Unfinished {
-        Unfinished { claim, stage, flaw: None, has_last_copy: false, has_lost_its_claim: false }
+        Unfinished { claim, stage, flaw: None, has_last_copy: false, has_lost_its_claim: false, stops: Vec::new() }
     }
 
     /// For a command that moves volumes. The scratch claim of `restore --to-namespace` is in another namespace.
@@ -63,6 +75,7 @@ impl Unfinished {
             None => cluster.api::<Pvc>(&cluster.namespace).list(ROLE).await?,
         };
         let mut all = Unfinished::among(&claims, &volumes);
+        Unfinished::add_stops(&mut all, &Workload::all(cluster, &cluster.namespace, ROLE).await?);
         for found in &mut all {
             found.find_flaw(cluster, &volumes).await?;
         }
@@ -72,13 +85,62 @@ impl Unfinished {
     /// As much as the user may read, in `namespace` or, if that is empty, in all. Also the labelled claims there.
     pub async fn visible(cluster: &Cluster, namespace: &str) -> Result<Option<(Vec<Unfinished>, Vec<Pvc>)>> {
         let Some(claims) = if_allowed(cluster.api::<Pvc>(namespace).list(ROLE).await)? else { return Ok(None) };
-        let volumes = if_allowed(cluster.api::<Pv>("").list(ROLE).await)?.unwrap_or_default();
+        let volumes = if_allowed(cluster.api::<Pv>("").list(ROLE).await)?;
+        let (is_hidden, volumes) = (volumes.is_none(), volumes.unwrap_or_default());
         let mut all = Unfinished::among(&claims, &volumes);
+        Unfinished::add_stops(&mut all, &Workload::all(cluster, namespace, ROLE).await?);
+        for found in all.iter_mut().filter(|found| is_hidden && !found.stops.is_empty()) {
+            found.stage = Stage::Hidden;
+        }
         all.retain(|found| ["", &found.claim.namespace, found.source_namespace()].contains(&namespace));
         for found in &mut all {
             found.find_flaw(cluster, &volumes).await?;
         }
         Ok(Some((all, claims)))
+    }
+
+    fn add_stops(all: &mut Vec<Unfinished>, workloads: &[Workload]) {
+        for (workload, stop) in workloads.iter().filter_map(|workload| Some((workload, Stop::on(workload)?))) {
+            for claim in stop.claims.iter().map(|name| ClaimName::new(workload.namespace(), name)) {
+                if all.iter().all(|found| found.claim != claim) {
+                    all.push(Unfinished::new(claim.clone(), Stage::Labelled));
+                }
+                let found = all.iter_mut().filter(|found| found.claim == claim);
+                found.for_each(|found| found.stops.push((workload.name.clone(), stop.clone())));
+            }
+        }
+    }
+
+    /// The commands for one PVC of an application act on all, so the PVC that has got furthest stands for them.
+    pub fn one_for_each_command(mut all: Vec<Unfinished>) -> Vec<Unfinished> {
+        all.sort_by_key(|found| (!found.is_swapping(), found.can_finish()));
+        let mut seen = BTreeSet::new();
+        all.retain(|found| {
+            let scope = found.order().and_then(|order| order.scope);
+            scope.is_none_or(|scope| seen.insert((found.claim.namespace.clone(), scope.application.words())))
+        });
+        all
+    }
+
+    /// For a swap to the latest snapshots, which may no longer be that.
+    pub(super) async fn ensure_is_latest(&self, cluster: &Cluster, peers: &[Peer]) -> Result<()> {
+        let all = in_order_of_cuts(cluster).await?;
+        let from = self.record().and_then(|record| record.moves.first()).map(|step| &step.from.annotations);
+        let began = from.and_then(|it| it.get(FIRST_CREATED)?.parse::<Timestamp>().ok());
+        let is_peers = |it: &VolumeSnapshot| peers.iter().any(|peer| Some(&*peer.claim.name) == claim_of(it));
+        let is_newer = |it: &VolumeSnapshot| began.is_some_and(|began| cut(it) > began) && is_usable(it, None);
+        let newer = all.iter().find(|it| is_peers(it) && is_newer(it));
+        let Some(newer) = newer.filter(|_| self.is_in_place()) else { return Ok(()) };
+        bail!(self.refusal(cluster, &format!(", and {} has been taken since", newer.name())))
+    }
+
+    pub fn has_stopped_workloads(&self) -> bool {
+        self.stops.iter().any(|(_, stop)| !stop.is_started)
+    }
+
+    /// Whether it is known only from a label, or from a workload's record.
+    pub fn is_only_named(&self) -> bool {
+        matches!(self.stage, Stage::Labelled) && !self.stops.is_empty()
     }
 
     /// Checks that the new volume holds what the snapshot's name stands for now.
@@ -160,7 +222,7 @@ impl Unfinished {
         match &self.stage {
             Stage::Restoring(scratch) => serde_json::from_str(scratch.annotation(ORDER)?).ok(),
             Stage::Swapping(record) => record.order.clone(),
-            Stage::Labelled => None,
+            Stage::Labelled | Stage::Hidden => Some(self.stops.first()?.1.order.clone()),
         }
     }
 
@@ -174,7 +236,7 @@ impl Unfinished {
         match &self.stage {
             Stage::Restoring(scratch) => scratch.data_source(),
             Stage::Swapping(record) => record.snapshot.as_deref(),
-            Stage::Labelled => None,
+            Stage::Labelled | Stage::Hidden => None,
         }
     }
 
@@ -187,11 +249,11 @@ impl Unfinished {
     pub fn source_namespace(&self) -> &str {
         match &self.stage {
             Stage::Restoring(scratch) => scratch.namespace(),
-            Stage::Swapping(record) if record.moves.len() == 1 => {
+            Stage::Swapping(record) => {
                 let mut names = record.names().map(|name| &name.namespace);
                 names.find(|namespace| **namespace != self.claim.namespace).unwrap_or(&self.claim.namespace)
             }
-            Stage::Swapping(_) | Stage::Labelled => &self.claim.namespace,
+            Stage::Labelled | Stage::Hidden => &self.claim.namespace,
         }
     }
 
@@ -249,25 +311,41 @@ impl Unfinished {
             Stage::Restoring(scratch) => scratch.is_terminating(),
             Stage::Swapping(record) => record.aborted,
             Stage::Labelled => true,
+            Stage::Hidden => false,
         }
     }
 
     pub fn message(&self) -> String {
-        let (claim, snapshot) = (&self.claim, self.snapshot().unwrap_or_default());
-        let what = match self.snapshot() {
-            None if matches!(self.stage, Stage::Labelled) => return format!("a rollback of {claim} is half done"),
-            None => format!("the undo of a rollback of {claim}"),
-            Some(_) if self.source_namespace() != claim.namespace => format!("a restore of {snapshot} to {claim}"),
-            Some(_) => format!("a rollback of {claim} to {snapshot}"),
+        let (claim, scope) = (&self.claim, self.order().and_then(|order| order.scope));
+        let application =
+            scope.as_ref().map(|it| format!("{} in namespace {}", it.application.words(), claim.namespace));
+        let what = match (application, self.snapshot()) {
+            (Some(all), _) if scope.is_some_and(|it| it.when.is_none()) => format!("the undo of a rollback of {all}"),
+            (Some(all), _) if self.is_in_place() => format!("a rollback of {all}"),
+            (Some(all), _) => format!("a restore of {all}"),
+            (_, None) if matches!(self.stage, Stage::Labelled) => return format!("a rollback of {claim} is half done"),
+            (_, None) => format!("the undo of a rollback of {claim}"),
+            (_, Some(snapshot)) if self.is_in_place() => format!("a rollback of {claim} to {snapshot}"),
+            (_, Some(snapshot)) => format!("a restore of {snapshot} to {claim}"),
         };
-        if let Some(flaw) = self.flaw {
-            return format!("{what} is half done, and cannot go on as asked: {flaw}");
-        }
-        match &self.stage {
+        let mut message = match (&self.stage, self.flaw) {
+            (_, Some(flaw)) => format!("{what} is half done, and cannot go on as asked: {flaw}"),
+            (Stage::Labelled, _) => format!("{what} is half done"),
             _ if self.is_aborted() => format!("{what} is half taken back"),
-            Stage::Restoring(scratch) => format!("{what} is half done: it has only made PVC {}", scratch.name()),
+            (Stage::Restoring(scratch), _) => format!("{what} is half done: it has only made PVC {}", scratch.name()),
             _ => format!("{what} is half done: no data is lost, but the PVC may be missing"),
+        };
+        let open = || self.stops.iter().filter(|(_, stop)| !stop.is_started);
+        if self.has_stopped_workloads() {
+            message +=
+                &format!("; it has stopped {}", some_of(&Vec::from_iter(open().map(|(name, _)| name.to_string()))));
         }
+        if let Some((name, _)) = open().find(|(_, stop)| stop.was_disturbed) {
+            message += &format!(
+                "; somebody has since started or changed {name}, whose pods may see a mix of old and new volumes"
+            );
+        }
+        message
     }
 
     /// For a command that asks for something else. `how` ends the sentence.
@@ -277,31 +355,42 @@ impl Unfinished {
     }
 
     pub fn remedies(&self) -> Vec<Remedy> {
-        let what =
-            match self.order().and_then(|order| order.group).filter(|_| self.is_restoring() && self.is_in_place()) {
-                Some(group) => format!("--to {}", quoted(&format!("vgs/{group}"))),
-                None => quoted(&self.claim.name),
-            };
-        let abort = format!("kubectl volumesnapshot rollback {what} --abort -n {}", quoted(&self.claim.namespace));
-        let forward = if self.can_finish() { Some(self.finish()) } else { self.rescue() };
-        forward.into_iter().chain([Remedy::new(format!("Take it back{}", self.loss()), abort)]).collect()
+        let order = self.order().unwrap_or_default();
+        let what = match (&order.scope, order.group.filter(|_| self.is_restoring() && self.is_in_place())) {
+            (Some(scope), _) => scope.application.words(),
+            (None, Some(group)) => format!("--to {}", quoted(&format!("vgs/{group}"))),
+            (None, None) => quoted(&self.claim.name),
+        };
+        let rollback =
+            |how| format!("kubectl volumesnapshot rollback {what} {how} -n {}", quoted(&self.claim.namespace));
+        let forward = match self.stage {
+            Stage::Hidden => Some(Remedy::new("Have an administrator finish it", rollback("--finish"))),
+            // Unlike the command that began it, this takes no other snapshots, whatever was taken since.
+            Stage::Swapping(_) if self.can_finish() && order.scope.is_some() && self.is_in_place() => {
+                Some(Remedy::new("Finish it", rollback("--finish")))
+            }
+            _ if self.can_finish() => Some(self.finish()),
+            _ => self.rescue(),
+        };
+        forward.into_iter().chain([Remedy::new(format!("Take it back{}", self.loss()), rollback("--abort"))]).collect()
     }
 
+    /// The command that began it.
     fn finish(&self) -> Remedy {
         let (order, name) = (self.order().unwrap_or_default(), quoted(&self.claim.name));
         let group = order.group.as_ref().map(|group| quoted(&format!("vgs/{group}")));
-        let words = match (self.snapshot().map(quoted), group) {
-            (None, _) => format!("rollback {name} --undo"),
-            (Some(_), Some(group)) if self.is_in_place() && self.is_restoring() => format!("rollback --to {group}"),
-            (Some(snapshot), _) if self.is_in_place() => format!("rollback {name} --to {snapshot}"),
-            (Some(snapshot), group) => {
-                let to = if group.is_some() { order.prefix.as_deref().map(quoted) } else { Some(name) };
-                let to = to.map(|to| format!(" --to {to}")).unwrap_or_default();
-                format!("restore {}{to} --to-namespace {}", group.unwrap_or(snapshot), quoted(&self.claim.namespace))
-            }
+        let rollback = |words: String| format!("kubectl volumesnapshot rollback {words}{}", order.flags());
+        let restore = |what: String, to| order.restore_command(&what, to, Some(&self.claim.namespace));
+        let command = match (&order.scope, self.snapshot().map(quoted), group) {
+            (Some(scope), ..) if self.is_in_place() => rollback(scope.words("--to")),
+            (Some(scope), ..) => restore(scope.words("--from"), order.prefix.as_deref()),
+            (_, None, _) => rollback(format!("{name} --undo")),
+            (.., Some(group)) if self.is_in_place() && self.is_restoring() => rollback(format!("--to {group}")),
+            (_, Some(snapshot), _) if self.is_in_place() => rollback(format!("{name} --to {snapshot}")),
+            (.., Some(group)) => restore(group, order.prefix.as_deref()),
+            (_, Some(snapshot), None) => restore(snapshot, Some(&self.claim.name)),
         };
-        let namespace = quoted(self.source_namespace());
-        Remedy::new("Finish it", format!("kubectl volumesnapshot {words}{} -n {namespace}", order.flags()))
+        Remedy::new("Finish it", format!("{command} -n {}", quoted(self.source_namespace())))
     }
 
     fn is_in_place(&self) -> bool {

@@ -84,14 +84,19 @@ impl Request {
         // In the middle of a swap, a PVC may be missing. It has no labels to select it by, so it is always shown.
         for swap in Unfinished::visible(cluster, place).await?.unwrap_or_default().0 {
             let (namespace, name) = (swap.claim.namespace.clone(), swap.claim.name.clone());
-            if swap.is_swapping() && !items.iter().any(|it| it.namespace == namespace && it.name == name) {
-                items.push(Item {
-                    namespace,
-                    name,
-                    state: State::Failed,
-                    reasons: vec![swap.message()],
-                    ..Item::default()
-                });
+            let present = items.iter_mut().find(|it| it.namespace == namespace && it.name == name);
+            let mut reasons = vec![swap.message()];
+            if swap.has_stopped_workloads() {
+                let remedies =
+                    swap.remedies().into_iter().map(|it| format!("{}: `{}`", it.advice, cluster.aim(&it.command)));
+                reasons = vec![Vec::from_iter(reasons.into_iter().chain(remedies)).join(". ")];
+            }
+            match present {
+                Some(item) if swap.has_stopped_workloads() => (item.state, item.reasons) = (State::Failed, reasons),
+                None if swap.is_swapping() || swap.has_stopped_workloads() => {
+                    items.push(Item { namespace, name, state: State::Failed, reasons, ..Item::default() })
+                }
+                _ => {}
             }
         }
         items.sort_by(|a, b| (&a.namespace, &a.name).cmp(&(&b.namespace, &b.name)));
