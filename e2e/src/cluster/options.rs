@@ -22,7 +22,7 @@ pub struct Options {
     pub serves_node: bool,
     /// Whether objects go when their owners do.
     pub collects_garbage: bool,
-    /// Whether StatefulSets make their pods and claims, pods their ephemeral claims, and quotas are counted.
+    /// Whether StatefulSets and Deployments make their pods and claims, pods their ephemeral claims, and quotas are counted.
     pub runs_workloads: bool,
     pub api_server_flags: Vec<String>,
 }
@@ -115,7 +115,8 @@ pub(super) fn api_server_flags(
 pub(super) fn controller_manager_flags(files: &Files, kubeconfig: &Path, options: &Options) -> Vec<String> {
     let mut controllers = CONTROLLERS.to_owned();
     controllers.extend(options.collects_garbage.then_some(",garbagecollector"));
-    controllers.extend(options.runs_workloads.then_some(",statefulset,ephemeral-volume,resourcequota"));
+    controllers
+        .extend(options.runs_workloads.then_some(",statefulset,deployment,replicaset,ephemeral-volume,resourcequota"));
     let mut flags = vec![
         format!("--kubeconfig={}", kubeconfig.display()),
         format!("--controllers={}", if options.serves_node { "*" } else { &controllers }),
@@ -127,9 +128,6 @@ pub(super) fn controller_manager_flags(files: &Files, kubeconfig: &Path, options
         "--kube-api-qps=2000".into(),
         "--kube-api-burst=2000".into(),
     ];
-    if options.tuning == Tuning::Tests {
-        // The binder leaves some of a rollback's bindings to its next pass over all claims, by default in 15 s.
-        flags.push("--pvclaimbinder-sync-period=2s".into());
-    }
+    flags.extend(std::env::var("BINDER").ok().map(|it| format!("--pvclaimbinder-sync-period={it}")));
     flags
 }

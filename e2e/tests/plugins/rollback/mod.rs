@@ -1,5 +1,6 @@
 //! `rollback` against the real binder. With no kubelet here, it runs with `--no-verify`.
 
+mod applications;
 mod held;
 mod interrupted;
 mod owners;
@@ -25,7 +26,8 @@ pub fn tests() -> Vec<Case> {
         shared(a_longhorn_snap_is_restored_at_its_volumes_size_and_named_before_it_dies),
         shared(a_data_volume_is_marked_as_populated),
     ];
-    let others = [refusals::tests, interrupted::tests, owners::tests, reruns::tests, volumes::tests];
+    let others =
+        [applications::tests, refusals::tests, interrupted::tests, owners::tests, reruns::tests, volumes::tests];
     own.into_iter().chain(others.into_iter().flat_map(|tests| tests())).collect()
 }
 
@@ -148,6 +150,7 @@ async fn no_member_of_a_group_is_swapped_before_all_are_restored(t: Test) {
     slow.end();
     t.admin.run(&rollback("--to vgs/g")).await.prints(&["/a rolled back", "/b rolled back"]);
     assert_eq!([holdings(&t, "a").await, holdings(&t, "b").await], [[cut.as_str(), "since"]; 2]);
+    t.object(kind::GROUP, "g").remove().await;
     t.admin.run(&rollback("--to vgs/g --undo")).await.prints(&[]);
     assert_eq!([holdings(&t, "a").await, holdings(&t, "b").await], [["since", cut.as_str()]; 2]);
 }

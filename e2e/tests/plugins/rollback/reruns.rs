@@ -83,7 +83,7 @@ async fn a_groups_members_end_alike_whichever_is_named(t: Test) {
     for name in ["a", "b"] {
         t.bound(&t.object(kind::PVC, name)).await.write("since");
     }
-    // With `a` swapped, and `b` not.
+    // With `a` deleted, and `b` not.
     let is_b = |request: &Request| request.is(Verb::Delete, kind::PVC) && request.name == "b";
     hold(&t, &rollback("--to vgs/g"), is_b).await.unwrap().kill().await;
     t.admin.run(&rollback("b --abort")).await.prints(&["/a is as it was", "/b is as it was"]);
@@ -94,9 +94,19 @@ async fn a_groups_members_end_alike_whichever_is_named(t: Test) {
         output.stdout.lines().skip_while(|line| !line.contains("all members back")).nth(1).expect(&output.stdout);
     let undo = format!("{} --yes", undo.trim().strip_prefix("kubectl ").unwrap());
     // With `a` finished, and `b` not.
-    let mut patches = 0..;
-    let is_last = move |it: &Request| it.is(Verb::Change, kind::PVC) && it.name == "b" && patches.next() == Some(1);
-    hold(&t, &undo, is_last).await.unwrap().kill().await;
+    let (volume, mut has_created) = (t.bound(&t.object(kind::PVC, "b")).await.handle, false);
+    let is_last = move |it: &Request| {
+        has_created |= it.is(Verb::Create, kind::PVC);
+        has_created && it.name == volume
+    };
+    let held = hold(&t, &undo, is_last).await.unwrap();
+    let kept =
+        t.object(kind::PVC, t.object(kind::PVC, "a").get().await.annotation("snapshot-controller/kept-claim").unwrap());
+    t.api
+        .object(kind::PV, "", &t.bound(&kept).await.handle)
+        .until("to be released", |pv| pv["metadata"]["labels"].is_null())
+        .await;
+    held.kill().await;
     t.admin.run(&rollback("--to vgs/g --abort")).await.fails(&["too late to abort"]);
     group.remove().await;
     let output = t.admin.run(&rollback("b --abort")).await.fails(&["too late to abort"]);

@@ -1,6 +1,7 @@
 //! Two control planes: most tests share one that has a running controller, and the rest take turns on one that has none.
 //! Both are lived in: see `neighbours`.
 
+mod database;
 mod helm;
 mod kubectl;
 mod kubelet;
@@ -12,6 +13,7 @@ use std::process::ExitCode;
 use std::rc::Rc;
 use std::sync::Arc;
 
+pub use database::{Database, Pods};
 use e2e::api::read_manifests;
 use e2e::case::name_of;
 pub use e2e::prelude::*;

@@ -92,7 +92,7 @@ impl Member {
         Member { claim: found.claim.clone(), work: Work::Abort(found.clone()) }
     }
 
-    pub(super) async fn roll_back(
+    pub async fn roll_back(
         cluster: &Cluster,
         name: &ClaimName,
         snapshot: &VolumeSnapshot,

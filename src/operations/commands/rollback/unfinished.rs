@@ -125,9 +125,12 @@ impl Unfinished {
     /// For a swap to the latest snapshots, which may no longer be that.
     pub(super) async fn ensure_is_latest(&self, cluster: &Cluster, peers: &[Peer]) -> Result<()> {
         let all = in_order_of_cuts(cluster).await?;
+        // The scratch claim was made just after the snapshots were chosen.
         let from = self.record().and_then(|record| record.moves.first()).map(|step| &step.from.annotations);
         let began = from.and_then(|it| it.get(FIRST_CREATED)?.parse::<Timestamp>().ok());
-        let is_peers = |it: &VolumeSnapshot| peers.iter().any(|peer| Some(&*peer.claim.name) == claim_of(it));
+        let is_peers = |it: &VolumeSnapshot| {
+            peers.iter().any(|peer| Some(&*peer.claim.name) == claim_of(it) && peer.snapshot != it.metadata.name)
+        };
         let is_newer = |it: &VolumeSnapshot| began.is_some_and(|began| cut(it) > began) && is_usable(it, None);
         let newer = all.iter().find(|it| is_peers(it) && is_newer(it));
         let Some(newer) = newer.filter(|_| self.is_in_place()) else { return Ok(()) };

@@ -2,6 +2,8 @@
 //!
 //! `WALK_SEED` and `WALK_STEPS` choose other walks than the two short ones. A failure prints the moves that led to it.
 
+mod application;
+
 use std::collections::BTreeMap;
 
 use fastrand::Rng;
@@ -10,7 +12,11 @@ use crate::rollback::{paste, rollback, try_hold};
 use crate::support::*;
 
 pub fn tests() -> Vec<Case> {
-    vec![shared(of_a_pvc_that_helm_made), shared(of_a_pvc_that_flux_applies)]
+    vec![
+        shared(of_a_pvc_that_helm_made),
+        shared(of_a_pvc_that_flux_applies),
+        shared(application::of_a_stateful_set).long(),
+    ]
 }
 
 async fn of_a_pvc_that_helm_made(t: Test) {

@@ -4,7 +4,10 @@
 //! The plan remembers nothing, so a crash after a write changes nothing, and one before it is a write that is lost,
 //! or that lands at any later time. The checks look only at what became of the two volumes.
 
+mod application;
+
 use std::collections::HashMap;
+use std::fmt::Debug;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
@@ -279,14 +282,20 @@ impl Model {
         (Model { first: Record::new(name("data"), None, moves, &Default::default()).into(), sabotage }, world)
     }
 
-    /// What the command would do now, and under which record.
-    fn step(&self, world: &World) -> Option<(Step, Arc<Record>)> {
+    /// The record that the command would go by now.
+    fn record(&self, world: &World) -> Option<Arc<Record>> {
         let mut record = world.api.record().or((!world.has_begun).then_some(&self.first))?.clone();
         record = plan::with_findings(&record, &world.api).into();
         if world.wants_abort && !record.aborted {
             let discards = self.sabotage == Some(Sabotage::AbortDiscards);
             record = if discards { record.reversed(None) } else { plan::abort(&record, &world.api) }.into();
         }
+        Some(record)
+    }
+
+    /// What the command would do now, and under which record.
+    fn step(&self, world: &World) -> Option<(Step, Arc<Record>)> {
+        let record = self.record(world)?;
         let step = match plan::next(&record, &world.api, Focus::All) {
             Step::Write(Write::Retain { volume, .. }) if volume == OLD && self.sabotage == Some(Sabotage::NoRetain) => {
                 Step::Write(Write::Delete(name("data")))
@@ -346,43 +355,55 @@ impl Model {
         }
     }
 
-    /// The number of states, or what went wrong and the way there.
     fn check(&self, start: World) -> Result<usize, String> {
-        let mut worlds = vec![(start.clone(), 0, "start")];
-        let (mut index, mut sources) = (HashMap::from([(start, 0)]), vec![Vec::new()]);
-        let trace = |worlds: &[(World, usize, &str)], at: usize, fault: &str| {
-            let way = std::iter::successors(Some(at), |at| (*at > 0).then(|| worlds[*at].1));
-            let line =
-                |at: usize| format!("{}: {:?}", worlds[at].2, worlds[at].0.requests[0].as_ref().map(|r| &r.write));
-            format!("{fault}, after (last first)\n{}\n{:?}", Vec::from_iter(way.map(line)).join("\n"), worlds[at].0.api)
-        };
-        let (mut at, mut ends) = (0, Vec::new());
-        while let Some((world, ..)) = worlds.get(at) {
-            if let Some(fault) = world.harm().or_else(|| world.is_over().then(|| world.wrong_end()).flatten()) {
-                return Err(trace(&worlds, at, &fault));
-            }
-            ends.extend(world.is_over().then_some(at));
-            let wanted_abort = world.wants_abort;
-            for (what, next) in self.moves(world) {
-                // It must be able to end without a change of mind.
-                let goes_on = next.wants_abort == wanted_abort;
-                let to = *index.entry(next).or_insert_with_key(|next| {
-                    worlds.push((next.clone(), at, what));
-                    sources.push(Vec::new());
-                    worlds.len() - 1
-                });
-                sources[to].extend(goes_on.then_some(at));
-            }
-            at += 1;
-        }
-        let mut can_end = vec![false; worlds.len()];
-        while let Some(at) = ends.pop() {
-            if !std::mem::replace(&mut can_end[at], true) {
-                ends.extend(&sources[at]);
-            }
-        }
-        can_end.iter().position(|can| !can).map_or(Ok(worlds.len()), |at| Err(trace(&worlds, at, "it cannot end")))
+        let fault = |world: &World| world.harm().or_else(|| world.is_over().then(|| world.wrong_end()).flatten());
+        explore(start, |world| self.moves(world), fault, |world| (world.is_over(), world.wants_abort))
     }
+}
+
+/// The number of states, or what went wrong and the way there. `goal` says whether a world is at its end, and whether
+/// the user wants an abort: each world must be able to end without a change of mind.
+fn explore<W: Clone + Eq + Hash + Debug>(
+    start: W,
+    moves: impl Fn(&W) -> Vec<(&'static str, W)>,
+    fault: impl Fn(&W) -> Option<String>,
+    goal: impl Fn(&W) -> (bool, bool),
+) -> Result<usize, String> {
+    let mut worlds = vec![(start.clone(), 0, "start")];
+    let (mut index, mut sources) = (HashMap::from([(start, 0)]), vec![Vec::new()]);
+    let trace = |worlds: &[(W, usize, &str)], at: usize, fault: &str| {
+        let way = std::iter::successors(Some(at), |at| (*at > 0).then(|| worlds[*at].1));
+        format!(
+            "{fault}, after (last first)\n{}\n{:?}",
+            Vec::from_iter(way.map(|at| worlds[at].2)).join("\n"),
+            worlds[at].0
+        )
+    };
+    let (mut at, mut ends) = (0, Vec::new());
+    while let Some((world, ..)) = worlds.get(at) {
+        if let Some(fault) = fault(world) {
+            return Err(trace(&worlds, at, &fault));
+        }
+        let (is_over, wanted_abort) = goal(world);
+        ends.extend(is_over.then_some(at));
+        for (what, next) in moves(world) {
+            let goes_on = goal(&next).1 == wanted_abort;
+            let to = *index.entry(next).or_insert_with_key(|next| {
+                worlds.push((next.clone(), at, what));
+                sources.push(Vec::new());
+                worlds.len() - 1
+            });
+            sources[to].extend(goes_on.then_some(at));
+        }
+        at += 1;
+    }
+    let mut can_end = vec![false; worlds.len()];
+    while let Some(at) = ends.pop() {
+        if !std::mem::replace(&mut can_end[at], true) {
+            ends.extend(&sources[at]);
+        }
+    }
+    can_end.iter().position(|can| !can).map_or(Ok(worlds.len()), |at| Err(trace(&worlds, at, "it cannot end")))
 }
 
 fn neighbours(world: &World, add: &mut impl FnMut(&'static str, &dyn Fn(&mut World))) {
