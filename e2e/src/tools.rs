@@ -118,3 +118,9 @@ fn cache() -> Result<PathBuf> {
     let base = paths::from_env("XDG_CACHE_HOME").or_else(|| Some(env::home_dir()?.join(".cache")));
     Ok(base.context("set HOME or XDG_CACHE_HOME, so that tools have a place")?.join("snapshot-controller-e2e"))
 }
+
+/// The folder with the programs of Debian's PostgreSQL, if that is installed.
+pub fn postgres() -> Option<PathBuf> {
+    let versions = std::fs::read_dir("/usr/lib/postgresql").ok()?;
+    versions.filter_map(|version| Some(version.ok()?.path().join("bin"))).find(|it| it.join("initdb").exists())
+}

@@ -1,6 +1,7 @@
 //! The workloads. Each has a control plane of its own, on which the contenders take turns, round by round.
 
 mod burst;
+mod downtime;
 mod failover;
 mod groups;
 mod schedule;
@@ -32,6 +33,8 @@ pub enum Measure {
     LargeClaims,
     /// The scheduler, with 500 and then 5,000 PVCs due in one minute. One round, shown under direct mode.
     Schedule,
+    /// The downtime of a rollback of a StatefulSet with one volume, and with ten. Shown under direct mode.
+    Downtime,
 }
 
 pub struct Bench {
@@ -54,6 +57,7 @@ impl Bench {
             Measure::Groups => groups::measure(self).await,
             Measure::LargeClaims => stock::measure_large_claims(self).await,
             Measure::Schedule => schedule::measure(self).await,
+            Measure::Downtime => downtime::measure(self).await,
         }
     }
 

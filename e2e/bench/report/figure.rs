@@ -43,6 +43,8 @@ pub enum Figure {
     Schedule5000Cpu,
     Schedule500Lists,
     Schedule5000Lists,
+    Downtime1,
+    Downtime10,
 }
 
 impl Figure {
@@ -86,6 +88,8 @@ impl Figure {
             Self::Schedule500Cpu => ("Scheduler: own CPU for a slot of 500", " s"),
             Self::Schedule5000Cpu => ("Scheduler: own CPU for a slot of 5,000", " s"),
             Self::Schedule500Lists => ("Scheduler: lists of PVCs for a slot of 500", ""),
+            Self::Downtime1 => ("Rollback: downtime with one volume", " s"),
+            Self::Downtime10 => ("Rollback: downtime with ten volumes", " s"),
             Self::Schedule5000Lists => ("Scheduler: lists of PVCs for a slot of 5,000", ""),
         }
     }

@@ -16,7 +16,7 @@ enum Limit {
     Own(f64, Figure),
 }
 
-const TARGETS: [(Figure, Contender, Limit); 28] = [
+const TARGETS: [(Figure, Contender, Limit); 30] = [
     (CreateRequests, Direct, Limit::Fixed(10.0)),
     (CreateReads, Direct, Limit::Fixed(0.0)),
     (CreateRequests, Pair, Limit::Fixed(12.0)),
@@ -43,6 +43,8 @@ const TARGETS: [(Figure, Contender, Limit); 28] = [
     (Group300Cpu, Direct, Limit::Beside(0.25, UpstreamTuned)),
     (Group300Cpu, Direct, Limit::Own(12.0, Group30Cpu)),
     (LargeClaimsMemory, Direct, Limit::Fixed(40.0)),
+    (Downtime1, Direct, Limit::Fixed(3.0)),
+    (Downtime10, Direct, Limit::Fixed(5.0)),
     (ScheduleMemory, Direct, Limit::Fixed(50.0)),
     (Schedule5000Cpu, Direct, Limit::Own(12.0, Schedule500Cpu)),
 ];

@@ -25,6 +25,7 @@ pub struct Options {
     /// Whether StatefulSets and Deployments make their pods and claims, pods their ephemeral claims, and quotas are counted.
     pub runs_workloads: bool,
     pub api_server_flags: Vec<String>,
+    pub controller_manager_flags: Vec<String>,
 }
 
 /// Settings that change how fast a control plane is, and none of its answers.
@@ -57,6 +58,7 @@ impl Default for Options {
             runs_workloads: false,
             serves_node: false,
             api_server_flags: Vec::new(),
+            controller_manager_flags: Vec::new(),
         }
     }
 }
@@ -128,6 +130,7 @@ pub(super) fn controller_manager_flags(files: &Files, kubeconfig: &Path, options
         "--kube-api-qps=2000".into(),
         "--kube-api-burst=2000".into(),
     ];
+    flags.extend_from_slice(&options.controller_manager_flags);
     flags.extend(std::env::var("BINDER").ok().map(|it| format!("--pvclaimbinder-sync-period={it}")));
     flags
 }

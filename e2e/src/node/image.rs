@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use super::{BUSYBOX, runtime};
+use super::{BUSYBOX, POSTGRES, runtime};
 use crate::command::Run;
 use crate::{paths, tools};
 
@@ -30,6 +30,24 @@ impl Image {
         for tool in Command::new(busybox).arg("--list").succeeds()?.lines().filter(|tool| *tool != "busybox") {
             symlink("busybox", image.root.path().join("bin").join(tool))?;
         }
+        Ok(image)
+    }
+
+    /// Debian's PostgreSQL with a shell, for the user 999. It needs [`tools::postgres`].
+    pub fn postgres() -> Result<Self> {
+        let programs = tools::postgres().context("PostgreSQL is not installed")?;
+        let config = json!({"Env": [format!("PATH=/bin:{}", programs.display()), "PGHOST=/tmp"]});
+        let image = Self { name: POSTGRES.into(), config, ..Self::busybox()? };
+        let names = ["initdb", "pg_ctl", "pg_dump", "postgres", "psql", "../lib/plpgsql.so", "../lib/dict_snowball.so"];
+        for file in names.map(|name| programs.join(name)) {
+            for file in libraries(&file)?.into_iter().chain([file.canonicalize()?]) {
+                image.add(&file, file.strip_prefix("/")?)?;
+            }
+        }
+        let root = image.root.path();
+        Command::new("cp").args(["--recursive", "--parents", "/usr/share/postgresql"]).arg(root).succeeds()?;
+        Command::new("mkdir").args(["--mode=1777", "etc", "tmp"]).current_dir(root).succeeds()?;
+        fs::write(root.join("etc/passwd"), "postgres:x:999:999::/tmp:/bin/sh\n")?;
         Ok(image)
     }
 

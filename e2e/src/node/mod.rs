@@ -31,6 +31,8 @@ use crate::{paths, tools};
 pub const NAME: &str = "node";
 /// An image with a shell and its usual tools.
 pub const BUSYBOX: &str = "localhost/busybox:1";
+/// The name of [`Image::postgres`], which a scenario imports.
+pub const POSTGRES: &str = "localhost/postgres:1";
 const ADDRESS: &str = "10.0.0.1";
 
 /// It has our images, and no CRD or controller yet.

@@ -1,5 +1,6 @@
 //! Scenarios on a real node, in which pods read and write real bytes. `make test-node` runs them.
 
+mod application;
 mod install;
 mod isolation;
 mod maintenance;
@@ -15,6 +16,7 @@ fn main() -> std::process::ExitCode {
         isolation::scenarios(),
         restore::scenarios(),
         rollback::scenarios(),
+        application::scenarios(),
         schedule::scenarios(),
     ])
 }

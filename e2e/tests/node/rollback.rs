@@ -150,6 +150,9 @@ async fn check_proves_the_storage_or_names_the_stage(t: Test) -> Result<()> {
 /// Those of the other commands need no node, and run with the plugins' tests.
 async fn the_examples_in_the_help_run(t: Test) -> Result<()> {
     snapshot_of(&t, "echo ledger >/data/file").await;
+    t.stateful_set("db", 1).await;
+    t.node.exec(&t.object(kind::POD, "db-0"), "echo ledger >/data/file").await;
+    t.snapshot("hourly", &t.object(kind::PVC, "data-db-0")).await.ready().await;
     for command in ["verify", "rollback", "check"] {
         let help = t.node.kubectl(&["volumesnapshot", command, "--help"]).succeeds()?;
         let examples = help.lines().filter_map(|line| line.strip_prefix("  kubectl volumesnapshot "));
@@ -157,6 +160,7 @@ async fn the_examples_in_the_help_run(t: Test) -> Result<()> {
         assert!(!examples.is_empty(), "{help}");
         for example in examples {
             let example = example.replace("longhorn-snap", &t.class.name).replace("longhorn", t.driver.name());
+            let example = example.replace("14:02", "0s");
             let (line, words) = example.split_once(" -- ").unwrap_or((&example, ""));
             plugin(&t, line, &Vec::from_iter(words.split_whitespace())).succeeds()?;
         }

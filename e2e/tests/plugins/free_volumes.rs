@@ -1,5 +1,7 @@
 //! The binder gives a new claim any free volume that fits, whatever snapshot the claim names.
 
+use e2e::proxy::{Fault, Verb};
+
 use crate::rollback::{changed, hold, holdings, paste, rollback};
 use crate::support::*;
 
@@ -9,6 +11,7 @@ pub fn tests() -> Vec<Case> {
         shared(a_volume_that_is_freed_after_the_check_is_given_back),
         shared(a_user_leaves_it_bound_and_an_administrator_gives_it_back),
         shared(a_killed_clean_up_destroys_nothing_and_is_finished),
+        shared(an_abort_frees_a_volume_that_a_killed_rollback_had_detached),
         shared(a_volume_that_the_scheduler_hands_out_is_not_mounted),
         shared(a_volume_whose_scratch_claim_was_deleted_by_hand_is_only_shown),
         shared(a_copy_of_a_scratch_claims_labels_is_not_removed),
@@ -85,6 +88,19 @@ async fn a_user_leaves_it_bound_and_an_administrator_gives_it_back(t: Test) {
         only_data_is_left(&t).await;
     }
     assert_eq!(t.object(kind::SNAPSHOT, "data-a").get().await.annotation("snapshot-controller/verify-result"), None);
+}
+
+async fn an_abort_frees_a_volume_that_a_killed_rollback_had_detached(t: Test) {
+    let class = class_with_data(&t).await;
+    let create = hold(&t, &rollback("data --to data-a"), |request| request.is_about(kind::PVC)).await.unwrap();
+    let free = t.free_volume(&class, "Retain").await;
+    let delete = create.proxy.rule(|it| (it.is(Verb::Delete, kind::PVC) && !it.is_dry_run).then_some(Fault::Hold));
+    create.rule.end();
+    delete.hit(1).await;
+    create.kill().await;
+    assert!(free.handle.get().await.text("/spec/claimRef/name").starts_with("detached"));
+    t.admin.run(&rollback("data --abort")).await.prints(&[]);
+    only_data_is_left(&t).await;
 }
 
 async fn a_killed_clean_up_destroys_nothing_and_is_finished(t: Test) {

@@ -8,7 +8,7 @@ use crate::support::*;
 pub struct Held {
     pub command: Running,
     pub rule: Rule,
-    _proxy: Proxy,
+    pub proxy: Proxy,
 }
 
 impl Held {
@@ -39,7 +39,7 @@ pub async fn try_hold(
         proxy.rule(move |request| (request.is_write() && !request.is_dry_run && is_it(request)).then_some(Fault::Hold));
     let mut command = by.edited(|config| config["clusters"][0]["cluster"]["server"] = json!(proxy.url)).start(line);
     until(line, || rule.hits() > 0 || command.has_ended()).await;
-    if rule.hits() == 0 { Err(command.end().await) } else { Ok(Held { command, rule, _proxy: proxy }) }
+    if rule.hits() == 0 { Err(command.end().await) } else { Ok(Held { command, rule, proxy }) }
 }
 
 /// Whether it got as far as write number `count`, from 0.

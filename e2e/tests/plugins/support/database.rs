@@ -10,10 +10,12 @@ use tokio::task::JoinSet;
 
 use super::Test;
 
+/// A pod, and what it found on its volumes.
+type Start = (String, BTreeSet<String>);
+
 /// Makes each workload's pod ready once its PVCs are bound, until it is dropped.
 pub struct Pods {
-    /// What each pod found on its volumes when it started.
-    starts: Arc<Mutex<Vec<(String, BTreeSet<String>)>>>,
+    starts: Arc<Mutex<Vec<Start>>>,
     _task: JoinSet<()>,
 }
 

@@ -59,7 +59,7 @@ impl Member {
         let Stage::Swapping(record) = &found.stage else { return Ok(None) };
         let skipped_trial = snapshot.is_some() && !order.no_verify && found.order().is_some_and(|it| it.no_verify);
         ensure!(!skipped_trial, found.refusal(cluster, ", and it is too late to mount the new volume first"));
-        Ok(Some(Member { claim: found.claim.clone(), work: Work::Resume(record.clone()) }))
+        Ok(Some(Member { claim: found.claim.clone(), work: Work::Resume(Record::clone(record)) }))
     }
 
     pub(super) fn finish(cluster: &Cluster, found: &Unfinished) -> Result<Member> {

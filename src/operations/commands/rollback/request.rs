@@ -74,7 +74,7 @@ impl Request {
 
         for target in &targets {
             let found = unfinished.iter().find(|found| found.claim == target.claim);
-            if let Some(swap) = swap.filter(|swap| found.is_none_or(Unfinished::is_only_named) && !swap.aborted)
+            if let Some(swap) = swap.filter(|swap| found.is_none() && !swap.aborted)
                 && target.is_done_in(cluster, swap).await?
             {
                 let message = format!("it is too late to abort, as {} is done, and all must end alike", target.claim);

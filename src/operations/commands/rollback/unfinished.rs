@@ -54,7 +54,7 @@ enum Flaw {
 pub enum Stage {
     /// The claim is untouched. This is the scratch claim.
     Restoring(Box<Pvc>),
-    Swapping(Record),
+    Swapping(Box<Record>),
     /// All that is left is the label of the claim, or of a workload that uses it.
     Labelled,
     /// The same, to a user who may not read the records on the volumes.
@@ -141,11 +141,6 @@ impl Unfinished {
         self.stops.iter().any(|(_, stop)| !stop.is_started)
     }
 
-    /// Whether it is known only from a label, or from a workload's record.
-    pub fn is_only_named(&self) -> bool {
-        matches!(self.stage, Stage::Labelled) && !self.stops.is_empty()
-    }
-
     /// Checks that the new volume holds what the snapshot's name stands for now.
     async fn find_flaw(&mut self, cluster: &Cluster, volumes: &[Pv]) -> Result<()> {
         let Some(name) = self.snapshot().filter(|_| !self.is_aborted()) else { return Ok(()) };
@@ -200,7 +195,7 @@ impl Unfinished {
             Role::RollingBack => Some(Unfinished::new(ClaimName::of(claim), Stage::Labelled)),
             Role::Kept => None,
         };
-        let of_record = |record: &Record| Unfinished::new(record.claim.clone(), Stage::Swapping(record.clone()));
+        let of_record = |record: &Record| Unfinished::new(record.claim.clone(), Stage::Swapping(record.clone().into()));
         let unrecorded = claims.iter().filter(|claim| !is_recorded(claim)).filter_map(of_claim);
         let mut all = Vec::from_iter(records.iter().map(of_record).chain(unrecorded));
         all.sort_by(|a, b| a.claim.cmp(&b.claim));
