@@ -42,6 +42,7 @@ impl Core {
         match fault {
             Some(Fault::Refuse(code)) => return refusal(code, None),
             Some(Fault::Throttle(seconds)) => return refusal(429, Some(seconds)),
+            Some(Fault::Unavailable(seconds)) => return refusal(503, Some(seconds)),
             Some(Fault::Deny(code)) => return denial(code),
             Some(Fault::Drop) => bail!("dropped"),
             // hyper takes the reason for its reset from the error's source.
@@ -110,6 +111,7 @@ impl Core {
                         return Ok(Some(code));
                     }
                     Some((Fault::Throttle(_), _)) => return Ok(Some(429)),
+                    Some((Fault::Unavailable(_), _)) => return Ok(Some(503)),
                     Some((Fault::Drop | Fault::DropReply | Fault::Straggle(_), _)) => bail!("dropped"),
                     Some((Fault::Delay(delay) | Fault::DelayReply(delay), _)) => sleep(delay).await,
                     Some((Fault::Hold, rule)) => rule.ended().await,

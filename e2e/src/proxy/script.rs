@@ -25,6 +25,8 @@ pub enum Fault {
     Silence,
     /// Answers 429, with a Retry-After of so many seconds.
     Throttle(u64),
+    /// Answers 503, with a Retry-After of so many seconds.
+    Unavailable(u64),
     /// Cuts the request or the watch off, and passes nothing on.
     Drop,
     /// Passes it on after this time, even if the caller is gone by then.

@@ -4,6 +4,7 @@ mod chart;
 mod crds;
 mod guards;
 mod helm;
+mod in_pod;
 mod kustomize;
 mod manual;
 mod monitoring;
@@ -16,6 +17,7 @@ fn main() -> std::process::ExitCode {
         kustomize::cases(),
         helm::cases(),
         guards::cases(),
+        in_pod::cases(),
         monitoring::cases(),
         release::cases(),
         scheduler::cases(),

@@ -7,6 +7,7 @@ mod runner;
 mod answers;
 mod bin;
 mod classes;
+mod client;
 mod deletion;
 mod drivers;
 mod dynamic;
@@ -36,6 +37,7 @@ fn main() -> std::process::ExitCode {
         answers::scenarios(),
         bin::scenarios(),
         classes::scenarios(),
+        client::scenarios(),
         deletion::scenarios(),
         drivers::scenarios(),
         flags::scenarios(),

@@ -7,12 +7,12 @@ use anyhow::{Context, Result, bail};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use http::HeaderValue;
-use jiff::Timestamp;
+use kube::config::{AuthInfo, AuthProviderConfig, Cluster};
 use rustls::sign::CertifiedKey;
+use secrecy::ExposeSecret;
 
 use super::data::Data;
 use super::exec::Plugin;
-use super::file::{AuthProvider, Cluster, Text, User};
 use super::tls;
 
 /// How often files are read again while the server accepts what they held.
@@ -33,25 +33,34 @@ pub struct Credential {
 
 pub(super) enum Source {
     Stored { token: Option<Data>, basic: Option<String>, certificate_and_key: Option<(Data, Data)> },
-    Plugin(Plugin),
+    Plugin(Box<Plugin>),
 }
 
 impl Source {
-    pub fn new(user: &User, cluster: &Cluster, authority: Option<&Data>) -> Result<Source> {
-        let token = match &user.auth_provider {
-            Some(provider) if user.token.get().is_none() => id_token(provider)?,
-            _ => &user.token,
+    pub fn new(user: &AuthInfo, cluster: &Cluster, authority: Option<&Data>) -> Result<Source> {
+        let token = match (&user.token, &user.auth_provider) {
+            (None, Some(provider)) => Some(id_token(provider)?),
+            (token, _) => token.as_ref().map(ExposeSecret::expose_secret),
         };
-        let token = Data::file("tokenFile", &user.token_file, token)?;
-        let basic = user.username.get().map(|name| format!("{name}:{}", user.password.get().unwrap_or_default()));
-        let certificate = Data::of("client-certificate", &user.client_certificate_data, &user.client_certificate)?;
+        let token = Data::file("tokenFile", user.token_file.as_deref(), token)?;
+        let password = user.password.as_ref().map_or("", ExposeSecret::expose_secret);
+        let basic = user.username.as_ref().map(|name| format!("{name}:{password}"));
+        let certificate = Data::of(
+            "client-certificate",
+            user.client_certificate_data.as_deref(),
+            user.client_certificate.as_deref(),
+        )?;
         let key = || {
-            Data::of("client-key", &user.client_key_data, &user.client_key)?
-                .context("the user has a client certificate but no key; add client-key or client-key-data")
+            Data::of(
+                "client-key",
+                user.client_key_data.as_ref().map(ExposeSecret::expose_secret),
+                user.client_key.as_deref(),
+            )?
+            .context("the user has a client certificate but no key; add client-key or client-key-data")
         };
         let certificate_and_key = certificate.map(|certificate| anyhow::Ok((certificate, key()?))).transpose()?;
         Ok(match (&user.exec, token, basic, certificate_and_key) {
-            (Some(exec), None, None, None) => Source::Plugin(Plugin::new(exec.clone(), cluster, authority)),
+            (Some(exec), None, None, None) => Source::Plugin(Plugin::new(exec.clone(), cluster, authority).into()),
             (_, token, basic, certificate_and_key) => Source::Stored { token, basic, certificate_and_key },
         })
     }
@@ -66,10 +75,9 @@ impl Source {
             }
             Source::Plugin(plugin) => {
                 let status = plugin.run()?;
-                let key = status.client_key_data.0.unwrap_or_default();
-                let pems = status.client_certificate_data.0.map(|certificate| (certificate.into(), key.into()));
-                let left = |end: Timestamp| end.duration_since(Timestamp::now()).try_into().unwrap_or_default();
-                (status.token.get().map(bearer), pems, status.expiration_timestamp.map(left))
+                let key = status.client_key_data.as_deref().unwrap_or_default();
+                let pems = status.certificate().map(|certificate| (certificate.into(), key.into()));
+                (status.token().map(bearer), pems, status.lifetime()?)
             }
         };
         let authorization = authorization.map(HeaderValue::try_from).transpose();
@@ -123,12 +131,12 @@ impl Credential {
 }
 
 /// kubectl renews this token and stores it in the kubeconfig. We only read it.
-fn id_token(provider: &AuthProvider) -> Result<&Text> {
-    match provider.config.as_ref().and_then(|config| config.get("id-token")) {
-        Some(token) if token.get().is_some() => Ok(token),
-        _ => bail!(
+fn id_token(provider: &AuthProviderConfig) -> Result<&str> {
+    match provider.config.get("id-token") {
+        Some(token) => Ok(token),
+        None => bail!(
             "the auth-provider {} has no id-token; run any kubectl command to get one, or change to an exec plugin",
-            provider.name.get().unwrap_or_default()
+            provider.name
         ),
     }
 }

@@ -7,8 +7,6 @@ use anyhow::{Context, Result, anyhow};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 
-use super::file::Text;
-
 pub(super) struct Data {
     path: Option<PathBuf>,
     last: Mutex<Vec<u8>>,
@@ -16,8 +14,8 @@ pub(super) struct Data {
 
 impl Data {
     /// From `FIELD-data`, else from the file that `FIELD` names.
-    pub fn of(field: &str, base64: &Text, path: &Text) -> Result<Option<Data>> {
-        let Some(base64) = base64.get() else { return Data::file(field, path, &Text::default()) };
+    pub fn of(field: &str, base64: Option<&str>, path: Option<&str>) -> Result<Option<Data>> {
+        let Some(base64) = base64 else { return Data::file(field, path, None) };
         // The decoder's own error would show a byte of a key.
         let bytes = BASE64_STANDARD.decode(base64.replace(char::is_whitespace, ""));
         let bytes = bytes.map_err(|_| anyhow!("{field}-data is not valid base64; copy it again, whole"))?;
@@ -25,13 +23,13 @@ impl Data {
     }
 
     /// From the file or, for as long as that cannot be read, from `fallback`.
-    pub fn file(field: &str, path: &Text, fallback: &Text) -> Result<Option<Data>> {
-        let bytes = match (fallback.get(), path.get()) {
+    pub fn file(field: &str, path: Option<&str>, fallback: Option<&str>) -> Result<Option<Data>> {
+        let bytes = match (fallback, path) {
             (Some(text), _) => text.into(),
             (None, Some(path)) => std::fs::read(path).with_context(|| format!("cannot read the {field} {path}"))?,
             (None, None) => return Ok(None),
         };
-        Ok(Some(Data { path: path.get().map(Into::into), last: Mutex::new(bytes) }))
+        Ok(Some(Data { path: path.map(Into::into), last: Mutex::new(bytes) }))
     }
 
     /// What the file holds now. One that is gone or empty may be half way through a rotation, so its last content stays.

@@ -1,177 +1,74 @@
-//! Kubeconfig files, read as kubectl reads them.
+//! Kubeconfig files. kube reads what they say, and merges them.
 //!
-//! kube's reader refuses files that kubectl takes, such as one with a context that has no cluster. As in Go, a field
-//! that is missing, null or empty means the same here.
+//! Its own `read_from` refuses files that kubectl takes: one with a key given twice, with many aliases, or with an
+//! entry that lacks a part. So it gets their YAML from here, as Go would see it.
 
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context as _, Result, anyhow};
-use serde::{Deserialize, Deserializer};
+use anyhow::{Context, Result, anyhow};
 use serde_json::Value;
 use serde_saphyr::DuplicateKeyPolicy;
 
-/// All that some files say. The first file to give a name, or the current context, wins.
+/// All that some files say. The first file to give a name, or the current context, wins. No field is an empty string.
 #[derive(Default)]
-pub struct Kubeconfig {
-    pub(super) current_context: Option<String>,
-    pub(super) contexts: BTreeMap<String, Context>,
-    pub(super) clusters: BTreeMap<String, Cluster>,
-    pub(super) users: BTreeMap<String, User>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "kebab-case")]
-struct File {
-    current_context: Text,
-    contexts: Option<Vec<Entry>>,
-    clusters: Option<Vec<Entry>>,
-    users: Option<Vec<Entry>>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Entry {
-    name: Text,
-    context: Option<Context>,
-    cluster: Option<Cluster>,
-    user: Option<User>,
-}
-
-#[derive(Clone, Default, Deserialize)]
-#[serde(default)]
-pub(super) struct Context {
-    pub cluster: Text,
-    pub user: Text,
-    pub namespace: Text,
-}
-
-#[derive(Clone, Default, Deserialize)]
-#[serde(default, rename_all = "kebab-case")]
-pub(super) struct Cluster {
-    pub server: Text,
-    pub tls_server_name: Text,
-    pub insecure_skip_tls_verify: Option<bool>,
-    pub certificate_authority: Text,
-    pub certificate_authority_data: Text,
-    pub proxy_url: Text,
-    pub extensions: Option<Vec<Value>>,
-}
-
-#[derive(Clone, Default, Deserialize)]
-#[serde(default, rename_all = "kebab-case")]
-pub(super) struct User {
-    pub client_certificate: Text,
-    pub client_certificate_data: Text,
-    pub client_key: Text,
-    pub client_key_data: Text,
-    pub token: Text,
-    #[serde(rename = "tokenFile")]
-    pub token_file: Text,
-    pub username: Text,
-    pub password: Text,
-    pub auth_provider: Option<AuthProvider>,
-    pub exec: Option<Exec>,
-    pub r#as: Text,
-    pub as_uid: Text,
-    pub as_groups: Option<Vec<String>>,
-    pub as_user_extra: Option<BTreeMap<String, Vec<String>>>,
-}
-
-#[derive(Clone, Default, Deserialize)]
-#[serde(default)]
-pub(super) struct AuthProvider {
-    pub name: Text,
-    pub config: Option<BTreeMap<String, Text>>,
-}
-
-#[derive(Clone, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub(super) struct Exec {
-    pub api_version: Text,
-    pub command: Text,
-    pub args: Option<Vec<String>>,
-    pub env: Option<Vec<Variable>>,
-    pub install_hint: Text,
-    pub interactive_mode: Text,
-    pub provide_cluster_info: Option<bool>,
-}
-
-#[derive(Clone, Default, Deserialize)]
-#[serde(default)]
-pub(super) struct Variable {
-    pub name: String,
-    pub value: Text,
-}
-
-/// Never `Some` of an empty string.
-#[derive(Clone, Default)]
-pub(super) struct Text(pub Option<String>);
-
-impl From<Option<String>> for Text {
-    fn from(text: Option<String>) -> Text {
-        Text(text.filter(|text| !text.is_empty()))
-    }
-}
-
-impl<'de> Deserialize<'de> for Text {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Text, D::Error> {
-        Option::deserialize(deserializer).map(Text::from)
-    }
-}
-
-impl Text {
-    pub fn get(&self) -> Option<&str> {
-        self.0.as_deref()
-    }
-
-    /// A relative path starts at the folder of the file that has it.
-    fn resolve(&mut self, folder: &Path) {
-        self.0 = self.get().map(|path| folder.join(path).to_string_lossy().into());
-    }
-}
+pub struct Kubeconfig(pub(super) kube::config::Kubeconfig);
 
 impl Kubeconfig {
     pub fn read(paths: &[PathBuf]) -> Result<Kubeconfig> {
-        let mut merged = Kubeconfig::default();
-        for path in paths {
-            merged.add(path).with_context(|| format!("cannot read the kubeconfig {}", path.display()))?;
-        }
-        Ok(merged)
+        paths.iter().try_fold(Kubeconfig::default(), |Kubeconfig(earlier), path| {
+            let merged = read(path).and_then(|file| Ok(earlier.merge(file)?));
+            merged.map(Kubeconfig).with_context(|| format!("cannot read the kubeconfig {}", path.display()))
+        })
     }
 
     pub fn contexts(&self) -> impl Iterator<Item = &str> {
-        self.contexts.keys().map(String::as_str)
+        self.0.contexts.iter().map(|context| context.name.as_str())
     }
+}
 
-    fn add(&mut self, path: &Path) -> Result<()> {
-        // A snippet would quote the file, tokens and all.
-        let options = serde_saphyr::options! { duplicate_keys: DuplicateKeyPolicy::LastWins, with_snippet: false };
-        let bytes = std::fs::read(path)?;
-        let first_document = serde_saphyr::read_with_options(&mut bytes.as_slice(), options).next();
-        let file: File = first_document.transpose().map_err(|error| anyhow!("{error}"))?.unwrap_or_default();
+fn read(path: &Path) -> Result<kube::config::Kubeconfig> {
+    // A snippet would quote the file, tokens and all.
+    let options = serde_saphyr::options! {
+        duplicate_keys: DuplicateKeyPolicy::LastWins,
+        with_snippet: false,
+        budget: serde_saphyr::budget! { enforce_alias_anchor_ratio: false },
+    };
+    let bytes = std::fs::read(path)?;
+    let first_document = serde_saphyr::read_with_options(&mut bytes.as_slice(), options).next();
+    let yaml: Option<Value> = first_document.transpose().map_err(|error| anyhow!("{error}"))?;
+    let Some(mut yaml) = yaml.filter(|yaml| !yaml.is_null()) else { return Ok(Default::default()) };
+    tidy("", &mut yaml, std::path::absolute(path)?.parent().unwrap_or(path));
+    serde_path_to_error::deserialize(yaml).map_err(|error| {
+        // What comes before "expected" quotes the value.
+        let why = error.inner().to_string();
+        anyhow!("at {}: {}", error.path(), why.rfind("expected ").map_or(&*why, |start| &why[start..]))
+    })
+}
 
-        let path = std::path::absolute(path)?;
-        let folder = path.parent().unwrap_or(&path);
-        self.current_context = self.current_context.take().or(file.current_context.0);
-        for Entry { name, context, .. } in file.contexts.into_iter().flatten() {
-            self.contexts.entry(name.0.unwrap_or_default()).or_insert(context.unwrap_or_default());
+/// To Go, a field that is missing, null or empty is the same. A relative path starts at the file's folder.
+fn tidy(key: &str, value: &mut Value, folder: &Path) {
+    match (key, value) {
+        ("extension" | "as-user-extra", _) => {}
+        (_, Value::Array(items)) => items.iter_mut().for_each(|item| tidy(key, item, folder)),
+        (_, Value::Object(fields)) => {
+            fields.retain(|_, value| !value.is_null() && value != "");
+            fields.iter_mut().for_each(|(key, value)| tidy(key, value, folder));
+            let required: &[&str] = match key {
+                "clusters" | "contexts" | "users" | "auth-provider" => &["name"],
+                "extensions" => &["name", "extension"],
+                "context" => &["cluster"],
+                _ => &[],
+            };
+            required.iter().for_each(|field| _ = fields.entry(*field).or_insert("".into()));
         }
-        for Entry { name, cluster, .. } in file.clusters.into_iter().flatten() {
-            let mut cluster = cluster.unwrap_or_default();
-            cluster.certificate_authority.resolve(folder);
-            self.clusters.entry(name.0.unwrap_or_default()).or_insert(cluster);
+        // A bare command is looked for on PATH.
+        ("command", Value::String(name)) if !name.contains(std::path::is_separator) => {}
+        (
+            "command" | "certificate-authority" | "client-certificate" | "client-key" | "tokenFile",
+            Value::String(path),
+        ) => {
+            *path = folder.join(&path).to_string_lossy().into();
         }
-        for Entry { name, user, .. } in file.users.into_iter().flatten() {
-            let mut user = user.unwrap_or_default();
-            // A bare command is looked for on PATH.
-            let command = user.exec.as_mut().map(|exec| &mut exec.command);
-            let command =
-                command.filter(|command| command.get().is_some_and(|text| text.contains(std::path::is_separator)));
-            let paths = [&mut user.client_certificate, &mut user.client_key, &mut user.token_file];
-            paths.into_iter().chain(command).for_each(|path| path.resolve(folder));
-            self.users.entry(name.0.unwrap_or_default()).or_insert(user);
-        }
-        Ok(())
+        _ => {}
     }
 }

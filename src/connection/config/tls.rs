@@ -77,7 +77,9 @@ pub(super) fn certified_key(certificate: &[u8], key: &[u8]) -> Result<Arc<Certif
     let chain = certificates(certificate);
     ensure!(!chain.is_empty(), "the client certificate is not in PEM form");
     let key = PrivateKeyDer::from_pem_slice(key).ok().context("the client key is not in PEM form, or is encrypted")?;
-    let key = CRYPTO.key_provider.load_private_key(key).ok();
+    // Like Go, this goes by what the key is, and not by its heading.
+    let key = PrivateKeyDer::try_from(key.secret_der()).ok();
+    let key = key.and_then(|key| CRYPTO.key_provider.load_private_key(key.clone_key()).ok());
     let key =
         key.context("the client key is of no supported type; use RSA of 2048 to 4096 bits, P-256, P-384 or Ed25519")?;
     let certified = CertifiedKey::new(chain, key);

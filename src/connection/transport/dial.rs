@@ -7,6 +7,7 @@ use hyper_rustls::HttpsConnector;
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::client::legacy::connect::proxy::{SocksV5, Tunnel};
 use hyper_util::rt::TokioIo;
+use rustls::CertificateError;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_rustls::TlsConnector;
 use tower::ServiceExt;
@@ -60,6 +61,13 @@ async fn reach(config: &Config) -> Result<Box<dyn Stream>> {
 
 fn with_remedy(error: std::io::Error) -> anyhow::Error {
     match error.get_ref().and_then(|cause| cause.downcast_ref()) {
+        Some(rustls::Error::InvalidCertificate(
+            CertificateError::UnsupportedSignatureAlgorithmContext { .. }
+            | CertificateError::UnsupportedSignatureAlgorithmForPublicKeyContext { .. },
+        )) => anyhow!(
+            "its certificate is signed in a way that our cryptography library lacks, such as ECDSA with SHA-512 or on \
+             P-521; issue it anew, on P-256 or P-384 with SHA-256 or SHA-384, or with RSA"
+        ),
         Some(rustls::Error::InvalidCertificate(why)) => anyhow!(
             "its certificate is refused ({why}); check the kubeconfig's server, certificate-authority and \
              tls-server-name, and this machine's clock"

@@ -1,8 +1,12 @@
 //! Certificates as clusters really have them, and some that must be refused.
 
+use std::process::Command;
+
 use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use e2e::cluster::Cluster;
+use e2e::command::Run;
+use e2e::tools;
 use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, KeyPair, SigningKey};
 use x509_cert::der::asn1::BitString;
 use x509_cert::der::{Decode, Encode};
@@ -40,6 +44,34 @@ pub fn administrator(cluster: &Cluster, version: x509_cert::Version) -> Result<P
     let body = wrapped(&BASE64_STANDARD.encode(certificate.to_der()?));
     let certificate = format!("-----BEGIN CERTIFICATE-----\n{body}-----END CERTIFICATE-----\n");
     Ok(Pair { certificate, key: key.serialize_pem() })
+}
+
+/// Its key is in PKCS#1, under the heading of PKCS#8.
+pub fn administrator_with_mislabelled_rsa_key(cluster: &Cluster) -> Result<Pair> {
+    let [pkcs8, pkcs1] = openssl(&["genrsa -out 8 2048", "rsa -in 8 -traditional -out 1"], ["8", "1"])?;
+    let mut params = CertificateParams::default();
+    params.distinguished_name.push(DnType::OrganizationName, "system:masters");
+    let certificate = params.signed_by(&KeyPair::from_pem(&pkcs8)?, cluster.authority())?.pem();
+    Ok(Pair { certificate, key: pkcs1.replace("RSA PRIVATE KEY", "PRIVATE KEY") })
+}
+
+/// An authority on P-256, and its certificate for 127.0.0.1.
+pub fn signed_with_sha512() -> Result<(String, Pair)> {
+    let new = "req -x509 -sha512 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256";
+    let extensions = "-addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE";
+    let authority = format!("{new} -subj /CN=authority -keyout ca.key -out ca");
+    let server = format!("{new} -subj /CN=server -CA ca -CAkey ca.key {extensions} -keyout key -out certificate");
+    let [authority, certificate, key] = openssl(&[&authority, &server], ["ca", "certificate", "key"])?;
+    Ok((authority, Pair { certificate, key }))
+}
+
+/// For what ring cannot make. Returns what the commands have written to `files`.
+fn openssl<const N: usize>(commands: &[&str], files: [&str; N]) -> Result<[String; N]> {
+    let (program, folder) = (tools::find("openssl", "openssl=3")?, tempfile::tempdir()?);
+    for command in commands {
+        Command::new(&program).args(command.split(' ')).current_dir(&folder).succeeds()?;
+    }
+    Ok(files.map(|name| std::fs::read_to_string(folder.path().join(name)).unwrap()))
 }
 
 /// In lines of 64 characters.

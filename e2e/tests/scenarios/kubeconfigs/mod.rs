@@ -11,6 +11,7 @@ use e2e::{paths, tools};
 use futures::StreamExt;
 
 use self::table::{Row, SECRET, Table};
+use crate::client::kubes_own;
 use crate::runner::*;
 
 pub fn scenarios() -> Vec<Scenario> {
@@ -30,7 +31,13 @@ async fn every_program_connects_where_kubectl_does(t: Test) -> Result<()> {
 async fn compare(row: &Row) -> Result<()> {
     let kubectl = start(row, tools::kubectl()?, &["get", "--raw=/apis/snapshot.storage.k8s.io/v1/volumesnapshots"])?;
     let connects = kubectl.exited().await.success();
-    ensure!(connects == row.refusal.is_none(), "the table is wrong about kubectl, which said: {:.300}", kubectl.log());
+    let should = row.refusal.is_none() || row.is_beyond_us;
+    ensure!(connects == should, "the table is wrong about kubectl, which said: {:.300}", kubectl.log());
+    if let Some(should) = row.kube_connects {
+        let request = async { anyhow::Ok(kubes_own(&row.folder.join("kubeconfig")).await?.list_api_groups().await?) };
+        let outcome = request.await.map(drop);
+        ensure!(outcome.is_ok() == should, "the table is wrong about kube's own client: {outcome:?}");
+    }
 
     let logins = || std::fs::read_to_string(row.folder.join("logins")).unwrap_or_default().lines().count();
     let judge = |program: &Process, connects: bool, earlier_logins: usize| {

@@ -32,11 +32,19 @@ pub struct Row {
     pub flags: Vec<String>,
     /// What our error must name, if kubectl does not connect.
     pub refusal: Option<&'static str>,
+    /// We refuse it although kubectl connects, as docs/connection.md says.
+    pub is_beyond_us: bool,
+    /// What kube's own client does. Where it fails is why we do that part ourselves.
+    pub kube_connects: Option<bool>,
 }
 
 impl Row {
     fn refused(&mut self, cause: &'static str) {
         self.refusal = Some(cause);
+    }
+
+    fn beyond_kube(&mut self) {
+        self.kube_connects = Some(false);
     }
 
     fn env(&mut self, name: &'static str, value: &str) -> &mut Row {
@@ -108,7 +116,15 @@ impl<'a> Table<'a> {
         let folder = self.test.cluster.file(&self.test.global(&self.rows.len().to_string()));
         fs::create_dir(&folder).unwrap();
         fs::copy(self.test.cluster.admin_kubeconfig(), folder.join("kubeconfig")).unwrap();
-        self.rows.push_mut(Row { name, folder, env: Vec::new(), flags: Vec::new(), refusal: None })
+        self.rows.push_mut(Row {
+            name,
+            folder,
+            env: Vec::new(),
+            flags: Vec::new(),
+            refusal: None,
+            is_beyond_us: false,
+            kube_connects: None,
+        })
     }
 
     fn authority(&self) -> Result<String> {
@@ -124,24 +140,34 @@ impl<'a> Table<'a> {
              contexts:\n- name: a\n  context: {{cluster: a, user: a}}\n"
         );
         let utf16 = Vec::from_iter(format!("\u{feff}{yaml}").encode_utf16().flat_map(u16::to_le_bytes));
-        self.row("plain");
-        self.row("base64 wrapped over lines").file("kubeconfig", &yaml);
+        self.row("plain").kube_connects = Some(true);
+        self.row("base64 wrapped over lines").file("kubeconfig", &yaml).beyond_kube();
         self.row("saved by Notepad").file("kubeconfig", format!("\u{feff}{}", yaml.replace('\n', "\r\n")));
         self.row("saved by PowerShell").file("kubeconfig", utf16);
-        self.row("a key given twice").file("kubeconfig", format!("current-context: b\n{yaml}"));
+        let unwrapped = yaml.replace(&data, &base64(&authority)).replace('|', "|-");
+        self.row("a key given twice").file("kubeconfig", format!("current-context: b\n{unwrapped}")).beyond_kube();
+        let aliases = String::from_iter((0..300).map(|n| format!("- {{name: c{n}, context: *same}}\n")));
+        let aliases = unwrapped.replace("context: {", "context: &same {") + &aliases;
+        self.row("300 aliases").file("kubeconfig", aliases).beyond_kube();
+        self.row("a token in the user's place").user(json!(SECRET)).refused("users[0].user");
         self.row("a second document").file("kubeconfig", format!("---\n{yaml}---\ncurrent-context: b\n"));
         self.row("broken YAML")
             .file("kubeconfig", format!("users:\n- user:\n    token: {SECRET}\n   a: ["))
             .refused("line");
-        self.row("unused entries that lack parts").edit(|config| {
-            config["contexts"].as_array_mut().unwrap().push(json!({"name": "old", "context": {"namespace": "a"}}));
-            config["clusters"].as_array_mut().unwrap().push(json!({"name": "old", "cluster": null}));
-            config["users"].as_array_mut().unwrap().push(json!({"name": "old", "user": {"tokenFile": "gone"}}));
-        });
+        self.row("unused entries that lack parts")
+            .edit(|config| {
+                config["contexts"].as_array_mut().unwrap().push(json!({"name": "old", "context": {"namespace": "a"}}));
+                config["clusters"].as_array_mut().unwrap().push(json!({"name": "old", "cluster": null}));
+                config["users"].as_array_mut().unwrap().push(json!({"name": "old", "user": {"tokenFile": "gone"}}));
+                let old = json!({"auth-provider": {"name": "oidc", "config": null}, "exec": {"interactiveMode": ""}});
+                config["users"].as_array_mut().unwrap().push(json!({"name": "older", "user": old}));
+            })
+            .beyond_kube();
         let empty = json!({"certificate-authority-data": "", "proxy-url": "", "tls-server-name": ""});
         self.row("empty fields")
             .cluster(empty)
-            .user(json!({"token": token, "username": "", "client-key": "", "as": ""}));
+            .user(json!({"token": token, "username": "", "client-key": "", "as": ""}))
+            .beyond_kube();
         self.row("a relative path").file("ca", &authority).cluster(json!({"certificate-authority": "ca"}));
         self.row("a context that is gone")
             .edit(|config| config["current-context"] = "old".into())
@@ -162,7 +188,7 @@ impl<'a> Table<'a> {
         self.row("a stale token beside a good file").file("token", format!("{token}\n")).user(both);
         self.row("a good token beside a missing file").user(json!({"token": token, "tokenFile": "gone"}));
         self.row("a missing token file").user(json!({"tokenFile": "gone"})).refused("tokenFile");
-        self.row("a client certificate of version 1").user(inline(&v1, &v1));
+        self.row("a client certificate of version 1").user(inline(&v1, &v1)).beyond_kube();
         self.row("another certificate's key").user(inline(&v3, &v1)).refused("does not belong");
         // `openssl ecparam -genkey` writes the curve before the key.
         let curve = "-----BEGIN EC PARAMETERS-----\nBggqhkjOPQMBBw==\n-----END EC PARAMETERS-----\n";
@@ -172,6 +198,14 @@ impl<'a> Table<'a> {
         let soon = jiff::Timestamp::now() + Duration::from_secs(3600);
         self.row("a plugin's token that expires")
             .plugin(json!({"token": token, "expirationTimestamp": format!("{soon:.0}")}));
+        for (name, end) in [
+            ("a plugin's token that expires in the year 9999", "9999-12-31T23:59:59Z"),
+            ("a plugin's token that expires in the year 1", "0001-01-01T00:00:00Z"),
+        ] {
+            self.row(name).plugin(json!({"token": token, "expirationTimestamp": end}));
+        }
+        let mislabelled = certificates::administrator_with_mislabelled_rsa_key(cluster)?;
+        self.row("PKCS#1 under the heading PRIVATE KEY").user(inline(&mislabelled, &mislabelled)).beyond_kube();
         self.row("a plugin's certificate")
             .plugin(json!({"clientCertificateData": v3.certificate, "clientKeyData": v3.key}));
         let failure = format!("#!/bin/sh\necho {SECRET}; exit 3");
@@ -214,7 +248,10 @@ impl<'a> Table<'a> {
             self.front(self_signed, &pair).await?.authority(&pair.certificate).refused(REFUSED);
         }
         let (own, other) = (certificates::self_signed(|_| ())?, certificates::self_signed(|_| ())?);
-        self.front("self-signed", &own).await?.authority(&own.certificate);
+        self.front("self-signed", &own).await?.authority(&own.certificate).beyond_kube();
+        let (authority, pair) = certificates::signed_with_sha512()?;
+        let row = self.front("P-256, signed with SHA-512", &pair).await?.authority(&authority);
+        (row.refusal, row.is_beyond_us) = (Some("SHA-512"), true);
         self.front("self-signed by another", &other).await?.authority(&own.certificate).refused(REFUSED);
         let stolen = Pair { certificate: own.certificate.clone(), key: other.key };
         self.front("self-signed, without its key", &stolen).await?.authority(&own.certificate).refused(REFUSED);
