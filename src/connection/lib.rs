@@ -1,4 +1,4 @@
-//! The way to the API server, for every program: kubeconfig, TLS, requests, watches, events and leader election.
+//! The way to the API server, for every program: kubeconfig, TLS, the `kube::Client`, watches, events and leader election.
 //!
 //! It knows nothing of snapshots.
 
@@ -11,11 +11,9 @@ mod events;
 mod guard;
 mod lease;
 mod observer;
-mod old;
 mod rate_limit;
 mod transport;
-pub mod watch;
-mod watching;
+mod watch;
 
 pub use client::{Options, Timeout, Timeouts, WRITE_TIMEOUT, client, is_ready};
 pub use config::{Config, Kubeconfig, Overrides, config};
@@ -25,6 +23,5 @@ pub use events::EventRecord;
 pub use guard::LeaseGuard;
 pub use lease::{Candidate, Election, Lease};
 pub use observer::Observer;
-pub use old::{Client, Error, Request, TIMED_OUT, Verb};
 pub use rate_limit::{RateLimit, RateLimiter, prepaid};
-pub use watching::{Event, EventType, Watch};
+pub use watch::{Event, EventType, Watch};

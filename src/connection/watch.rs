@@ -1,28 +1,22 @@
 //! One watch request, as a stream of undecoded events.
 
 use std::ops::Range;
-use std::time::Duration;
 
 use bytes::BytesMut;
-use http::StatusCode;
 use http_body_util::BodyExt;
+use kube::api::WatchParams;
+use kube::client::Body;
 use serde::{Deserialize, Deserializer};
-use serde_json::Value;
 use serde_json::value::RawValue;
-use tokio::time::Instant;
 
-use crate::old::{Client, Error, Request, within};
-use crate::transport::Body;
+use crate::error::ApiError;
 
 /// Watches are short, so that one that has gone silent on a living connection is soon replaced. Over HTTP/1.1,
 /// which has no pings, that is also how a dead connection is found.
-const WATCH_SECONDS: Range<u64> = 28..34;
-const WATCH_GRACE: Duration = Duration::from_secs(4);
+const WATCH_SECONDS: Range<u32> = 28..34;
 
-/// The events of one watch request.
-pub struct Events {
+pub struct Watch {
     body: Body,
-    deadline: Instant,
     buffer: BytesMut,
 }
 
@@ -49,34 +43,33 @@ pub enum EventType {
     Error,
 }
 
-impl Event {
-    /// What an event of type `Error` says.
-    pub fn error(&self) -> Error {
-        let code = serde_json::from_str::<Value>(&self.object).ok().and_then(|status| status["code"].as_u64());
-        let code = if code == Some(410) { StatusCode::GONE } else { StatusCode::INTERNAL_SERVER_ERROR };
-        Error::from_status(code, self.object.as_bytes())
+impl Watch {
+    /// Of the changes after `version`.
+    pub async fn open(
+        client: &kube::Client,
+        collection: &kube::core::Request,
+        params: WatchParams,
+        version: &str,
+    ) -> Result<Watch, ApiError> {
+        let request = collection.watch(&params.timeout(fastrand::u32(WATCH_SECONDS)), version);
+        let response = client.send(request.map_err(kube::Error::BuildRequest)?.map(Body::from)).await?;
+        Ok(Watch { body: response.into_body(), buffer: BytesMut::new() })
     }
-}
 
-impl Client {
-    pub async fn watch(&self, request: Request) -> Result<Events, Error> {
-        let seconds = fastrand::u64(WATCH_SECONDS);
-        let request = request.query("watch", "true").query("timeoutSeconds", &seconds.to_string());
-        let (body, deadline) = self.open(&request.timeout(Duration::from_secs(seconds) + WATCH_GRACE)).await?;
-        Ok(Events { body, deadline, buffer: BytesMut::new() })
-    }
-}
-
-impl Events {
-    /// None when the server ends the watch. Dropping this future loses nothing.
-    pub async fn next(&mut self) -> Result<Option<Event>, Error> {
+    /// None when the server ends the watch. An event of type `Error` comes as an error. Dropping this future loses
+    /// nothing.
+    pub async fn next(&mut self) -> Result<Option<Event>, ApiError> {
         loop {
             if let Some(end) = memchr::memchr(b'\n', &self.buffer) {
-                return serde_json::from_slice(&self.buffer.split_to(end + 1)).map_err(Error::no_answer);
+                let line = self.buffer.split_to(end + 1);
+                let event: Event = serde_json::from_slice(&line).map_err(kube::Error::SerdeError)?;
+                if event.r#type == EventType::Error {
+                    let status = serde_json::from_str(&event.object);
+                    return Err(status.map_or_else(kube::Error::SerdeError, kube::Error::Api).into());
+                }
+                return Ok(Some(event));
             }
-            let Some(frame) = within(self.deadline, async { self.body.frame().await.transpose() }).await? else {
-                return Ok(None);
-            };
+            let Some(frame) = self.body.frame().await.transpose()? else { return Ok(None) };
             self.buffer.extend_from_slice(&frame.into_data().unwrap_or_default());
         }
     }

@@ -25,7 +25,7 @@ use crate::error::{ApiError, optional};
 use crate::events::EventRecord;
 use crate::guard::LeaseGuard;
 use crate::observer::Observer;
-use crate::watching::{EventType, Watch};
+use crate::watch::{EventType, Watch};
 
 /// How long a process that is stopping spends on giving up its lease.
 const RELEASE_TIMEOUT: Duration = Duration::from_secs(5);

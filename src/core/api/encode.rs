@@ -54,11 +54,6 @@ pub fn merge(object: &mut Value, patch: Value) {
     *object = Value::Object(fields);
 }
 
-pub fn delete_options(meta: &Meta) -> Value {
-    let preconditions = json!({ "uid": meta.uid, "resourceVersion": meta.version.to_string() });
-    json!({ "apiVersion": "v1", "kind": "DeleteOptions", "preconditions": preconditions })
-}
-
 /// RFC 3339 in whole seconds.
 pub fn time(at: impl Into<Timestamp>) -> String {
     format!("{:.0}", at.into())

@@ -1,4 +1,4 @@
-//! Which object, and where the API serves it.
+//! Which object, and what the API calls its kind.
 
 use std::fmt;
 
@@ -101,10 +101,6 @@ impl Id {
         let namespaced = matches!(self.kind, Kind::Snapshot(_) | Kind::Claim);
         text::is_dns_subdomain(&self.name) && (!namespaced || text::is_dns_label(&self.namespace))
     }
-
-    pub fn path(&self, groups: GroupApiVersion) -> Option<String> {
-        self.is_valid().then(|| format!("{}/{}", self.neighbours(self.kind).path(groups), self.name))
-    }
 }
 
 impl fmt::Display for Id {
@@ -124,14 +120,5 @@ pub struct Scope {
 impl Scope {
     pub fn contains(&self, id: &Id) -> bool {
         id.kind == self.kind && (self.namespace.is_empty() || id.namespace == self.namespace)
-    }
-
-    pub fn path(&self, groups: GroupApiVersion) -> String {
-        let version = self.kind.api_version(groups);
-        let root = if version == "v1" { "api" } else { "apis" };
-        match &*self.namespace {
-            "" => format!("/{root}/{version}/{}", self.kind.resource()),
-            namespace => format!("/{root}/{version}/namespaces/{namespace}/{}", self.kind.resource()),
-        }
     }
 }

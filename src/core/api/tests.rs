@@ -112,7 +112,7 @@ fn sizes_are_exact() {
 
 #[test]
 fn a_name_from_a_spec_cannot_steer_a_request() {
-    let path = |name: &str| Kind::Claim.within(&"ns".into(), name).path(GroupApiVersion::V1);
-    assert_eq!(path("data").as_deref(), Some("/api/v1/namespaces/ns/persistentvolumeclaims/data"));
-    assert_eq!(path("../secrets/token"), None);
+    let is_valid = |namespace: &str, name: &str| Kind::Claim.within(&namespace.into(), name).is_valid();
+    assert!(is_valid("ns", "data"));
+    assert!(!is_valid("ns", "../secrets/token") && !is_valid("", "data"));
 }

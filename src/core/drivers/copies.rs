@@ -14,12 +14,7 @@ pub struct VolumeApi {
 }
 
 impl VolumeApi {
-    /// Of the list in all namespaces.
-    pub fn path(&self) -> String {
-        format!("/apis/{}/{}/{}", self.group, self.version, self.resource)
-    }
-
-    /// The RBAC rule that allows that list.
+    /// The RBAC rule that allows listing them.
     pub fn rule(&self) -> String {
         format!("{{apiGroups: [{}], resources: [{}], verbs: [list]}}", self.group, self.resource)
     }
