@@ -1,6 +1,7 @@
 //! Scenarios on a real node, in which pods read and write real bytes. `make test-node` runs them.
 
 mod application;
+mod exec;
 mod install;
 mod isolation;
 mod maintenance;
@@ -17,6 +18,7 @@ fn main() -> std::process::ExitCode {
         restore::scenarios(),
         rollback::scenarios(),
         application::scenarios(),
+        exec::scenarios(),
         schedule::scenarios(),
     ])
 }

@@ -79,12 +79,30 @@ async fn flags_stand_in_for_a_kubeconfig(t: Test) {
 async fn the_shell_completes_commands_flags_and_names(t: Test) {
     t.import_snapshot_with("nightly", json!({})).await;
     t.claim_with("data", json!({})).await;
-    let elsewhere = format!("restore -n {} --to x ''", t.namespace);
+    for (name, claim) in [("of-data", "data"), ("of-logs", "logs")] {
+        t.create(kind::SNAPSHOT, name, json!({"spec": {"source": {"persistentVolumeClaimName": claim}}})).await;
+    }
+    let (labels, container) = (json!({"app": "db"}), json!({"name": "main", "image": "db"}));
+    let template = json!({"metadata": {"labels": labels}, "spec": {"containers": [container]}});
+    let spec = json!({"replicas": 0, "selector": {"matchLabels": labels}, "template": template});
+    t.create(kind::STATEFUL_SET, "db", json!({"spec": spec})).await;
+    t.create(kind::GROUP, "all", json!({"spec": {"source": {"selector": {"matchLabels": labels}}}})).await;
+    let cp = t.admin.run("__complete volumesnapshot cp vgs/").await;
+    assert_eq!(cp.stdout, "vgs/all:\n:6\n");
+    let elsewhere = format!("restore -n {} --to x ni", t.namespace);
     let lost = t.admin.edited(|config| config["contexts"][0]["context"]["namespace"] = "default".into());
     for (kubectl, typed, offered) in [
         (&t.admin, "cr", "create\ncreate-group\n"),
         (&t.admin, "explain ni", "nightly\n"),
         (&t.admin, "explain nightly x", ""),
+        (&t.admin, "exec vgs/", "vgs/all\n"),
+        (&t.admin, "exec pvc/", "pvc/data\n"),
+        (&t.admin, "explain pvc/", ""),
+        (&t.admin, "rollback statefulset/", "statefulset/db\n"),
+        (&t.admin, "rollback logs d", "data\n"),
+        (&t.admin, "rollback data --to ''", "of-data\n"),
+        (&t.admin, "rollback data --to vgs/", "vgs/all\n"),
+        (&t.admin, "restore nightly --to-namespace kube-sy", "kube-system\n"),
         (&t.admin, "create s --wait --pvc ''", "data\n"),
         (&t.admin, "restore --st", "--storage-class\n"),
         (&t.admin, "list --output=w", "wide\n"),

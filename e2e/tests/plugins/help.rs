@@ -7,7 +7,7 @@ use futures::StreamExt;
 use crate::support::*;
 
 /// They start pods, so the node's tests run their examples.
-const NEED_A_NODE: [&str; 3] = [" rollback", " verify", " check"];
+const NEED_A_NODE: [&str; 5] = [" exec", " cp", " rollback", " verify", " check"];
 
 pub fn tests() -> Vec<Case> {
     vec![alone(every_command_ends_its_help_with_examples_that_run)]

@@ -6,6 +6,7 @@ mod copies;
 mod create;
 mod doctor;
 mod drill;
+mod exec;
 mod explain;
 mod free_volumes;
 mod help;
@@ -34,6 +35,7 @@ fn main() -> std::process::ExitCode {
         copies::tests,
         create::tests,
         drill::tests,
+        exec::tests,
         explain::tests,
         free_volumes::tests,
         import::tests,

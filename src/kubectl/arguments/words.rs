@@ -11,14 +11,15 @@ pub struct Words<'a> {
     pub flags: Vec<(&'a Arg, Vec<&'a str>)>,
     /// The last word, if it is a flag that still needs its value. It is not among `flags`.
     pub open_flag: Option<&'a Arg>,
-    pub positionals: usize,
+    pub positionals: Vec<&'a str>,
 }
 
 impl<'a> Words<'a> {
     /// `root` must be built, so that its subcommands know the global flags.
     pub fn scan(root: &'a Command, words: &'a [String]) -> Words<'a> {
-        let mut scan = Words { command: root, flags: Vec::new(), open_flag: None, positionals: 0 };
-        let mut words = words.iter().map(String::as_str);
+        let mut scan = Words { command: root, flags: Vec::new(), open_flag: None, positionals: Vec::new() };
+        // The rest is a command for a pod.
+        let mut words = words.iter().map(String::as_str).take_while(|word| *word != "--");
         while let Some(word) = words.next() {
             let is_bare = !word.contains('=') && (word.starts_with("--") || word.len() == 2);
             match (scan.flag(word), scan.command.find_subcommand(word)) {
@@ -30,7 +31,7 @@ impl<'a> Words<'a> {
                 }
                 (Some(flag), _) => scan.flags.push((flag, vec![word])),
                 (None, Some(subcommand)) => scan.command = subcommand,
-                (None, None) => scan.positionals += 1,
+                (None, None) => scan.positionals.push(word),
             }
         }
         scan

@@ -75,7 +75,7 @@ impl Observer for Aside<'_> {
         self.0.progress(stage, reason);
     }
 
-    fn output(&self, line: &str) {
-        terminal::note(line);
+    fn output(&self, line: &[u8]) {
+        terminal::note(terminal::Line::of_output(line));
     }
 }

@@ -54,12 +54,12 @@ impl Observer for Aside {
     fn progress(&self, stage: &'static str, reason: &str) {
         let text = format!("{stage}: {reason}");
         if self.last.replace(text.clone()) != text {
-            self.output(&text);
+            self.output(text.as_bytes());
         }
     }
 
-    fn output(&self, line: &str) {
-        terminal::note(format!("{}{line}", self.prefix));
+    fn output(&self, line: &[u8]) {
+        terminal::note(Line::from(&self.prefix).and(Line::of_output(line)));
     }
 }
 

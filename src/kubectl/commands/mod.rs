@@ -3,10 +3,12 @@
 mod apply;
 mod check;
 mod cleanup;
+mod cp;
 mod create;
 mod create_group;
 mod doctor;
 mod drill;
+mod exec;
 mod explain;
 mod hold;
 mod import;
@@ -16,12 +18,14 @@ mod restore;
 mod rollback;
 mod schedule;
 mod scratch;
+mod session;
 mod status;
 mod verify;
 
 use anyhow::Result;
 
 pub use create::Create;
+pub use exec::Exit;
 
 use operations::cluster::Access;
 
@@ -42,11 +46,15 @@ pub enum Command {
     Restore(restore::Restore),
     /// Put a snapshot's data under a PVC's own name, and keep the volume that it had
     Rollback(rollback::Rollback),
+    /// Run a command on a copy of a snapshot
+    Exec(exec::Exec),
+    /// Take a file or a folder out of a snapshot
+    Cp(cp::Cp),
     /// Prove that a snapshot restores, by reading a copy of it
     Verify(verify::Verify),
     /// Prove that snapshots work on a StorageClass, with data of its own
     Check(check::Check),
-    /// Remove what an interrupted verify or check has left
+    /// Remove what an interrupted verify, check, exec or cp has left
     Cleanup(cleanup::Cleanup),
     /// Make a snapshot from one on the backend, or from a retained content
     Import(import::Import),
@@ -73,6 +81,8 @@ impl Command {
             Command::Explain(command) => command.run(access).await,
             Command::Restore(command) => command.run(access).await,
             Command::Rollback(command) => command.run(access).await,
+            Command::Exec(command) => command.run(access).await,
+            Command::Cp(command) => command.run(access).await,
             Command::Verify(command) => command.run(access).await,
             Command::Check(command) => command.run(access).await,
             Command::Cleanup(command) => command.run(access).await,

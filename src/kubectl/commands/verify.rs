@@ -1,5 +1,6 @@
 //! `verify`.
 
+use std::io::IsTerminal;
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
@@ -98,6 +99,11 @@ impl Verify {
         }
         let name = format!("{}.{}/{}", kind.to_lowercase(), family.names().api_group, subject.name);
         match verdict {
+            // Whatever reads the command's output gets nothing else.
+            Ok(None) if output.is_none() && !trial.command.is_empty() && !std::io::stdout().is_terminal() => {
+                terminal::note(format!("{name} verified"));
+                Ok(())
+            }
             Ok(None) => terminal::print(output.is_none().then(|| format!("{name} verified"))),
             Ok(Some(fault)) => bail!("{name} failed: {fault}"),
             Err(error) => Err(error.context(format!("{name} could not be tried, and may well be good"))),

@@ -42,6 +42,11 @@ impl<T: AsRef<str>> From<T> for Line {
 }
 
 impl Line {
+    /// Of a line that a pod printed.
+    pub fn of_output(bytes: &[u8]) -> Line {
+        String::from_utf8_lossy(bytes).trim_end().into()
+    }
+
     pub fn and(mut self, more: impl Into<Line>) -> Line {
         self.0.extend(more.into().0);
         self

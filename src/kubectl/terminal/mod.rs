@@ -1,12 +1,14 @@
 //! All that the plugins print: results on stdout, everything else on stderr.
 //!
-//! Text becomes a [`Line`] or a document first, so that nothing from the cluster can steer the terminal.
+//! Text becomes a [`Line`] or a document first, so that nothing from the cluster can steer the terminal. Only
+//! [`remote`] passes bytes on as they are.
 
 mod document;
 mod jsonpath;
 mod layout;
 mod line;
 mod progress;
+pub mod remote;
 mod streams;
 
 pub use document::Format;

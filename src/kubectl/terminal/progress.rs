@@ -1,11 +1,11 @@
 //! What a wait shows: each change on a line of its own and, on a terminal, a running clock below.
 
 use std::cell::RefCell;
-use std::io;
+use std::io::{self, IsTerminal};
 use std::time::{Duration, Instant};
 
 use super::line::{Line, Tone};
-use super::streams::{note, print, takes_escapes, write_aside};
+use super::streams::{note, print, takes_escapes, write_aside, write_result};
 use operations::support::age::span;
 use operations::support::poll::Observer;
 
@@ -64,8 +64,11 @@ impl Observer for Reporter {
         self.0.borrow_mut().show(stage, reason);
     }
 
-    fn output(&self, line: &str) {
-        self.print(line.into());
+    fn output(&self, line: &[u8]) {
+        match io::stdout().is_terminal() {
+            true => self.print(Line::of_output(line)),
+            false => _ = write_result(line),
+        }
     }
 }
 

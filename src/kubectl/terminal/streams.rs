@@ -16,7 +16,7 @@ pub fn is_closed() -> bool {
 
 pub fn print(lines: impl IntoIterator<Item = impl Into<Line>>) -> Result<()> {
     let in_colour = takes_colour(&io::stdout());
-    write_result(&lines.into_iter().map(|line| line.into().render(in_colour)).collect::<String>())
+    write_result(lines.into_iter().map(|line| line.into().render(in_colour)).collect::<String>())
 }
 
 pub fn note(line: impl Into<Line>) {
@@ -41,8 +41,8 @@ pub fn confirm(question: &str) -> Option<bool> {
 }
 
 /// A reader that has seen enough, such as `head`, is no failure.
-pub(super) fn write_result(text: &str) -> Result<()> {
-    match io::stdout().write_all(text.as_bytes()).and_then(|()| io::stdout().flush()) {
+pub(super) fn write_result(text: impl AsRef<[u8]>) -> Result<()> {
+    match io::stdout().write_all(text.as_ref()).and_then(|()| io::stdout().flush()) {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {
             IS_CLOSED.store(true, Ordering::Relaxed);
             Ok(())

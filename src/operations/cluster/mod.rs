@@ -3,6 +3,7 @@
 mod access;
 mod error;
 mod events;
+pub mod exec;
 pub mod manifest;
 mod metadata;
 mod namespaces;

@@ -218,12 +218,12 @@ fn version_of(seen: &ObjectMeta) -> Result<String> {
 
 impl Objects<'_, Pod> {
     /// Hands over each line that a container prints, until it ends.
-    pub async fn follow_log(&self, name: &str, container: &str, mut on_line: impl FnMut(&str)) -> anyhow::Result<()> {
+    pub async fn follow_log(&self, name: &str, container: &str, mut on_line: impl FnMut(&[u8])) -> anyhow::Result<()> {
         let params = LogParams { container: Some(container.into()), follow: true, ..LogParams::default() };
         let mut log = std::pin::pin!(self.send(Some(name), self.api.log_stream(name, &params)).await?);
         let mut line = Vec::new();
         while (&mut log).take(LONGEST_LOG_LINE).read_until(b'\n', &mut line).await? > 0 {
-            on_line(String::from_utf8_lossy(&line).trim_end());
+            on_line(&line);
             line.clear();
         }
         Ok(())

@@ -1,9 +1,11 @@
 //! One module for each thing that a user can ask for. Each takes a request and returns data.
 
 pub mod check;
+pub mod cp;
 pub mod create;
 pub mod doctor;
 pub mod drill;
+pub mod exec;
 pub mod explain;
 pub mod hold;
 pub mod import;

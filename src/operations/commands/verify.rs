@@ -9,15 +9,12 @@ use serde_json::json;
 
 use crate::cluster::storage::Pvc;
 use crate::cluster::{Cluster, ObjectExt};
-use crate::domain::binding::refuse_free_volumes;
 use crate::domain::change::Notice;
 use crate::domain::scratch::{
-    EMPTY, Mount, NoCommand, PodOptions, Scratch, ScratchPod, StorageFailure, UNREADABLE, has_data, read_all,
+    Copies, EMPTY, NoCommand, PodOptions, Scratch, ScratchPod, StorageFailure, UNREADABLE, has_data, read_all,
 };
-use crate::domain::secrets::{self, Fate};
-use crate::domain::selection::{Selected, Selection, claim_of};
-use crate::domain::source::{DataSource, Overrides};
-use crate::domain::workload;
+use crate::domain::selection::{Selected, Selection};
+use crate::domain::source::Overrides;
 use crate::support::name::Target;
 use crate::support::poll::Poll;
 use snapshot_core::api::{Family, Kind, Timestamp};
@@ -25,8 +22,6 @@ use snapshot_core::api::{Family, Kind, Timestamp};
 // Annotations on a snapshot or a group. They are a stored format: see docs/stored-format.md.
 pub(crate) const VERIFIED_AT: &str = "snapshot-controller/verified-at";
 const FOUND_EMPTY: &str = "snapshot-controller/verified-empty";
-
-const FOLDER: &str = "/data";
 
 pub struct Request {
     pub snapshot: Selection,
@@ -80,34 +75,15 @@ impl Request {
     pub async fn prepare(&self, cluster: &Cluster) -> Result<Verification> {
         let selected = self.snapshot.resolve(cluster).await?;
         let scratch = Scratch::new(&cluster.namespace, "verify").with(&self.pod.extras);
-        let mut filled = Vec::new();
-        let (mut claims, mut paths, mut notices) = (Vec::new(), Vec::new(), Vec::new());
-        for (index, snapshot) in selected.snapshots.iter().enumerate() {
-            let source = DataSource::read_ready(cluster, snapshot).await?;
-            let spec = source.spec(cluster, &self.overrides, &mut notices)?;
-            let (name, path) = match selected.group {
-                Some(_) => {
-                    (format!("verify-{index}"), format!("{FOLDER}/{}", claim_of(snapshot).unwrap_or(snapshot.name())))
-                }
-                None => (snapshot.name().into(), FOLDER.into()),
-            };
-            let mut claim = scratch.copy(&name, spec, snapshot.uid());
-            secrets::provide(cluster, &mut claim, &source.annotations(), Fate::Discarded).await?;
-            filled.extend((!self.allow_empty && !source.may_be_empty()).then(|| path.clone()));
-            cluster.api::<Pvc>(&cluster.namespace).dry_run().ensure(&claim).await?;
-            claims.push(claim);
-            paths.push(path);
-        }
-        refuse_free_volumes(cluster, &claims).await?;
-        let workload = match selected.snapshots.iter().find_map(claim_of) {
-            Some(claim) => workload::pod_spec(cluster, &cluster.namespace, claim).await?,
-            None => Default::default(),
-        };
+        let mut notices = Vec::new();
+        let copies = Copies::of(cluster, &scratch, &selected, &self.overrides, &mut notices).await?;
+        copies.check(cluster).await?;
+        let filled = if self.allow_empty { &[] } else { &copies.filled[..] };
         let is_default_command = self.command.is_empty();
-        let command = if is_default_command { read_all(&filled, &paths) } else { self.command.clone() };
-        let mounts = Vec::from_iter(claims.iter().zip(paths).map(|(claim, path)| Mount { claim, path }));
-        let pod = ScratchPod::new(&scratch, &self.pod, &workload, &mounts, &command).admitted(cluster).await?;
-        let probe = (!is_default_command && !filled.is_empty()).then(|| pod.with_command(&has_data(&filled)));
+        let command = if is_default_command { read_all(filled, &copies.paths) } else { self.command.clone() };
+        let pod = copies.pod(cluster, &scratch, &self.pod, &command).await?;
+        let probe = (!is_default_command && !filled.is_empty()).then(|| pod.with_command(&has_data(filled)));
+        let claims = copies.claims;
         Ok(Verification { scratch, notices, selected, claims, pod, probe, is_default_command, is_empty: false.into() })
     }
 }

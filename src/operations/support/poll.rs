@@ -13,14 +13,14 @@ use crate::support::age::span;
 pub trait Observer {
     /// Repeated for as long as it holds.
     fn progress(&self, stage: &'static str, reason: &str);
-    /// A line that a pod printed.
-    fn output(&self, line: &str);
+    /// A line as a pod printed it, with its end, or a part of a long one.
+    fn output(&self, line: &[u8]);
 }
 
 /// For a wait that is too short to tell of.
 impl Observer for () {
     fn progress(&self, _: &'static str, _: &str) {}
-    fn output(&self, _: &str) {}
+    fn output(&self, _: &[u8]) {}
 }
 
 /// For waits that run side by side. It passes each reason on once, as they would take turns for ever.
@@ -46,7 +46,7 @@ impl Observer for SideBySide<'_> {
         }
     }
 
-    fn output(&self, line: &str) {
+    fn output(&self, line: &[u8]) {
         self.observer.output(line);
     }
 }

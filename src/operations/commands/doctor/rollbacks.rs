@@ -9,7 +9,7 @@ use crate::commands::rollback::Unfinished;
 use crate::domain::binding::prove_volume;
 use crate::domain::diagnosis::Remedy;
 use crate::domain::role::Role;
-use crate::domain::scratch::{Leftover, Scratch};
+use crate::domain::scratch::{Leftover, Scratch, timer_of};
 use crate::support::shell::quoted;
 use snapshot_core::api::Kind;
 
@@ -36,7 +36,7 @@ pub async fn check(cluster: &Cluster, only_namespace: bool) -> Result<Vec<Findin
                 .about(&id(&found.claim.namespace, &found.claim.name)),
         );
     }
-    for claim in claims.iter().filter(|claim| claim.role() == Some(Role::Scratch)) {
+    for claim in claims.iter().filter(|claim| claim.role() == Some(Role::Scratch) && timer_of(claim).is_none()) {
         let Some(run) = Scratch::of(claim).filter(|run| !run.purpose().contains('/')) else { continue };
         let id = id(claim.namespace(), claim.name());
         let (message, advice) = match prove_volume(claim) {

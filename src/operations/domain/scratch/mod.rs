@@ -1,7 +1,9 @@
 //! Claims and pods that an operation makes for its own use, and removes again.
 
 mod blame;
+mod copies;
 mod disposal;
+mod keeping;
 #[cfg(test)]
 mod model;
 mod options;
@@ -13,8 +15,10 @@ use api::origin::outlives_binding;
 use k8s_openapi::api::core::v1::PersistentVolumeClaimSpec;
 use kube::core::ObjectMeta;
 
+pub use copies::{Copies, FOLDER};
+pub use keeping::timer_of;
 pub use options::{DEFAULT_IMAGE, Extras, PodOptions, User};
-pub use pod::{EMPTY, Mount, NoCommand, ScratchPod, UNREADABLE, has_data, read_all};
+pub use pod::{CONTAINER, EMPTY, Mount, NoCommand, ScratchPod, UNREADABLE, has_data, read_all};
 pub use removal::Leftover;
 
 use crate::cluster::ObjectExt;
@@ -27,7 +31,7 @@ use crate::support::shell::quoted;
 // These are a stored format: see docs/stored-format.md.
 /// A label that all objects of one run share.
 pub const RUN: &str = "snapshot-controller/run";
-/// An annotation: `verify`, `check`, `restore`, or the `NAMESPACE/NAME` of the claim that will get the volume.
+/// An annotation: `verify`, `exec`, `check`, `restore`, or the `NAMESPACE/NAME` of the claim that will get the volume.
 pub const PURPOSE: &str = "snapshot-controller/scratch-for";
 /// An annotation: the UID of the snapshot that a claim is restored from.
 pub const SNAPSHOT_UID: &str = "snapshot-controller/snapshot-uid";

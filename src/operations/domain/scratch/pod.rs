@@ -216,6 +216,16 @@ impl ScratchPod {
         poll.until("Running", end).await
     }
 
+    /// For a pod that has started, and whose command is not meant to end.
+    pub async fn ensure_running(&self, cluster: &Cluster) -> Result<()> {
+        match state(&self.read(cluster).await?).and_then(|state| state.terminated.as_ref()) {
+            Some(end) => {
+                bail!("pod {} has ended: {}", self.manifest.name(), end.message.as_deref().unwrap_or_default())
+            }
+            None => Ok(()),
+        }
+    }
+
     async fn read(&self, cluster: &Cluster) -> Result<Pod> {
         let name = self.manifest.name();
         let pod = cluster.api::<Pod>(self.manifest.namespace()).get(name).await?;

@@ -302,7 +302,7 @@ impl Removal<'_> {
     }
 }
 
-fn delete_policy() -> Value {
+pub(super) fn delete_policy() -> Value {
     json!({"spec": {"persistentVolumeReclaimPolicy": "Delete"}})
 }
 
