@@ -30,6 +30,8 @@ volumeSnapshotClasses: []
 # - name: longhorn-snapshot
 #   driver: driver.longhorn.io
 #   deletionPolicy: Delete
+#   # How long a deleted snapshot stays in the recycle bin. Without it, there is none.
+#   undeleteFor: 7d
 #   parameters:
 #     type: snap
 #   labels: {}

@@ -23,10 +23,10 @@ rules:
     verbs: [get, list, watch]
   - apiGroups: [snapshot.storage.k8s.io]
     resources: [volumesnapshots]
-    verbs: [get, list, watch, create, delete]
+    verbs: [get, list, watch, create, patch, delete]
   - apiGroups: [groupsnapshot.storage.k8s.io]
     resources: [volumegroupsnapshots]
-    verbs: [get, list, watch, create, delete]
+    verbs: [get, list, watch, create, patch, delete]
   # A content shows where a snapshot is kept, and so which others it may replace.
   - apiGroups: [snapshot.storage.k8s.io]
     resources: [volumesnapshotcontents]

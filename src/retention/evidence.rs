@@ -1,6 +1,6 @@
 //! Reads from API objects what retention goes by, so that the scheduler and the plugins see the same facts.
 
-use api::keys::{PREVIOUS_UIDS, ROLE, ROLLING_BACK, SUCCESSOR_UID, VERIFY_RESULT, annotation, label};
+use api::keys::{PREVIOUS_UIDS, ROLE, ROLLING_BACK, SUCCESSOR_UID, Undeleted, VERIFY_RESULT, annotation, label};
 use api::{Failure, VolumeGroupSnapshot, VolumeSnapshot};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::PersistentVolumeClaim;
@@ -22,6 +22,8 @@ pub struct Snapshot {
     /// None for a group, and for an import.
     pub claim: Option<String>,
     pub class: Option<String>,
+    /// The handle of the volume that an undeleted one was cut from. For any other, its content has that.
+    pub volume: Option<String>,
     pub content: Option<String>,
     /// The group that it is a member of.
     pub group: Option<String>,
@@ -77,7 +79,10 @@ impl Phase {
 
 impl From<&VolumeSnapshot> for Snapshot {
     fn from(snapshot: &VolumeSnapshot) -> Snapshot {
-        let (status, claim) = (snapshot.status.clone().unwrap_or_default(), snapshot.claim_name());
+        let status = snapshot.status.clone().unwrap_or_default();
+        let was =
+            undeleted(&snapshot.metadata, &snapshot.spec.source.volume_snapshot_content_name, snapshot.is_ready());
+        let claim = snapshot.claim_name().or_else(|| was.as_ref()?.pvc.as_deref());
         // A backup tool brings a snapshot back as an import, with its name and labels.
         let marks = Marks::read(Family::Single, &snapshot.metadata)
             .filter(|(marks, _)| marks.only_claim().is_some_and(|of| claim == Some(&of.name)));
@@ -86,7 +91,14 @@ impl From<&VolumeSnapshot> for Snapshot {
             class: snapshot.spec.volume_snapshot_class_name.clone(),
             content: status.bound_volume_snapshot_content_name,
             group: status.volume_group_snapshot_name,
-            ..Snapshot::new(&snapshot.metadata, marks, snapshot.is_ready(), status.creation_time, status.error)
+            ..Snapshot::new(
+                &snapshot.metadata,
+                was.as_ref(),
+                marks,
+                snapshot.is_ready(),
+                status.creation_time,
+                status.error,
+            )
         }
     }
 }
@@ -94,18 +106,26 @@ impl From<&VolumeSnapshot> for Snapshot {
 impl From<&VolumeGroupSnapshot> for Snapshot {
     fn from(group: &VolumeGroupSnapshot) -> Snapshot {
         let status = group.status.clone().unwrap_or_default();
-        let marks = Marks::read(Family::Group, &group.metadata).filter(|_| group.spec.source.selector.is_some());
+        let was = undeleted(&group.metadata, &group.spec.source.volume_group_snapshot_content_name, group.is_ready());
+        let marks = Marks::read(Family::Group, &group.metadata)
+            .filter(|_| group.spec.source.selector.is_some() || was.is_some());
         Snapshot {
             class: group.spec.volume_group_snapshot_class_name.clone(),
             content: status.bound_volume_group_snapshot_content_name,
-            ..Snapshot::new(&group.metadata, marks, group.is_ready(), status.creation_time, status.error)
+            ..Snapshot::new(&group.metadata, was.as_ref(), marks, group.is_ready(), status.creation_time, status.error)
         }
     }
+}
+
+/// Only once it is ready. Until then it could be taken for a failed attempt, and deleted.
+fn undeleted(metadata: &ObjectMeta, content: &Option<String>, is_ready: bool) -> Option<Undeleted> {
+    Undeleted::on(metadata, content.as_deref()).filter(|_| is_ready)
 }
 
 impl Snapshot {
     fn new(
         metadata: &ObjectMeta,
+        was: Option<&Undeleted>,
         marks: Option<(Marks, Timestamp)>,
         is_ready: bool,
         cut: Option<Timestamp>,
@@ -117,10 +137,15 @@ impl Snapshot {
         Snapshot {
             claim: None,
             class: None,
+            volume: was.and_then(|was| was.volume.clone()),
             content: None,
             group: None,
             state: State::of(metadata.deletion_timestamp.is_some(), is_ready, error.as_deref()),
-            times: Times { slot: marks.as_ref().map(|(_, slot)| *slot), created: created(metadata), cut },
+            times: Times {
+                slot: marks.as_ref().map(|(_, slot)| *slot),
+                created: was.map_or(created(metadata), |was| was.created),
+                cut,
+            },
             passed: annotation(metadata, VERIFY_RESULT).map(|result| result == "passed"),
             error,
             marks,

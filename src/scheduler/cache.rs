@@ -65,7 +65,7 @@ pub struct Cache {
     /// The names of the snapshots of each series.
     series: BTreeMap<SeriesKey, BTreeSet<Text>>,
     /// Where each snapshot is kept, by its UID.
-    places: [BTreeMap<Uid, Text>; 2],
+    places: [BTreeMap<Uid, (Text, bool)>; 2],
     pub changes: Changes,
 }
 
@@ -155,7 +155,14 @@ impl Cache {
     }
 
     pub fn place(&self, snapshot: &Snapshot) -> Option<&str> {
-        self.places[snapshot.marks.family as usize].get(&snapshot.uid).map(|place| &**place)
+        self.places[snapshot.marks.family as usize].get(&snapshot.uid).map(|(place, _)| &**place)
+    }
+
+    /// Whether its content would outlast it, or may, as none is known.
+    pub fn would_leave_content(&self, snapshot: &Snapshot) -> bool {
+        self.places[snapshot.marks.family as usize]
+            .get(&snapshot.uid)
+            .map_or(snapshot.state == retention::attempt::State::Ready, |(_, would_stay)| *would_stay)
     }
 
     pub fn is_restored(&self, namespace: &Text, name: &Text) -> bool {
@@ -187,8 +194,8 @@ impl Cache {
     }
 
     fn set_content(&mut self, family: Family, content: Option<Content>, exists: bool) {
-        if let Some(Content { snapshot, snapshot_uid, place }) = content {
-            set(&mut self.places[family as usize], snapshot_uid, exists.then_some(place));
+        if let Some(Content { snapshot, snapshot_uid, place, would_stay }) = content {
+            set(&mut self.places[family as usize], snapshot_uid, exists.then_some((place, would_stay)));
             self.note_snapshot(family, &snapshot);
         }
     }

@@ -18,6 +18,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use snapshot_core::api::Text;
+use snapshot_core::api::names::SKIP_BIN;
 
 use crate::cache::SnapshotApi;
 use crate::decode::Decoded;
@@ -112,15 +113,34 @@ impl Executor {
         bail!("cannot create {name}: {error}")
     }
 
-    pub async fn delete(&self, api: SnapshotApi, seen: &ObjectMeta) -> Result<Outcome> {
+    /// The mark says that it is deleted on purpose, so that it skips the recycle bin and no import brings it back.
+    pub async fn delete(&self, api: SnapshotApi, seen: ObjectMeta, needs_mark: bool) -> Result<Outcome> {
         match api {
-            SnapshotApi::Single => self.delete_as::<VolumeSnapshot>(&(), seen).await,
-            SnapshotApi::Group(version) => self.delete_as::<VolumeGroupSnapshot>(&version, seen).await,
+            SnapshotApi::Single => self.delete_as::<VolumeSnapshot>(&(), seen, needs_mark).await,
+            SnapshotApi::Group(version) => self.delete_as::<VolumeGroupSnapshot>(&version, seen, needs_mark).await,
         }
     }
 
-    async fn delete_as<K: Namespaced>(&self, of: &K::DynamicType, seen: &ObjectMeta) -> Result<Outcome> {
-        let (namespace, name) = records::key(seen);
+    async fn delete_as<K: Namespaced>(
+        &self,
+        of: &K::DynamicType,
+        mut seen: ObjectMeta,
+        needs_mark: bool,
+    ) -> Result<Outcome> {
+        let (namespace, name) = records::key(&seen);
+        if needs_mark {
+            let metadata = json!({"resourceVersion": seen.resource_version, "annotations": {SKIP_BIN: seen.uid}});
+            let (api, patch) = (self.api::<Decoded<K>>(of, &namespace), Patch::Merge(json!({"metadata": metadata})));
+            match api.patch(&name, &PatchParams::default(), &patch).await.map_err(ApiError::from) {
+                Ok(marked) => seen.resource_version.clone_from(&marked.meta().resource_version),
+                Err(ApiError::Forbidden(why)) => {
+                    tracing::warn!(%namespace, %name, "cannot skip the recycle bin: {why}")
+                }
+                Err(ApiError::Missing(_)) => return Ok(Outcome::Done),
+                Err(ApiError::Conflict(_) | ApiError::Throttled(_)) => return Ok(Outcome::Postponed),
+                Err(error) => bail!("cannot mark {name} as expired: {error}"),
+            }
+        }
         // With the version, a hold that was set since the read refuses the deletion.
         let preconditions = Preconditions { uid: seen.uid.clone(), resource_version: seen.resource_version.clone() };
         let options = DeleteParams::default().preconditions(preconditions);

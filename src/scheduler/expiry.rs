@@ -74,7 +74,10 @@ impl Reconciler {
                 let facts = facts.as_ref().map_err(|error| anyhow!("{error:#}"));
                 let is_licensed = facts.and_then(|facts| Ok(is_planned && facts.license(&candidate.deletion)?));
                 self.finish(&id, candidate, async move |this, candidate| match is_licensed? {
-                    true => this.executor.delete(candidate.api, &seen).await,
+                    true => {
+                        let needs_mark = this.cache.borrow().would_leave_content(&candidate.deletion.snapshot);
+                        this.executor.delete(candidate.api, seen, needs_mark).await
+                    }
                     false => Ok(Outcome::Postponed),
                 });
             }

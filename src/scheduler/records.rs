@@ -96,6 +96,8 @@ pub struct Content {
     pub snapshot: (Text, Text),
     pub snapshot_uid: Uid,
     pub place: Text,
+    /// It has policy Retain or a period in the recycle bin, so it would outlast its snapshot.
+    pub would_stay: bool,
 }
 
 /// An object's namespace and name.
@@ -208,20 +210,30 @@ impl Snapshot {
 
 impl Content {
     pub fn of_single(VolumeSnapshotContent { metadata, spec, status, .. }: &VolumeSnapshotContent) -> Option<Content> {
-        Content::new(metadata, &spec.volume_snapshot_ref, &spec.driver, status.as_ref()?.snapshot_handle.as_ref()?)
+        let handle = status.as_ref()?.snapshot_handle.as_ref()?;
+        Content::new(metadata, &spec.volume_snapshot_ref, &spec.driver, handle, spec.deletion_policy)
     }
 
     pub fn of_group(
         VolumeGroupSnapshotContent { metadata, spec, status, .. }: &VolumeGroupSnapshotContent,
     ) -> Option<Content> {
         let handle = status.as_ref()?.volume_group_snapshot_handle.as_ref()?;
-        Content::new(metadata, &spec.volume_group_snapshot_ref, &spec.driver, handle)
+        Content::new(metadata, &spec.volume_group_snapshot_ref, &spec.driver, handle, spec.deletion_policy)
     }
 
-    /// None for an import.
-    fn new(metadata: &ObjectMeta, snapshot: &Reference, driver: &str, handle: &str) -> Option<Content> {
+    /// None unless it was made for that snapshot, by the controller or by `undelete`.
+    fn new(
+        metadata: &ObjectMeta,
+        snapshot: &Reference,
+        driver: &str,
+        handle: &str,
+        policy: api::DeletionPolicy,
+    ) -> Option<Content> {
         let uid = snapshot.uid.as_deref()?;
-        text(&metadata.name).ends_with(uid).then(|| Content {
+        let name = text(&metadata.name);
+        (name.ends_with(uid) || name.starts_with("import-")).then(|| Content {
+            would_stay: policy == api::DeletionPolicy::Retain
+                || api::keys::annotation(metadata, snapshot_core::api::names::UNDELETE_FOR).is_some(),
             snapshot: (shared(text(&snapshot.namespace)), text(&snapshot.name).into()),
             snapshot_uid: uid.into(),
             place: shared(&evidence::place(driver, handle)),

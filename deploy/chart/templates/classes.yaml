@@ -12,6 +12,9 @@
 {{- $names = append $names .name }}
 {{- $labels := merge (dict) (.labels | default dict) ($.Values.commonLabels | default dict) }}
 {{- $annotations := merge (dict) (.annotations | default dict) }}
+{{- with .undeleteFor }}
+{{- $_ := set $annotations "snapshot-controller/undelete-for" . }}
+{{- end }}
 {{- if and $.Values.crds.install (not ($.Capabilities.APIVersions.Has $api)) }}
 {{- /*
 Helm refuses a release with a kind that is not served yet, so a class that arrives with its CRD is a hook. It is marked
@@ -29,6 +32,6 @@ metadata:
   name: {{ quote .name }}
   labels: {{ toJson $labels }}
   annotations: {{ toJson $annotations }}
-{{ omit . "name" "labels" "annotations" | toYaml }}
+{{ omit . "name" "labels" "annotations" "undeleteFor" | toYaml }}
 {{- end }}
 {{- end }}

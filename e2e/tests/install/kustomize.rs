@@ -189,6 +189,10 @@ async fn default_class_and_velero_are_opt_in() -> Result<()> {
         Ok(vendored("deploy/overlays/longhorn", components)?.iter().map(|class| class["metadata"].clone()).collect())
     };
     assert_eq!(marks(&[])?, [json!({"name": "longhorn-backup"}), json!({"name": "longhorn-snapshot"})]);
+    let with_bin = json!({"name": "longhorn-backup", "annotations": {"snapshot-controller/undelete-for": "7d"}});
+    assert_eq!(marks(&["longhorn-recycle-bin"])?, [with_bin.clone(), json!({"name": "longhorn-snapshot"})]);
+    let groups = vendored("deploy/overlays/longhorn-groups", &["longhorn-recycle-bin"])?;
+    assert!(of_kind(&groups, "VolumeGroupSnapshotClass").any(|class| class["metadata"] == with_bin));
     assert_eq!(
         marks(&["longhorn-default-class", "longhorn-velero"])?,
         [

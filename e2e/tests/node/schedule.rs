@@ -8,6 +8,7 @@ use crate::runner::*;
 pub fn scenarios() -> Vec<Scenario> {
     vec![
         exclusive(a_drill_finds_an_emptied_snapshot_and_no_view_is_green_without_evidence).long(),
+        exclusive(a_deleted_namespace_comes_back_with_two_commands).long(),
         shared(a_scheduled_snapshot_brings_back_a_lost_pvc).long(),
     ]
 }
@@ -31,6 +32,60 @@ async fn a_scheduled_snapshot_brings_back_a_lost_pvc(t: Test) -> Result<()> {
     t.kubectl(&["volumesnapshot", "restore", second.name(), "--to=data"]).succeeds()?;
     assert_eq!(t.run_on(&volume, "cat /data/file").await, "precious\n");
     Ok(())
+}
+
+async fn a_deleted_namespace_comes_back_with_two_commands(t: Test) -> Result<()> {
+    t.node.kubectl(&["apply", "-f", "deploy/crds/groups.yaml"]).succeeds()?;
+    t.node.longhorn.enable_groups()?;
+    let t = crate::install::install_direct(&t).await?;
+    t.node.apply("deploy/scheduler")?;
+    t.node.rolled_out("kube-system", "snapshot-scheduler").await;
+    for name in ["data", "wal"] {
+        let volume = t.volume_with(name, json!({"metadata": {"labels": {"app": "db", "part": name}}})).await;
+        t.run_on(&volume, &format!("echo {name} >/data/file")).await;
+    }
+    let bin =
+        json!({"metadata": {"annotations": {"snapshot-controller/undelete-for": "7d"}}, "parameters": {"type": "bak"}});
+    let spec = json!({
+        "schedule": "@yearly",
+        "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": t.namespace}},
+        "claims": {"selector": {"matchLabels": {"app": "db"}}},
+        "volumeGroupSnapshotClassName": t.group_class_with("backups", bin).await.name,
+        "keep": {"last": 1},
+    });
+    let kind = Kind::new("snapshot-controller.io/v1", "ClusterSnapshotSchedule");
+    let schedule = t.api.create(merged(e2e::sandbox::manifest(kind, "", "nightly"), json!({"spec": spec}))).await;
+    let plugin =
+        |line: &str| t.kubectl(&Vec::from_iter(["volumesnapshot"].into_iter().chain(line.split(' ')))).succeeds();
+    let run = || -> Result<Value> {
+        let made: Value =
+            serde_json::from_str(&plugin("schedule run csnapsched/nightly --wait --timeout=2m -o json")?)?;
+        Ok(made["items"][0].clone())
+    };
+    let group = run()?;
+
+    t.node.kubectl(&["delete", "namespace", &t.namespace, "--timeout=2m"]).succeeds()?;
+    assert!(plugin("list --deleted")?.contains("pvc/wal"));
+    plugin("undelete --all --create-namespace --wait --timeout=2m")?;
+    plugin(&format!("restore vgs/{} --wait --timeout=2m", group.name()))?;
+
+    t.object(kind::SERVICE_ACCOUNT, "default").until("to exist", |_| true).await;
+    for name in ["data", "wal"] {
+        let claim = t.object(kind::PVC, name);
+        assert_eq!(t.run_on(&claim, "cat /data/file").await, format!("{name}\n"));
+        assert_eq!(claim.get().await.text("/metadata/labels/part"), name);
+    }
+    let next = t.api.handle(&run()?);
+    assert_eq!(t.members(&next).await.len(), 2);
+    // It is of PVCs that were deleted, so the new one does not push it out.
+    assert!(!t.object(kind::GROUP, group.name()).get().await.is_terminating());
+
+    // The other scenarios run on a default install.
+    schedule.remove().await;
+    t.node.kubectl(&["delete", "namespace", &t.namespace, "--timeout=2m"]).succeeds()?;
+    plugin("empty-bin --yes")?;
+    t.nothing_left(&[]).await;
+    t.node.kubectl(&["delete", "-f", "deploy/crds/groups.yaml"]).succeeds().map(drop)
 }
 
 async fn a_drill_finds_an_emptied_snapshot_and_no_view_is_green_without_evidence(t: Test) -> Result<()> {

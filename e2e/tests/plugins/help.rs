@@ -54,7 +54,7 @@ async fn every_command_ends_its_help_with_examples_that_run(t: Test) {
     futures::stream::iter(commands.iter().enumerate()).for_each_concurrent(4, run).await;
 }
 
-/// Default classes, the retained content `snapcontent-1234`, and another of the deleted namespace `shop`.
+/// Default classes, the retained content `snapcontent-1234`, another of the deleted namespace `shop`, and one in the bin of `blog`.
 async fn furnish_cluster(t: &Test) {
     e2e::deployment::scheduler::install(&t.stage.cluster).await.unwrap();
     t.class.patch(json!({"metadata": {"annotations": {IS_DEFAULT_CLASS: "true"}}})).await;
@@ -66,14 +66,25 @@ async fn furnish_cluster(t: &Test) {
         let content = json!({"metadata": {"name": name}, "spec": {"volumeSnapshotRef": reference}});
         t.import_content_with("nightly", &t.driver.add_snapshot(&volume.handle), content).await;
     }
+    put_in_bin(t, "blog", &volume).await;
 }
 
 /// The PVCs `data` and `logs`, with the label `app=db`, a ready snapshot `nightly` of `data`, and a schedule `hourly`.
 async fn furnish(sandbox: &Sandbox) {
     let labelled = || json!({"metadata": {"labels": {"app": "db"}}});
-    sandbox.volume_with("logs", labelled()).await;
+    put_in_bin(sandbox, &sandbox.namespace, &sandbox.volume_with("logs", labelled()).await).await;
     sandbox.snapshot("nightly", &sandbox.volume_with("data", labelled()).await.pvc).await.ready().await;
     // Its line is not due while the examples run.
     let line = (jiff::Timestamp::now() - jiff::SignedDuration::from_hours(1)).strftime("0 %-H * * *").to_string();
     sandbox.create(kind::SCHEDULE, "hourly", json!({"spec": {"schedule": line, "claims": {}}})).await;
+}
+
+/// What is left of a snapshot `before-upgrade` that was deleted in that namespace.
+async fn put_in_bin(sandbox: &Sandbox, namespace: &str, volume: &Volume) {
+    let spec = json!({"deletionPolicy": "Delete", "volumeSnapshotRef": {"namespace": namespace, "uid": "gone"}});
+    let handle = sandbox.driver.add_snapshot(&volume.handle);
+    let content = sandbox.import_content_with("before-upgrade", &handle, json!({"spec": spec})).await;
+    let record =
+        json!({"uid": content.get().await.uid(), "at": "2020-01-01T00:00:00Z", "until": "2999-01-01T00:00:00Z"});
+    content.patch(json!({"metadata": {"annotations": {"snapshot-controller/deleted": record.to_string()}}})).await;
 }

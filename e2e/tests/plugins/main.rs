@@ -2,6 +2,7 @@
 
 mod access;
 mod admission;
+mod bin;
 mod copies;
 mod create;
 mod doctor;
@@ -32,6 +33,7 @@ fn main() -> std::process::ExitCode {
         working_day::tests,
         access::tests,
         admission::tests,
+        bin::tests,
         copies::tests,
         create::tests,
         drill::tests,

@@ -14,7 +14,7 @@ use operations::cluster::manifest::{as_list, full_name};
 use operations::cluster::{Access, Cluster};
 use operations::commands::wait::{self, Deadline, Outcome};
 use operations::domain::change::{self, Change, ChangeSet};
-use snapshot_core::api::Kind;
+use snapshot_core::api::{Family, Kind};
 
 #[derive(clap::Args)]
 pub struct ApplyFlags {
@@ -89,7 +89,9 @@ impl ApplyFlags {
                 Change::Create(kind, _) => ("created", Some(kind)),
                 Change::CreateNamespace(_) => ("created", None),
                 Change::Unchanged(kind, _) => ("unchanged", Some(kind)),
-                Change::DeleteReplaced(_) => ("deleted; the backend snapshot stays", None),
+                Change::CreateMember { .. } => ("created", Some(Kind::Snapshot(Family::Single))),
+                Change::SetStatus { .. } | Change::AllowDeletion(_) => continue,
+                Change::DeleteReplaced(..) => ("deleted; the backend snapshot stays", None),
             };
             self.output.announce(&object, what)?;
             objects.extend(kind.map(|kind| (kind, object)));

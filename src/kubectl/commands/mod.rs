@@ -1,6 +1,7 @@
 //! A file per command, and [`apply`] for what those that create something share.
 
 mod apply;
+mod bin;
 mod check;
 mod cleanup;
 mod cp;
@@ -58,6 +59,10 @@ pub enum Command {
     Cleanup(cleanup::Cleanup),
     /// Make a snapshot from one on the backend, or from a retained content
     Import(import::Import),
+    /// Bring deleted snapshots back from the recycle bin
+    Undelete(bin::Undelete),
+    /// Delete what is in the recycle bin now, on the backend too
+    EmptyBin(bin::EmptyBin),
     /// Take snapshots on a schedule, and keep some of them
     #[command(subcommand)]
     Schedule(schedule::Schedule),
@@ -87,6 +92,8 @@ impl Command {
             Command::Check(command) => command.run(access).await,
             Command::Cleanup(command) => command.run(access).await,
             Command::Import(command) => command.run(access).await,
+            Command::Undelete(command) => command.run(access).await,
+            Command::EmptyBin(command) => command.run(access).await,
             Command::Schedule(command) => command.run(access).await,
             Command::Hold(command) => command.run(access, true).await,
             Command::Release(command) => command.run(access, false).await,

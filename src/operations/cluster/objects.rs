@@ -169,6 +169,14 @@ impl<'a, K: Resource + Clone + Debug + DeserializeOwned> Objects<'a, K> {
         self.send(Some(name), self.api.patch(name, &params, &Patch::Merge(patch))).await.map_err(Error::of_write)
     }
 
+    /// Merges `status` into the object's.
+    pub async fn patch_status(&self, name: &str, status: &Value) -> Result<K> {
+        let field_manager = Some(FIELD_MANAGER.into());
+        let params = PatchParams { dry_run: self.is_dry_run, field_manager, ..PatchParams::default() };
+        let patch = Patch::Merge(serde_json::json!({"status": status}));
+        self.send(Some(name), self.api.patch_status(name, &params, &patch)).await.map_err(Error::of_write)
+    }
+
     /// Only if the object is still exactly as `seen`.
     pub async fn patch_seen(&self, seen: &ObjectMeta, mut patch: Value) -> Result<K> {
         patch["metadata"]["resourceVersion"] = version_of(seen)?.into();

@@ -1,4 +1,4 @@
-//! Lists snapshots, and groups with their members; or the contents whose snapshot is gone.
+//! Lists snapshots, and groups with their members; or the contents whose snapshot is gone, in the recycle bin or not.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -63,6 +63,12 @@ impl Listing {
     pub fn retention(&self) -> BTreeMap<&Id, Retention> {
         let all = self.matches.iter().map(|(id, raw)| (id, Retention::of(&metadata(raw).metadata)));
         all.filter(|(_, retention)| *retention != Retention::default()).collect()
+    }
+
+    /// What an import was before it was undeleted.
+    pub fn undeleted(&self, id: &Id) -> Option<keys::Undeleted> {
+        let import = self.survey.cache.readable::<Snapshot>(id).filter(|snapshot| snapshot.is_import())?;
+        keys::Undeleted::on(&metadata(self.matches.get(id)?).metadata, Some(&import.content_id().name))
     }
 
     /// When a snapshot or group was cut.
@@ -159,12 +165,13 @@ impl Request {
     }
 
     /// Those whose snapshot was in the request's namespace, and the survey that holds them.
-    pub async fn orphans(&self, cluster: &Cluster) -> Result<(Vec<Orphan>, Survey)> {
+    pub async fn orphans(&self, cluster: &Cluster, are_in_bin: bool) -> Result<(Vec<Orphan>, Survey)> {
         let namespace = self.scope(cluster, Family::Single).namespace;
         let (mut orphans, survey) = orphans::list(cluster, &namespace, (&self.selector).into()).await?;
         orphans.retain(|orphan| {
             let object = orphan.content.clone().into();
-            self.is_old(&object, cluster)
+            (if are_in_bin { orphan.content.binned().is_some() } else { !orphan.content.is_in_bin() })
+                && self.is_old(&object, cluster)
                 && self.has_state(&object, &survey)
                 && self.is_of_pvc(|| orphan.history.provenance.pvc.clone())
         });

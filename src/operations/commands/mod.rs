@@ -6,6 +6,7 @@ pub mod create;
 pub mod doctor;
 pub mod drill;
 pub mod exec;
+pub mod empty_bin;
 pub mod explain;
 pub mod hold;
 pub mod import;

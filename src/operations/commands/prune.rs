@@ -13,6 +13,7 @@ use kube::Resource;
 use kube::core::{DeserializeGuard, ObjectMeta};
 
 use crate::cluster::{Cluster, ObjectExt, if_allowed};
+use crate::domain::bin;
 use crate::domain::diagnosis::State;
 use crate::domain::survey::{Survey, record};
 use retention::clock::Now;
@@ -46,6 +47,8 @@ pub struct Verdict {
     /// The newer snapshots that it goes in favour of.
     replaced_by: Vec<Meta>,
     seen: ObjectMeta,
+    /// Whether its content is known to go with it in any case, so that it needs no mark to skip the recycle bin.
+    goes_at_once: bool,
 }
 
 /// A snapshot that the request names.
@@ -91,7 +94,7 @@ impl Request {
         let notes = Vec::from_iter(candidates.iter().map(|(candidate, record)| {
             let place = survey.content_of(record).and_then(|it| Some(evidence::place(&it.driver, it.handle()?)));
             let is_unsure = record.is_ready()
-                && !record.is_import()
+                && candidate.facts.claim.is_some()
                 && !survey.sees(CONTENT)
                 && !is_as_its_class(&candidate.facts, &classes);
             (place, self.manager(candidate, record).or(is_unsure.then(|| "its class may have changed since".into())))
@@ -101,7 +104,10 @@ impl Request {
             let source = facts.claim.as_deref().map(|name| Source {
                 name,
                 uid: facts.marks.as_ref().and_then(|(source, _)| Some(&*source.only_claim()?.uid)),
-                volume: survey.content_of(record).and_then(|content| Some(&**content.volumes().first()?)),
+                volume: survey
+                    .content_of(record)
+                    .and_then(|content| Some(&**content.volumes().first()?))
+                    .or(facts.volume.as_deref()),
                 namesake: claims.get(name),
             });
             history::Snapshot {
@@ -118,17 +124,21 @@ impl Request {
         let now = Now::by(Timestamp::now(), cluster.now());
         let judged =
             retention::judge(&seen, &Terms { policy: &self.policy, zone: &self.zone, now }, |_, _| Treatment::Thin);
-        let mut verdicts =
-            Vec::from_iter(candidates.iter().zip(judged).map(|((candidate, record), verdict)| Verdict {
+        let mut verdicts = Vec::from_iter(candidates.iter().zip(judged).map(|((candidate, record), verdict)| {
+            Verdict {
                 snapshot: record.meta.clone(),
                 pvc: candidate.facts.claim.clone(),
+                goes_at_once: survey
+                    .content_of(record)
+                    .is_some_and(|it| it.policy == snapshot_core::api::Policy::Delete && it.undelete_for.is_none()),
                 seen: candidate.metadata.clone(),
                 time: candidate.facts.times.nominal(now),
                 cut: candidate.facts.times.cut,
                 state: State::within(&Snapshot::clone(record).into(), &survey),
                 kept_by: verdict.kept_by.iter().map(ToString::to_string).collect(),
                 replaced_by: verdict.replaced_by.iter().map(|index| candidates[*index].1.meta.clone()).collect(),
-            }));
+            }
+        }));
         verdicts.reverse();
         verdicts.sort_by_key(|verdict| (verdict.pvc.clone(), Reverse(verdict.time)));
         Ok(verdicts)
@@ -188,7 +198,11 @@ impl Verdict {
                 live.is_some_and(|it| it.meta.uid == newer.uid && it.is_ready() && !it.meta.is_terminating());
             ensure!(is_there, "{} stays, as {} is no longer there to replace it", self.snapshot.id, newer.id.name);
         }
-        let deleted = cluster.api::<VolumeSnapshot>(&cluster.namespace).delete(&self.seen).await;
+        let snapshots = cluster.api::<VolumeSnapshot>(&cluster.namespace);
+        let deleted = match self.goes_at_once {
+            true => snapshots.delete(&self.seen).await,
+            false => bin::delete_for_good(&snapshots, &self.seen).await,
+        };
         deleted.with_context(|| format!("{} stays", self.snapshot.id))
     }
 }

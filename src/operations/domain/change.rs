@@ -3,15 +3,15 @@
 //! The caller applies them one by one, and so can report each at once, whatever becomes of the next.
 
 use anyhow::{Context, Result};
-use api::VolumeSnapshotContent;
 use k8s_openapi::api::core::v1::Namespace;
-use kube::core::ObjectMeta;
+use kube::Resource;
+use kube::core::{ApiResource, DynamicObject, GroupVersionKind, ObjectMeta};
 use serde::Serialize;
 use serde_json::Value;
 
 use crate::cluster::manifest::{json, typed};
-use crate::cluster::{Cluster, ObjectExt};
-use snapshot_core::api::Kind;
+use crate::cluster::{Cluster, ObjectExt, if_allowed};
+use snapshot_core::api::{Id, Kind};
 
 #[derive(Debug, Default)]
 pub struct ChangeSet {
@@ -34,7 +34,20 @@ pub enum Change {
     /// An earlier run has made it.
     Unchanged(Kind, Value),
     /// Removes a retained content that an import has replaced, only if it is still exactly as it is here.
-    DeleteReplaced(Box<VolumeSnapshotContent>),
+    DeleteReplaced(Kind, Box<DynamicObject>),
+    /// A snapshot that this group, which an earlier change has made, is to own.
+    CreateMember {
+        manifest: Value,
+        group: Id,
+    },
+    /// Unless it `is_required`, it is left out if the user may not make it.
+    SetStatus {
+        content: Id,
+        status: Value,
+        is_required: bool,
+    },
+    /// Gives a content policy Delete.
+    AllowDeletion(Id),
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -49,11 +62,11 @@ pub enum DryRun {
 
 impl Change {
     /// `found` is what an earlier run has made.
-    pub fn create_unless<K: Serialize>(found: Option<K>, kind: Kind, manifest: &K) -> Change {
+    pub fn create_unless(found: Option<DynamicObject>, kind: Kind, manifest: &impl Serialize) -> Change {
         found.map_or_else(|| Change::Create(kind, json(manifest)), |found| Change::Unchanged(kind, json(&found)))
     }
 
-    /// Returns the object, as the server has it if it was asked.
+    /// Returns the object, as the server has it if it was asked. Null for a change to one that an earlier change made.
     pub async fn apply(&self, cluster: &Cluster, dry_run: DryRun) -> Result<Value> {
         let is_trial = dry_run == DryRun::Server;
         match self {
@@ -74,18 +87,36 @@ impl Change {
                 Ok(json(&namespace))
             }
             Change::Unchanged(_, json) => Ok(json.clone()),
-            Change::DeleteReplaced(old) => {
+            Change::DeleteReplaced(kind, old) => {
                 if dry_run != DryRun::Client {
-                    let deleted =
-                        cluster.api::<VolumeSnapshotContent>("").dry_run_if(is_trial).delete(&old.metadata).await;
-                    deleted.with_context(|| {
-                        format!(
-                            "the import is made, but VolumeSnapshotContent {} stays; run this command again",
-                            old.name()
-                        )
-                    })?;
+                    let deleted = cluster.of_kind(*kind, "").await?.dry_run_if(is_trial).delete(&old.metadata).await;
+                    let id = kind.named(old.name());
+                    deleted.with_context(|| format!("the import is made, but {id} stays; run this command again"))?;
                 }
                 Ok(json(old))
+            }
+            Change::CreateMember { manifest, .. } if dry_run != DryRun::None => Ok(manifest.clone()),
+            Change::CreateMember { manifest, group } => {
+                let owner = cluster.find(group).await?.with_context(|| format!("{group} was deleted"))?;
+                let kind = ApiResource::from_gvk(&GroupVersionKind::try_from(owner.types.clone().unwrap_or_default())?);
+                let mut member: DynamicObject = typed(manifest)?;
+                member.metadata.owner_references = Some(Vec::from_iter(owner.owner_ref(&kind)));
+                Ok(json(&cluster.api::<api::VolumeSnapshot>(&group.namespace).untyped().create(&member).await?))
+            }
+            Change::SetStatus { .. } | Change::AllowDeletion(_) if dry_run != DryRun::None => Ok(Value::Null),
+            Change::SetStatus { content, status, is_required } => {
+                let patched = cluster.of_kind(content.kind, "").await?.patch_status(&content.name, status).await;
+                if *is_required {
+                    patched.map(drop)?
+                } else {
+                    if_allowed(patched).map(drop)?
+                }
+                Ok(Value::Null)
+            }
+            Change::AllowDeletion(content) => {
+                let patch = serde_json::json!({"spec": {"deletionPolicy": "Delete"}});
+                cluster.of_kind(content.kind, "").await?.patch(&content.name, &patch).await?;
+                Ok(Value::Null)
             }
         }
     }

@@ -1,6 +1,7 @@
 //! What the commands know about snapshots, claims and volumes, and the steps that several of them share.
 
 pub mod application;
+pub mod bin;
 pub(crate) mod binding;
 pub mod change;
 pub mod copies;

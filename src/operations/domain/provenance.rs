@@ -9,6 +9,7 @@ use serde::Serialize;
 
 use crate::cluster::storage::{Pv, VolumeExt};
 use crate::cluster::{Cluster, ObjectExt, if_allowed};
+use crate::domain::bin::{self, SourceClaim};
 use crate::domain::longhorn;
 use crate::domain::survey::{Survey, draft, record};
 use crate::support::quantity;
@@ -109,7 +110,14 @@ impl History {
             // A driver that cannot look a snapshot up has an import say the time of the import.
             taken_at: content.status.cut_at.filter(|_| !content.is_import()),
         };
-        History::recorded_on(object).or(History { origin, provenance })
+        let claim = bin::source_claim(object).map(|SourceClaim { name, origin }| History {
+            origin,
+            provenance: Provenance { pvc: Some(name), ..Provenance::default() },
+        });
+        // Its snapshot's owner could write anything, so only the content itself says where it came from.
+        let of_snapshot = Origin::recorded_on(&bin::snapshot_metadata(object).metadata);
+        let recorded = History::recorded_on(object).or(History { origin: of_snapshot, ..History::default() });
+        recorded.or(claim.unwrap_or_default()).or(History { origin, provenance })
     }
 }
 

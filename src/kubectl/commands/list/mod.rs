@@ -31,6 +31,8 @@ const SHORTEST_PAUSE: Duration = Duration::from_secs(1);
   kubectl volumesnapshot list --older-than 30d -o name
   # See what deleted snapshots and namespaces have left
   kubectl volumesnapshot list --orphans
+  # See what is in the recycle bin, and until when
+  kubectl volumesnapshot list --deleted
   # Choose the columns
   kubectl volumesnapshot list -o custom-columns=NAME:.metadata.name,SIZE:.status.restoreSize
   # Follow the changes
@@ -54,6 +56,9 @@ pub struct List {
     /// In place of snapshots, the contents whose snapshot is gone: of all namespaces, unless -n names one
     #[arg(long)]
     orphans: bool,
+    /// In place of snapshots, those in the recycle bin: of all namespaces, unless -n names one
+    #[arg(long, conflicts_with = "orphans")]
+    deleted: bool,
     /// Order by name, source, state, size, cut, age (the oldest first), or a JSONPath such as .status.creationTime
     #[arg(long, value_name = "KEY", value_parser = SortKey::parse)]
     sort_by: Option<SortKey>,
@@ -81,7 +86,7 @@ impl List {
         let cluster = access.connect().await?;
         let request = Request {
             // An orphan's namespace may be gone, so the context's says nothing of where to look.
-            all_namespaces: self.all_namespaces || (self.orphans && access.namespace.is_none()),
+            all_namespaces: self.all_namespaces || ((self.orphans || self.deleted) && access.namespace.is_none()),
             selector: self.selector.clone(),
             pvcs: self.pvc.clone(),
             states: self.state.clone(),
@@ -93,7 +98,13 @@ impl List {
                 if request.all_namespaces { String::new() } else { format!(" in {} namespace", cluster.namespace) };
             terminal::note(format!(
                 "No {} found{place}.",
-                if self.orphans { "orphaned contents" } else { "snapshots" }
+                if self.orphans {
+                    "orphaned contents"
+                } else if self.deleted {
+                    "deleted snapshots"
+                } else {
+                    "snapshots"
+                }
             ));
         }
         if self.watch {
@@ -124,9 +135,9 @@ impl List {
             sort_by: self.sort_by.as_ref(),
             now: cluster.now(),
         };
-        if self.orphans {
-            let (orphans, survey) = request.orphans(cluster).await?;
-            return Ok(layout.orphans(orphans, &survey));
+        if self.orphans || self.deleted {
+            let (orphans, survey) = request.orphans(cluster, self.deleted).await?;
+            return Ok(if self.deleted { layout.deleted(orphans, &survey) } else { layout.orphans(orphans, &survey) });
         }
         let shows_state = !matches!(self.output, Some(Output::Name));
         Ok(layout.snapshots(request.listing(cluster, shows_state || self.sort_by.is_some()).await?))

@@ -35,6 +35,7 @@ pub enum Check {
     Copies,
     Stuck,
     Orphans,
+    RecycleBin,
     SharedHandles,
     PinnedClaims,
     PendingDeletions,

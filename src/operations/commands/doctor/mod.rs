@@ -1,5 +1,6 @@
 //! The checks of a cluster's snapshot set-up. They only read, and in lists: the number of requests does not grow with each snapshot.
 
+mod bin;
 mod classes;
 mod copies;
 mod crds;
@@ -57,6 +58,7 @@ async fn all(cluster: &Cluster, request: &Request) -> Result<Vec<Finding>> {
     }
     findings.extend(leaders::check(cluster, &survey).await?);
     findings.extend(classes::check(cluster, &survey).await?);
+    findings.extend(bin::check(cluster, &survey, request).await?);
     findings.extend(copies::check(cluster, &survey, request.only_namespace).await?);
     findings.extend(rollbacks::check(cluster, request.only_namespace).await?);
     findings.extend(schedules::check(cluster, &survey, request.only_namespace).await?);

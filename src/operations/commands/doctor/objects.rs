@@ -136,7 +136,7 @@ impl ObjectChecks<'_> {
             let remedy = Remedy::discard_lost(id);
             Check::LonghornVolume.finds(Level::Fault, message, remedy).about(id)
         };
-        let live = contents(self.survey).filter(|content| !content.meta.is_terminating());
+        let live = contents(self.survey).filter(|content| !content.meta.is_terminating() && !content.is_in_bin());
         live.filter_map(|content| Some((content, self.survey.lost_volume(content)?))).map(finding).collect()
     }
 
@@ -209,7 +209,8 @@ impl ObjectChecks<'_> {
             }
             _ => None,
         });
-        orphans::among(self.survey).filter_map(finding).chain(unreadable).collect()
+        let is_outside_bin = |content: &&Content| content.binned().is_none() || content.meta.is_terminating();
+        orphans::among(self.survey).filter(is_outside_bin).filter_map(finding).chain(unreadable).collect()
     }
 
     fn shared_handles(&self) -> Vec<Finding> {

@@ -88,18 +88,28 @@ impl Snapshots {
             let goes_with_claim =
                 object.metadata.owner_references.iter().flatten().any(|it| it.kind == Kind::Claim.name());
             let id = survey.add(Kind::Snapshot(Family::Single), raw.get())?;
-            singles.push((id, claim, Snapshot::new(object.name().into(), &facts, marks), goes_with_claim));
+            let group_content =
+                of_group.and_then(|(_, group)| Some(Kind::Content(Family::Group).named(group.content.as_deref()?)));
+            singles.push((
+                id,
+                claim,
+                Snapshot::new(object.name().into(), &facts, marks),
+                goes_with_claim,
+                group_content,
+            ));
         }
         let contents = survey.cache.all::<records::Snapshot>(scope(Family::Single)).map(records::Snapshot::content_id);
-        survey.get(cluster, Vec::from_iter(contents)).await?;
+        survey.get(cluster, Vec::from_iter(contents.chain(singles.iter().filter_map(|it| it.4.clone())))).await?;
         survey.find_lost(cluster).await?;
-        for (id, claim, mut snapshot, goes_with_claim) in singles {
+        for (id, claim, mut snapshot, goes_with_claim, group_content) in singles {
             let answer = |is_so| if is_so { Answer::Yes } else { Answer::No };
             let content = survey.cache.readable(&id).and_then(|record| survey.content_of(record));
             let (claim_deletion, namespace_deletion) = content.map_or((Answer::Unknown, Answer::Unknown), |content| {
-                let (is_apart, is_retained) =
-                    (longhorn::host_volume(content).is_none(), content.policy == Policy::Retain);
-                (answer(is_apart && (is_retained || !goes_with_claim)), answer(is_apart && is_retained))
+                // A group's period in the recycle bin counts for its members.
+                let whole = group_content.and_then(|id| survey.cache.readable(&id)).unwrap_or(content);
+                let stays = content.policy == Policy::Retain || whole.undelete_for.is_some();
+                let is_apart = longhorn::host_volume(content).is_none();
+                (answer(is_apart && (stays || !goes_with_claim)), answer(is_apart && stays))
             });
             snapshot.version = survey.cache.object(&id).map_or(0, |object| object.meta().version);
             snapshot.outlasts = Outlasts { bad_write: Answer::Yes, claim_deletion, namespace_deletion };

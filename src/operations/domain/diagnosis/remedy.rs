@@ -52,6 +52,11 @@ impl Remedy {
         )
     }
 
+    pub fn undelete(advice: &str, snapshot: &Id) -> Remedy {
+        let name = quoted(&format!("{}{}", snapshot.kind.family().pick("vs/", "vgs/"), snapshot.name));
+        Remedy::new(advice, format!("kubectl volumesnapshot undelete {name}{} --create-namespace", within(snapshot)))
+    }
+
     pub fn bring_back(advice: &str, snapshot: &Id, content: &Id) -> Remedy {
         // A content's reference is written by its author, and may name anything.
         let name = if is_dns_subdomain(&snapshot.name) { &snapshot.name } else { &content.name };
@@ -230,7 +235,10 @@ fn for_reason(reason: &Reason, id: &Id, cache: &Cache) -> Vec<Remedy> {
             Remedy::retain("To let the content go, and keep the backend snapshot", &orphan.content),
             Remedy::consent("Or, if no cluster needs that, to delete it too", &orphan.content),
         ],
-        Reason::InBin { .. } | Reason::InBinWithGroup => Vec::new(),
+        Reason::InBin { .. } => Vec::from_iter(
+            cache.readable::<Content>(id).map(|it| Remedy::undelete("To bring it back", &it.snapshot.id)),
+        ),
+        Reason::InBinWithGroup => Vec::new(),
         Reason::BadPeriod { content, .. } => {
             let class = cache.readable::<Content>(content).and_then(Content::class_id);
             let has_period = |id: &Id| cache.readable::<Class>(id).is_some_and(|class| class.undelete_for.is_some());

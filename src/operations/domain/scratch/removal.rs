@@ -12,6 +12,7 @@ use super::Scratch;
 use super::disposal::{self, Sight, Step};
 use crate::cluster::storage::{ClaimExt, Pv, Pvc, RETAIN, VolumeExt, is_bound};
 use crate::cluster::{Cluster, ObjectExt, if_allowed, if_there};
+use crate::domain::bin;
 use crate::domain::binding::{BOUND_BY_CONTROLLER, awaits_consumer, is_made_for, prove_volume, provisioner};
 use crate::domain::filling::{self, Readers};
 use crate::domain::role::{ROLE, Role};
@@ -123,7 +124,9 @@ impl Scratch {
                 {
                     contents.patch_seen(&content.metadata, json!({"spec": {"deletionPolicy": "Delete"}})).await?;
                 }
-                (Some(snapshot), _) if !snapshot.is_terminating() => snapshots.delete(&snapshot.metadata).await?,
+                (Some(snapshot), _) if !snapshot.is_terminating() => {
+                    bin::delete_for_good(&snapshots, &snapshot.metadata).await?
+                }
                 (_, Some(Some(content))) => {
                     if let Some(error) = content.status.and_then(|status| status.error) {
                         return Ok(Continue(error.message.unwrap_or_default()));
