@@ -72,6 +72,8 @@ scheduler:
     tag: ""
     digest: ""
   replicas: 1
+  # The namespaces in which it may run the pods' hooks, by exec. They must exist. See docs/quiesce.md.
+  quiesceNamespaces: []
   extraArgs: []
   resources:
     requests:

@@ -9,6 +9,7 @@ mod crd;
 mod groups;
 pub mod keys;
 pub mod origin;
+pub mod quiesce;
 mod resource;
 pub mod schedule;
 mod snapshots;

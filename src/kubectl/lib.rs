@@ -37,8 +37,10 @@ fn run(command: impl Future<Output = anyhow::Result<()>>) -> ExitCode {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     match runtime.map_err(Into::into).and_then(|runtime| runtime.block_on(command)) {
         Ok(()) => ExitCode::SUCCESS,
-        Err(error) if let Some(commands::Exit(code)) = error.downcast_ref() => ExitCode::from(*code),
         Err(error) => {
+            if let Some(commands::Exit(code)) = error.downcast_ref() {
+                return ExitCode::from(*code);
+            }
             terminal::error(&error);
             let remedies = error.downcast_ref::<Failure>().into_iter().flat_map(|failure| &failure.remedies);
             remedies.flat_map(|remedy| render::remedy(remedy, "")).for_each(terminal::note);

@@ -1,5 +1,7 @@
 //! What several commands show in the same way.
 
+use api::quiesce::{Outcome, Verdict};
+
 use crate::terminal::{self, Line, Tone};
 use operations::domain::change::Notice;
 use operations::domain::diagnosis::{Remedy, State};
@@ -26,5 +28,17 @@ pub fn notices(notices: &[Notice]) {
             Notice::Note(text) => terminal::note(text),
             Notice::Warning(text) => terminal::warn(text),
         }
+    }
+}
+
+/// The cell of the column QUIESCED.
+pub fn quiesced(verdict: Option<&Verdict>) -> Line {
+    match verdict.map(|verdict| verdict.result) {
+        Some(Outcome::Quiesced) => Tone::Good.of("yes"),
+        Some(Outcome::AtRest) => Tone::Good.of("at-rest"),
+        Some(Outcome::NotQuiesced) => Tone::Warning.of("no"),
+        Some(Outcome::Failed) => Tone::Bad.of("failed"),
+        Some(Outcome::Unconfirmed) => Tone::Warning.of("unconfirmed"),
+        None => "<none>".into(),
     }
 }

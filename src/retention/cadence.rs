@@ -15,6 +15,8 @@ pub struct Cadence {
     pub timetable: Timetable,
     /// The window after each slot over which the PVCs start.
     pub spread: SignedDuration,
+    /// All PVCs of a namespace start at once, so that those of one pod can be cut together.
+    pub is_by_namespace: bool,
 }
 
 /// The last change of a timetable. Its slots before that never were.
@@ -45,7 +47,8 @@ impl Cadence {
         if self.spread.is_zero() {
             return slot;
         }
-        let hash = Sha256::digest(format!("{namespace}/{}", claim.unwrap_or_default()));
+        let hash =
+            Sha256::digest(format!("{namespace}/{}", claim.filter(|_| !self.is_by_namespace).unwrap_or_default()));
         let share = f64::from(u16::from_be_bytes([hash[0], hash[1]])) / 65536.0;
         let window = self.spread.min(self.gap_after(slot) - MARGIN).as_secs();
         slot.checked_add(SignedDuration::from_secs((window as f64 * share) as i64)).unwrap_or(slot)
@@ -81,7 +84,7 @@ mod tests {
         let slot: Timestamp = "2026-03-01T02:00Z".parse().unwrap();
         for (line, minutes) in [("0 2 * * *", 120), ("@hourly", 60)] {
             let timetable = Timetable::new(line, TimeZone::UTC).unwrap();
-            let cadence = Cadence { timetable, spread: SignedDuration::from_hours(2) };
+            let cadence = Cadence { timetable, spread: SignedDuration::from_hours(2), is_by_namespace: false };
             let offset = |slot, claim: &str| cadence.start(slot, "shop", Some(claim)).duration_since(slot);
             let mut quarters = [0; 4];
             for claim in (0..1000).map(|number| format!("data-{number}")) {

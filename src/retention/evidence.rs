@@ -1,6 +1,7 @@
 //! Reads from API objects what retention goes by, so that the scheduler and the plugins see the same facts.
 
 use api::keys::{PREVIOUS_UIDS, ROLE, ROLLING_BACK, SUCCESSOR_UID, Undeleted, VERIFY_RESULT, annotation, label};
+use api::quiesce::Verdict;
 use api::{Failure, VolumeGroupSnapshot, VolumeSnapshot};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::PersistentVolumeClaim;
@@ -34,6 +35,8 @@ pub struct Snapshot {
     pub times: Times,
     /// Whether it passed its last verification, if it had one.
     pub passed: Option<bool>,
+    /// None unless quiescing was asked for.
+    pub quiesce: Option<Verdict>,
 }
 
 /// Whether a snapshot can be taken of a PVC.
@@ -147,6 +150,7 @@ impl Snapshot {
                 cut,
             },
             passed: annotation(metadata, VERIFY_RESULT).map(|result| result == "passed"),
+            quiesce: Verdict::on(metadata),
             error,
             marks,
         }

@@ -17,6 +17,8 @@ pub struct Snapshot<'a> {
     pub manager: Option<&'a str>,
     /// Whether it passed its last verification, if it had one.
     pub passed: Option<bool>,
+    /// Nothing was writing at its cut.
+    pub is_quiesced: bool,
     pub is_held: bool,
     pub is_being_restored: bool,
 }

@@ -126,6 +126,7 @@ impl World {
             state: it.state,
             manager: it.is_foreign.then_some("another tool"),
             passed: it.is_empty.then_some(false),
+            is_quiesced: false,
             is_held: false,
             is_being_restored: false,
         }));

@@ -1,7 +1,9 @@
 //! A schedule's spec, checked and made ready to use.
 
+use std::time::Duration;
+
 use api::keys::{self, HOLD, ROLE, ROLLING_BACK};
-use api::schedule::{self, ClusterSpec, Keep, LabelSelector, SnapshotMetadata, Spec};
+use api::schedule::{self, ClusterSpec, Keep, LabelSelector, Quiesce, SnapshotMetadata, Spec};
 use jiff::{SignedDuration, Span, SpanRelativeTo};
 use k8s_openapi::api::core::v1::PersistentVolumeClaim;
 use kube::core::ObjectMeta;
@@ -17,6 +19,8 @@ pub struct Rules {
     pub spec: Spec,
     pub cadence: Cadence,
     pub ready_timeout: SignedDuration,
+    /// None unless it quiesces.
+    pub freeze_timeout: Option<Duration>,
     pub policy: Policy,
     pub after_claim_deleted: Option<Span>,
     /// It matters for a ClusterSnapshotSchedule only.
@@ -35,7 +39,13 @@ impl Rules {
         let ready_timeout = spec.ready_timeout.as_deref().map(fixed_duration).transpose();
         let timetable = Timetable::new(&spec.schedule, zone).map_err(at("spec.schedule"))?;
         Ok(Rules {
-            cadence: Cadence { timetable, spread: spread.unwrap_or_default() },
+            cadence: Cadence { timetable, spread: spread.unwrap_or_default(), is_by_namespace: spec.quiesce.is_some() },
+            freeze_timeout: spec
+                .quiesce
+                .as_ref()
+                .map(freeze_timeout)
+                .transpose()
+                .map_err(at("spec.quiesce.timeout"))?,
             ready_timeout: ready_timeout.map_err(at("spec.readyTimeout"))?.unwrap_or(attempt::PATIENCE),
             policy: policy(&keep).map_err(at("spec.keep.within"))?,
             after_claim_deleted: after_claim_deleted.map_err(at("spec.keep.afterClaimDeleted"))?,
@@ -86,6 +96,13 @@ pub fn labels(metadata: &ObjectMeta) -> Labels {
 pub fn fixed_duration(text: &str) -> Result<SignedDuration, String> {
     let fixed = crate::duration(text)?.to_duration(SpanRelativeTo::days_are_24_hours());
     fixed.map_err(|_| format!("{text:?} has no fixed length; use w, d, h, min and s"))
+}
+
+pub fn freeze_timeout(Quiesce { timeout }: &Quiesce) -> Result<Duration, String> {
+    let Some(text) = timeout else { return Ok(Quiesce::DEFAULT_TIMEOUT) };
+    let timeout = fixed_duration(text)?.unsigned_abs();
+    let fits = !timeout.is_zero() && timeout <= Quiesce::LONGEST_TIMEOUT;
+    fits.then_some(timeout).ok_or_else(|| "use 1s to 10min".into())
 }
 
 fn check_metadata(SnapshotMetadata { labels, annotations }: &SnapshotMetadata) -> Result<(), String> {

@@ -38,6 +38,7 @@ pub struct Verdict<'a> {
 pub enum Reason<'a> {
     Rule(Rule),
     LastPassed,
+    LastQuiesced,
     Held,
     BeingRestored,
     Managed(&'a str),
@@ -115,11 +116,17 @@ fn thin(snapshots: &[Snapshot], members: &[usize], terms: &Terms, verdicts: &mut
             continue;
         }
         let (times, newest) = (Vec::from_iter(order.iter().map(|(time, _)| *time)), order[0].1);
+        let newest_quiesced = order.iter().map(|(_, index)| *index).find(|index| snapshots[*index].is_quiesced);
         for ((_, index), rules) in order.iter().zip(policy.apply(&times, zone, now.earliest)) {
             let verdict = &mut verdicts[*index];
             rules.into_iter().for_each(|rule| verdict.keep(Reason::Rule(rule)));
-            if !verdict.replaced_by.contains(&newest) {
-                verdict.replaced_by.push(newest);
+            if newest_quiesced == Some(*index) {
+                verdict.keep(Reason::LastQuiesced);
+            }
+            for newer in newest_quiesced.filter(|_| snapshots[*index].is_quiesced).into_iter().chain([newest]) {
+                if !verdict.replaced_by.contains(&newer) {
+                    verdict.replaced_by.push(newer);
+                }
             }
         }
         seen.push(order);
@@ -143,6 +150,7 @@ impl fmt::Display for Reason<'_> {
         match self {
             Reason::Rule(rule) => rule.fmt(f),
             Reason::LastPassed => f.write_str("last to pass its verification"),
+            Reason::LastQuiesced => f.write_str("newest that was quiesced"),
             Reason::Held => f.write_str("held"),
             Reason::BeingRestored => f.write_str("being restored"),
             Reason::Managed(manager) => f.write_str(manager),

@@ -6,6 +6,7 @@ use crate::decode::Decoded;
 use crate::records::{Claim, Content, Namespace, Schedule, ScheduleId, Snapshot, key};
 use api::schedule::{self, ScheduleKind};
 use api::{GroupVersion, VolumeGroupSnapshot, VolumeGroupSnapshotContent, VolumeSnapshot, VolumeSnapshotContent};
+use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::{self as core, PersistentVolumeClaim};
 use kube::Resource;
 use snapshot_core::api::{Family, Text, Uid};
@@ -18,6 +19,7 @@ pub enum Watched {
     Schedules(ScheduleKind),
     Namespaces,
     Claims,
+    Thaws,
     Snapshots(Family),
     Contents(Family),
 }
@@ -59,6 +61,8 @@ pub struct Cache {
     pub schedules: BTreeMap<Key, Schedule>,
     pub namespaces: BTreeMap<Text, Namespace>,
     pub claims: BTreeMap<Key, Claim>,
+    /// The thaws that are owed, by anyone.
+    pub thaws: BTreeMap<Key, quiesce::Record>,
     /// For each PVC that is being restored, its snapshot.
     restores: BTreeMap<Key, Key>,
     snapshots: [BTreeMap<Key, Snapshot>; 2],
@@ -184,6 +188,7 @@ impl Cache {
         match watched {
             Watched::Schedules(kind) => self.schedules.retain(|_, schedule| schedule.id.kind != kind),
             Watched::Namespaces => self.namespaces.clear(),
+            Watched::Thaws => self.thaws.clear(),
             Watched::Claims => (self.claims, self.restores) = Default::default(),
             Watched::Snapshots(family) => {
                 self.snapshots[family as usize].clear();
@@ -266,6 +271,17 @@ impl Cached for PersistentVolumeClaim {
             cache.note_snapshot(Family::Single, &snapshot);
         }
         set(&mut cache.claims, key, live.map(Claim::read));
+    }
+}
+
+impl Cached for Lease {
+    fn watched(_: &()) -> Watched {
+        Watched::Thaws
+    }
+
+    fn store(cache: &mut Cache, _: &(), decoded: &Decoded<Self>, exists: bool) {
+        let record = decoded.object.as_ref().ok().filter(|_| exists).and_then(quiesce::Record::of);
+        set(&mut cache.thaws, key(decoded.meta()), record);
     }
 }
 

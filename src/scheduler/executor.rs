@@ -4,7 +4,7 @@ use std::fmt::Debug;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use api::schedule::{Schedule, Spec, Status};
+use api::schedule::{Schedule, Status};
 use api::{VolumeGroupSnapshot, VolumeSnapshot};
 use connection::{ApiError, Config, EventRecord, LeaseGuard, Options, Timeouts, optional};
 use futures::{StreamExt, TryStreamExt, stream};
@@ -43,7 +43,8 @@ pub enum Outcome {
 
 pub struct Executor {
     client: Client,
-    events: Client,
+    /// It sends a write again after a 429. For events and quiescing, which rest on no read that could go stale.
+    pub patient: Client,
     guard: LeaseGuard,
 }
 
@@ -66,13 +67,12 @@ impl Executor {
         // Every write rests on a read, so one that is throttled starts again from that.
         let client =
             connection::client(config, Options { timeouts, write_patience: Duration::ZERO, ..guarded.clone() });
-        Executor { client, events: connection::client(config, guarded), guard }
+        Executor { client, patient: connection::client(config, guarded), guard }
     }
 
-    pub async fn take(&self, spec: &Spec, api: SnapshotApi, namespace: &Text, new: &NewSnapshot) -> Result<Outcome> {
-        let Some(claims) = self.claims_of(namespace, new).await? else { return Ok(Outcome::Postponed) };
-        let name = new.marks.name(new.slot);
-        let created = match Manifest::new(spec, api, new, &claims) {
+    pub async fn take(&self, api: SnapshotApi, namespace: &str, mut manifest: Manifest) -> Result<Outcome> {
+        let name = manifest.metadata().name.clone().unwrap_or_default();
+        let created = match manifest {
             Manifest::Single(snapshot) => self.create(&(), namespace, &snapshot).await,
             Manifest::Group(version, group) => self.create(&version, namespace, &group).await,
         };
@@ -184,7 +184,7 @@ impl Executor {
         };
         let event =
             EventRecord { about, component: "snapshot-scheduler".into(), is_warning, reason, message, count: 1 };
-        event.send(&self.events, &self.guard).await;
+        event.send(&self.patient, &self.guard).await;
     }
 
     pub async fn snapshot(&self, api: SnapshotApi, namespace: &str, name: &str) -> Result<Option<Live>> {

@@ -15,9 +15,11 @@ mod metrics;
 mod options;
 mod pace;
 mod plan;
+mod quiescing;
 mod reconciler;
 mod records;
 mod server;
+mod thaws;
 mod watches;
 
 pub use server::main;

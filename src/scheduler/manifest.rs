@@ -6,16 +6,34 @@ use api::schedule::{self, Operator, Spec};
 use api::{GroupSource, GroupSpec, GroupVersion, SnapshotSource, SnapshotSpec, VolumeGroupSnapshot, VolumeSnapshot};
 use k8s_openapi::api::core::v1::PersistentVolumeClaim;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, LabelSelectorRequirement};
+use kube::core::{DynamicObject, ObjectMeta};
+use serde_json::json;
 
 use crate::cache::SnapshotApi;
 use crate::plan::NewSnapshot;
 
+#[derive(Clone)]
 pub enum Manifest {
     Single(VolumeSnapshot),
     Group(GroupVersion, VolumeGroupSnapshot),
 }
 
 impl Manifest {
+    pub fn metadata(&mut self) -> &mut ObjectMeta {
+        match self {
+            Manifest::Single(snapshot) => &mut snapshot.metadata,
+            Manifest::Group(_, group) => &mut group.metadata,
+        }
+    }
+
+    pub fn to_dynamic(&self) -> DynamicObject {
+        let (types, metadata, spec) = match self {
+            Manifest::Single(it) => (&it.types, &it.metadata, json!(it.spec)),
+            Manifest::Group(_, it) => (&it.types, &it.metadata, json!(it.spec)),
+        };
+        DynamicObject { types: Some(types.clone()), metadata: metadata.clone(), data: json!({"spec": spec}) }
+    }
+
     /// `claims` are those of its marks.
     pub fn new(spec: &Spec, api: SnapshotApi, new: &NewSnapshot, claims: &[PersistentVolumeClaim]) -> Manifest {
         let (mut metadata, own) = (new.marks.metadata(new.slot), spec.snapshot_metadata.clone().unwrap_or_default());

@@ -1,13 +1,43 @@
-//! The Prometheus metrics. They are worked out from the cache for each scrape, so no series outlives its PVC.
+//! The Prometheus metrics. The gauges are worked out from the cache for each scrape, so no series outlives its PVC.
 //!
 //! Every label value is the name of an object, and so needs no escaping.
 
 use std::collections::HashSet;
+use std::time::Duration;
 
 use crate::cache::Cache;
 use crate::clock::Reading;
 use crate::plan::View;
 use retention::evidence::Phase;
+
+/// In seconds.
+const FREEZE_BUCKETS: [f64; 10] = [0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 300.0, f64::INFINITY];
+
+/// A histogram of how long pods were frozen.
+#[derive(Default)]
+pub struct Freezes {
+    counts: [u64; FREEZE_BUCKETS.len()],
+    sum: Duration,
+}
+
+impl Freezes {
+    pub fn add(&mut self, length: Duration) {
+        self.sum += length;
+        for (count, bound) in self.counts.iter_mut().zip(FREEZE_BUCKETS) {
+            *count += u64::from(length.as_secs_f64() <= bound);
+        }
+    }
+
+    pub fn render(&self) -> String {
+        const NAME: &str = "snapshot_scheduler_freeze_seconds";
+        let mut text = format!("# HELP {NAME} From a set's first freeze to its last thaw.\n# TYPE {NAME} histogram\n");
+        for (count, bound) in self.counts.iter().zip(FREEZE_BUCKETS) {
+            text += &format!("{NAME}_bucket{{le=\"{}\"}} {count}\n", bound.to_string().replace("inf", "+Inf"));
+        }
+        let [.., count] = self.counts;
+        text + &format!("{NAME}_sum {}\n{NAME}_count {count}\n", self.sum.as_secs_f64())
+    }
+}
 
 struct Gauge {
     name: &'static str,
@@ -40,10 +70,14 @@ pub fn render(cache: &Cache, clocks: Option<Reading>) -> String {
     let mut unscheduled = Gauge::new("claim_unscheduled", "1 for each PVC with data that no schedule selects.");
     let mut verified = Gauge::new("claim_verification_timestamp_seconds", "When the PVC was last verified, by result.");
     let mut stale = Gauge::new("claim_verification_stale_timestamp_seconds", "When the PVC's next drill is overdue.");
+    let mut thaws = Gauge::new("thaw_overdue", "1 for each pod whose thaw is overdue.");
 
     let view = View::new(cache, clocks);
     active.set("", view.is_some());
     let Some(view) = view else { return active.text };
+    for record in cache.thaws.values().filter(|record| clocks.is_some_and(|it| record.is_overdue(it.server))) {
+        thaws.set(&format!(r#"{{pod_namespace="{}",frozen_pod="{}"}}"#, record.namespace, record.pod), 1);
+    }
     let mut scheduled = HashSet::new();
     for schedule in cache.schedules.values() {
         let (id, run) = (&schedule.id, view.run(schedule, view.now.latest));
@@ -78,5 +112,7 @@ pub fn render(cache: &Cache, clocks: Option<Reading>) -> String {
             it.stale_time.into_iter().for_each(|time| stale.set(&format!("{{{labels}}}"), time.as_second()));
         }
     }
-    [active, ready, matched, failed, overdue, last, due, unscheduled, verified, stale].map(|gauge| gauge.text).concat()
+    [active, ready, matched, failed, overdue, last, due, unscheduled, verified, stale, thaws]
+        .map(|gauge| gauge.text)
+        .concat()
 }

@@ -2,7 +2,7 @@
 //!
 //! It never waits for a job, so a request that hangs or fails holds up nothing else.
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
 use std::mem;
 use std::rc::Rc;
@@ -12,12 +12,16 @@ use std::time::Duration;
 use anyhow::Result;
 use futures::{StreamExt, stream};
 use jiff::Timestamp;
+use k8s_openapi::api::core::v1::PersistentVolumeClaim;
+use tokio::sync::watch;
 use tokio::task::spawn_local;
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::cache::{Cache, Changes, SeriesKey};
+use crate::cache::{Cache, Changes, SeriesKey, SnapshotApi};
 use crate::clock::Clock;
 use crate::executor::{Executor, Outcome};
+use crate::manifest::Manifest;
+use crate::metrics::Freezes;
 use crate::pace::Pace;
 use crate::plan::{self, Job, Ledger, Run, Take, View};
 use crate::records::{LONGEST_MESSAGE, Schedule, ScheduleId};
@@ -33,6 +37,8 @@ const CLOCK_PERIOD: i64 = 10;
 /// Time alone can end a wait, so every series is planned again now and then: so long after the last time, for each
 /// series that the schedule has. That costs the same each second in a cluster of any size.
 const SWEEP_PAUSE: Duration = Duration::from_millis(10);
+/// After that the next leader finishes them.
+const LAST_THAWS: Duration = Duration::from_secs(10);
 const SIGN_OFF: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -47,6 +53,9 @@ pub struct Progress {
     pub ledger: Ledger,
     /// The namespaces that have a batch of deletions under way.
     pub expiring: HashSet<Text>,
+    /// The namespaces whose pods are being read, and the series that are being quiesced.
+    pub surveying: HashSet<Text>,
+    pub quiescing: HashSet<SeriesKey>,
     /// The version of the schedule that was last planned, and its status before and after.
     version: String,
     change: Option<(Status, Status)>,
@@ -63,13 +72,39 @@ pub struct Reconciler {
     pub executor: Executor,
     pub pace: Pace<(Text, Work)>,
     progress: RefCell<HashMap<Rc<ScheduleId>, Progress>>,
-    has_stopped: Cell<bool>,
+    pub has_stopped: watch::Sender<bool>,
+    /// The names under which this process is quiescing now.
+    pub holders: watch::Sender<HashSet<String>>,
+    pub freezes: Rc<RefCell<Freezes>>,
+}
+
+/// A snapshot that is due, with its PVCs as the API server showed them just now.
+pub struct Draft {
+    pub api: SnapshotApi,
+    pub slot: Timestamp,
+    pub manifest: Manifest,
+    pub claims: Vec<PersistentVolumeClaim>,
 }
 
 impl Reconciler {
-    pub fn new(cache: Rc<RefCell<Cache>>, clock: Arc<Clock>, executor: Executor, per_second: u32) -> Rc<Reconciler> {
+    pub fn new(
+        cache: Rc<RefCell<Cache>>,
+        clock: Arc<Clock>,
+        executor: Executor,
+        freezes: Rc<RefCell<Freezes>>,
+        per_second: u32,
+    ) -> Rc<Reconciler> {
         let pace = Pace::new(per_second);
-        Rc::new(Reconciler { cache, clock, executor, pace, progress: RefCell::default(), has_stopped: false.into() })
+        Rc::new(Reconciler {
+            cache,
+            clock,
+            executor,
+            pace,
+            progress: RefCell::default(),
+            has_stopped: Default::default(),
+            holders: Default::default(),
+            freezes,
+        })
     }
 
     /// Never ends.
@@ -92,10 +127,15 @@ impl Reconciler {
         }
     }
 
+    /// Starts nothing more, and thaws what it has frozen.
+    pub async fn stop(&self) {
+        self.has_stopped.send_replace(true);
+        timeout(LAST_THAWS, self.holders.subscribe().wait_for(HashSet::is_empty)).await.ok();
+    }
+
     /// Leaves no schedule looking well while nobody runs it. The next leader writes each status anew.
     pub async fn sign_off(&self) {
-        self.has_stopped.set(true);
-        let now = self.clock.read().map_or_else(Timestamp::now, |clocks| clocks.server);
+        let now = self.now();
         let last_words = |it: &Schedule| (it.id.clone(), plan::stopped(&it.status, now));
         let all = Vec::from_iter(self.cache.borrow().schedules.values().map(last_words));
         let writes = stream::iter(all)
@@ -132,7 +172,7 @@ impl Reconciler {
                     progress.ledger.review(&run, changed, sweeps);
                     let asked = schedule.run_at.filter(|time| *time > view.now.latest);
                     progress.next_start = progress.ledger.next_start().into_iter().chain(asked).min();
-                    self.start_jobs(id, progress);
+                    self.start_jobs(id, progress, run.rules.freeze_timeout.is_some());
                     progress.is_stale = progress.wants_sweep || !progress.ledger.is_swept();
                     if !progress.ledger.is_swept() {
                         continue;
@@ -152,9 +192,15 @@ impl Reconciler {
         }
     }
 
-    fn start_jobs(self: &Rc<Self>, id: &Rc<ScheduleId>, progress: &mut Progress) {
+    fn start_jobs(self: &Rc<Self>, id: &Rc<ScheduleId>, progress: &mut Progress, quiesces: bool) {
         for (key, entry) in &mut progress.ledger.entries {
-            if matches!(entry.take, Take::Now(_)) && !mem::replace(&mut entry.taking.is_running, true) {
+            let is_due = matches!(entry.take, Take::Now(_)) && !entry.taking.is_running;
+            if is_due && quiesces {
+                if !progress.quiescing.contains(key) && progress.surveying.insert(key.namespace.clone()) {
+                    spawn_local(self.clone().take_quiesced(id.clone(), key.namespace.clone()));
+                }
+            } else if is_due {
+                entry.taking.is_running = true;
                 spawn_local(self.clone().take(id.clone(), key.clone()));
             }
             if entry.expired.values().any(|job| !job.is_running) && progress.expiring.insert(key.namespace.clone()) {
@@ -164,31 +210,52 @@ impl Reconciler {
     }
 
     async fn take(self: Rc<Self>, id: Rc<ScheduleId>, key: SeriesKey) {
-        // Plans again, as the job may have waited for minutes.
-        let request = async || {
-            let planned = self.with_run(&id, |view, run, progress| {
-                let Take::Now(new) = run.series(&key)?.take(&progress.ledger.entries.get(&key)?.memory) else {
-                    return None;
-                };
-                let api = view.cache.snapshot_api(new.marks.family)?;
-                Some((run.rules.spec.clone(), api, new, view.now.latest))
-            });
-            let Some((spec, api, new, now)) = planned.flatten() else { return Ok(Outcome::Done) };
-            let slot = new.slot;
-            let outcome = self.executor.take(&spec, api, &key.namespace, &new).await?;
-            if outcome == Outcome::Done {
-                self.update(&id, |it| it.ledger.entries.get_mut(&key).map(|it| it.memory.taken = Some((slot, now))));
-            }
-            Ok(outcome)
+        let request = async || match self.draft(&id, &key).await? {
+            Ok(draft) => self
+                .executor
+                .take(draft.api, &key.namespace, draft.manifest)
+                .await
+                .map(|it| self.note_taken(&id, &key, draft.slot, it)),
+            Err(outcome) => Ok(outcome),
         };
         let outcome = self.pace.run((key.namespace.clone(), Work::Take), request).await;
-        self.conclude(&id, Some(&key), outcome, |it| Some(&mut it.ledger.entries.get_mut(&key)?.taking)).await;
+        self.conclude_take(&id, &key, outcome).await;
+    }
+
+    /// Plans again, as the job may have waited for minutes. With nothing to take, it is how the job ends.
+    pub async fn draft(&self, id: &ScheduleId, key: &SeriesKey) -> Result<Result<Draft, Outcome>> {
+        let planned = self.with_run(id, |view, run, progress| {
+            let Take::Now(new) = run.series(key)?.take(&progress.ledger.entries.get(key)?.memory) else { return None };
+            Some((run.rules.spec.clone(), view.cache.snapshot_api(new.marks.family)?, new))
+        });
+        let Some((spec, api, new)) = planned.flatten() else { return Ok(Err(Outcome::Done)) };
+        let Some(claims) = self.executor.claims_of(&key.namespace, &new).await? else {
+            return Ok(Err(Outcome::Postponed));
+        };
+        Ok(Ok(Draft { api, slot: new.slot, manifest: Manifest::new(&spec, api, &new, &claims), claims }))
+    }
+
+    pub fn note_taken(&self, id: &ScheduleId, key: &SeriesKey, slot: Timestamp, outcome: Outcome) -> Outcome {
+        if let Some(clocks) = self.clock.read().filter(|_| outcome == Outcome::Done) {
+            let taken = Some((slot, clocks.own.max(clocks.server)));
+            self.update(id, |it| it.ledger.entries.get_mut(key).map(|it| it.memory.taken = taken));
+        }
+        outcome
+    }
+
+    pub async fn conclude_take(&self, id: &ScheduleId, key: &SeriesKey, outcome: Result<Outcome>) {
+        self.conclude(id, Some(key), outcome, |it| Some(&mut it.ledger.entries.get_mut(key)?.taking)).await;
+    }
+
+    /// By the API server's clock.
+    pub fn now(&self) -> Timestamp {
+        self.clock.read().map_or_else(Timestamp::now, |clocks| clocks.server)
     }
 
     async fn write_status(self: Rc<Self>, id: Rc<ScheduleId>) {
         let request = async || {
             let latest = self.update(&id, |progress| Some((progress.version.clone(), progress.change.take()?)));
-            let Some((version, (old, new))) = latest.filter(|_| !self.has_stopped.get()) else {
+            let Some((version, (old, new))) = latest.filter(|_| !*self.has_stopped.borrow()) else {
                 return Ok(Outcome::Done);
             };
             let outcome = self.executor.write_status(&id, &version, &new).await?;
@@ -241,7 +308,7 @@ impl Reconciler {
         let (cache, mut all) = (self.cache.borrow(), self.progress.borrow_mut());
         let (view, progress) = (View::new(&cache, self.clock.read())?, all.get_mut(id)?);
         let run = view.run(cache.schedule(id)?, progress.ledger.first_seen).ok()?;
-        (!self.has_stopped.get()).then(|| read(&view, &run, progress))
+        (!*self.has_stopped.borrow()).then(|| read(&view, &run, progress))
     }
 
     pub fn update<T>(&self, id: &ScheduleId, edit: impl FnOnce(&mut Progress) -> Option<T>) -> Option<T> {
@@ -257,6 +324,8 @@ impl Progress {
         Progress {
             ledger: Ledger::new(schedule, now),
             expiring: HashSet::new(),
+            surveying: HashSet::new(),
+            quiescing: HashSet::new(),
             version: String::new(),
             change: None,
             writing: Job::default(),

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::rc::Rc;
 
 use api::keys::{self, ROLE, RUN_AT};
+use api::quiesce::{self, Verdict};
 use api::schedule::{self, ScheduleKind, Status};
 use api::{Reference, VolumeGroupSnapshotContent, VolumeSnapshotContent};
 use jiff::Timestamp;
@@ -84,6 +85,9 @@ pub struct Snapshot {
     pub error: Option<Text>,
     /// Whether it passed its last verification, if it had one.
     pub passed: Option<bool>,
+    pub quiesce: Option<quiesce::Outcome>,
+    /// Why quiescing failed.
+    pub quiesce_failure: Option<Text>,
     pub is_held: bool,
     /// By the provisioner's word.
     pub is_being_restored: bool,
@@ -182,6 +186,7 @@ impl Snapshot {
         let (metadata, facts): (_, evidence::Snapshot) = (decoded.meta(), decoded.object.as_ref().ok()?.into());
         let is_managed = facts.manager(metadata, |_| false).is_some();
         let (marks, slot) = facts.marks?;
+        let has_failed = |verdict: &&Verdict| verdict.result == quiesce::Outcome::Failed;
         Some(Snapshot {
             uid: text(&metadata.uid).into(),
             marks: Rc::new(marks),
@@ -192,6 +197,8 @@ impl Snapshot {
             state: facts.state,
             error: facts.error.as_deref().filter(|_| facts.state != State::Ready).map(|it| fit(it, LONGEST_MESSAGE)),
             passed: facts.passed,
+            quiesce: facts.quiesce.as_ref().map(|verdict| verdict.result),
+            quiesce_failure: facts.quiesce.as_ref().filter(has_failed).map(|it| fit(&it.to_string(), LONGEST_MESSAGE)),
             // With no status it would pass for one that was never cut.
             is_held: keys::is_held(metadata) || decoded.lacks_status,
             is_being_restored: is_provisioning(metadata.finalizers.as_deref().unwrap_or_default()),

@@ -36,6 +36,7 @@ const CRD_POLL: Duration = Duration::from_secs(2);
 struct Shared {
     cache: Rc<RefCell<Cache>>,
     clock: Arc<Clock>,
+    freezes: Rc<RefCell<metrics::Freezes>>,
     is_ready: Rc<Cell<bool>>,
 }
 
@@ -63,10 +64,10 @@ async fn run(options: &Options) -> Result<()> {
     let (mut lease, reconciler) = (None, OnceCell::new());
     // Only the leader watches, so a standby costs next to nothing and never takes over with an old cache.
     let lead = async |guard| {
-        let (executor, Shared { cache, clock, .. }) = (Executor::new(&config, guard), &shared);
-        let reconciler =
-            reconciler.get_or_init(|| Reconciler::new(cache.clone(), clock.clone(), executor, options.rate));
-        tokio::join!(watches::run(&config, cache), clock.follow(&config), reconciler.run());
+        let (executor, Shared { cache, clock, freezes, .. }) = (Executor::new(&config, guard), &shared);
+        let reconciler = reconciler
+            .get_or_init(|| Reconciler::new(cache.clone(), clock.clone(), executor, freezes.clone(), options.rate));
+        tokio::join!(watches::run(&config, cache), clock.follow(&config), reconciler.run(), reconciler.finish_thaws());
     };
     let work = async {
         wait_for::<VolumeSnapshot>(&client, &()).await;
@@ -88,11 +89,16 @@ async fn run(options: &Options) -> Result<()> {
             lost = lease.keep() => Err(lost),
         }
     };
-    tokio::select! {
-        outcome = work => return outcome,
-        _ = terminate.recv() => {}
-        _ = interrupt.recv() => {}
+    let outcome = tokio::select! {
+        outcome = work => outcome,
+        _ = terminate.recv() => Ok(()),
+        _ = interrupt.recv() => Ok(()),
+    };
+    // A thaw needs no lease.
+    if let Some(reconciler) = reconciler.get() {
+        reconciler.stop().await;
     }
+    outcome?;
     if let Some(reconciler) = reconciler.get() {
         reconciler.sign_off().await;
     }
@@ -121,7 +127,10 @@ async fn wait_for<K: kube::Resource + Clone + std::fmt::Debug + DeserializeOwned
 async fn serve(listener: TcpListener, shared: Shared) {
     let answer = move |uri: Uri| {
         std::future::ready(match uri.path() {
-            "/metrics" => (StatusCode::OK, metrics::render(&shared.cache.borrow(), shared.clock.read())),
+            "/metrics" => (
+                StatusCode::OK,
+                metrics::render(&shared.cache.borrow(), shared.clock.read()) + &shared.freezes.borrow().render(),
+            ),
             "/readyz" if !shared.is_ready.get() => (StatusCode::SERVICE_UNAVAILABLE, "waiting for the CRDs".into()),
             "/readyz" | "/healthz" => (StatusCode::OK, "ok".into()),
             _ => (StatusCode::NOT_FOUND, "not found".into()),

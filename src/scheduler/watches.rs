@@ -12,6 +12,7 @@ use api::{GroupVersion, VolumeGroupSnapshot, VolumeGroupSnapshotContent, VolumeS
 use connection::{ApiError, Config, Observer, Options, Timeouts};
 use futures::StreamExt;
 use http::StatusCode;
+use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::{Namespace, PersistentVolumeClaim};
 use kube::Api;
 use kube::runtime::watcher::{self, Event, watcher};
@@ -50,6 +51,7 @@ pub async fn run(config: &Config, cache: &RefCell<Cache>) {
         keep::<Schedule>(config, cache, &[ScheduleKind::Cluster]),
         keep::<Namespace>(config, cache, &[()]),
         keep::<PersistentVolumeClaim>(config, cache, &[()]),
+        keep::<Lease>(config, cache, &[()]),
         keep::<VolumeSnapshot>(config, cache, &[()]),
         keep::<VolumeSnapshotContent>(config, cache, &[()]),
         keep::<VolumeGroupSnapshot>(config, cache, &GROUP_VERSIONS),
@@ -95,7 +97,11 @@ where
     let options = Options { timeouts: Timeouts::all(PAGE_TIMEOUT), observer: starts.clone(), ..Options::default() };
     let api = Api::<Decoded<K>>::all_with(connection::client(config, options), version);
     let mut settings = watcher::Config::default().timeout(WATCH_SECONDS).page_size(PAGE_SIZE);
-    settings.label_selector = matches!(K::watched(version), Watched::Snapshots(_)).then(|| SCHEDULE.into());
+    settings.label_selector = match K::watched(version) {
+        Watched::Snapshots(_) => Some(SCHEDULE.into()),
+        Watched::Thaws => Some(quiesce::LABEL.into()),
+        _ => None,
+    };
     let (mut events, mut next_start) = (pin!(watcher(api, settings)), Instant::now());
     loop {
         let event = tokio::select! {

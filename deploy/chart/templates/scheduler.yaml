@@ -9,6 +9,12 @@
 ---
 {{ include "snapshot-controller.file" (list . "scheduler-user-roles.yaml") }}
 {{- end }}
+{{- range dig "quiesceNamespaces" list $own }}
+{{- $binding := include "snapshot-controller.file" (list $ "quiesce-binding.yaml") | fromYaml }}
+{{- $_ := set $binding.metadata "namespace" . }}
+---
+{{ toYaml $binding }}
+{{- end }}
 
 {{- $deployment := include "snapshot-controller.file" (list . "scheduler-deployment.yaml") | fromYaml }}
 {{- $_ := set $deployment.spec "replicas" $own.replicas }}

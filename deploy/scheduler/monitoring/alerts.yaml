@@ -54,6 +54,23 @@ spec:
           annotations:
             summary: No recent drill has shown that PVC {{ $labels.claim_namespace }}/{{ $labels.claim }} can be restored.
             description: Run `kubectl volumesnapshot status -n {{ $labels.claim_namespace }}`, and read the log of the drill's Job.
+        - alert: PodThawOverdue
+          expr: max by (pod_namespace, frozen_pod) (snapshot_scheduler_thaw_overdue) == 1
+          for: 2m
+          labels:
+            severity: critical
+          annotations:
+            summary: Pod {{ $labels.pod_namespace }}/{{ $labels.frozen_pod }} was frozen for a snapshot, and may still be.
+            description: Run `kubectl volumesnapshot thaw {{ $labels.frozen_pod }} -n {{ $labels.pod_namespace }}`.
+        - alert: PodFreezesAreLong
+          expr: |
+            sum(increase(snapshot_scheduler_freeze_seconds_count[1h]))
+            - sum(increase(snapshot_scheduler_freeze_seconds_bucket{le=~"10(.0)?"}[1h])) > 0
+          labels:
+            severity: warning
+          annotations:
+            summary: A pod was frozen for over 10 seconds for a snapshot.
+            description: Read the scheduler's log for the pod. Its hook, or its driver's cut, is slow.
         - alert: SnapshotSchedulerDown
           expr: absent(snapshot_scheduler_active == 1)
           for: 15m

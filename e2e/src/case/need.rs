@@ -27,6 +27,7 @@ pub enum Need {
     /// external-provisioner, which then serves the first driver in place of its imitation.
     RealProvisioner,
     Faketime,
+    Postgres,
     /// A program that the tests do not install.
     Program(&'static str),
     StaticBinaries,
@@ -55,6 +56,7 @@ impl Need {
             Self::Upstream => unless(paths::upstream().is_some(), "UPSTREAM names no folder with upstream's manifests"),
             Self::RealProvisioner => unless(paths::real_provisioner().is_some(), "PEER has no csi-provisioner"),
             Self::Faketime => unless(tools::libfaketime().is_some(), "libfaketime is not installed"),
+            Self::Postgres => unless(tools::postgres().is_some(), "PostgreSQL is not installed"),
             Self::Program(name) => unless(tools::installed(name).is_some(), &format!("{name} is not on PATH")),
             Self::StaticBinaries => unless(is_set("BINARIES"), "BINARIES names no folder with our static binaries"),
             Self::Pods => {

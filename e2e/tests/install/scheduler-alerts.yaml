@@ -83,3 +83,29 @@ tests:
             exp_annotations:
               summary: No recent drill has shown that PVC shop/b can be restored.
               description: Run `kubectl volumesnapshot status -n shop`, and read the log of the drill's Job.
+  - name: a thaw is late for a minute and then for good, and a short freeze is followed by a long one
+    interval: 1m
+    input_series:
+      - series: 'snapshot_scheduler_thaw_overdue{pod_namespace="shop",frozen_pod="db-0"}'
+        values: 1 1 stale _x7 1x20
+      - series: snapshot_scheduler_freeze_seconds_count
+        values: 0x4 1x9 2x15
+      - series: 'snapshot_scheduler_freeze_seconds_bucket{le="10"}'
+        values: 0x4 1x25
+    alert_rule_test:
+      - { eval_time: 3m, alertname: PodThawOverdue }
+      - eval_time: 15m
+        alertname: PodThawOverdue
+        exp_alerts:
+          - exp_labels: { severity: critical, pod_namespace: shop, frozen_pod: db-0 }
+            exp_annotations:
+              summary: Pod shop/db-0 was frozen for a snapshot, and may still be.
+              description: Run `kubectl volumesnapshot thaw db-0 -n shop`.
+      - { eval_time: 10m, alertname: PodFreezesAreLong }
+      - eval_time: 20m
+        alertname: PodFreezesAreLong
+        exp_alerts:
+          - exp_labels: { severity: warning }
+            exp_annotations:
+              summary: A pod was frozen for over 10 seconds for a snapshot.
+              description: Read the scheduler's log for the pod. Its hook, or its driver's cut, is slow.

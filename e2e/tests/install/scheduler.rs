@@ -13,6 +13,7 @@ pub fn cases() -> Vec<Case> {
         case(the_chart_equals_kustomize),
         case(its_values_take_effect),
         case(a_drill_stays_within_its_namespace),
+        case(exec_is_granted_only_in_the_namespaces_that_consent),
         case(its_alerts_fire_when_they_should).needs(Need::Program("promtool")),
     ]
 }
@@ -50,6 +51,26 @@ async fn its_values_take_effect() -> Result<()> {
         assert_eq!(deployment.pointer(pointer), Some(&value), "{pointer}");
     }
     assert!(rules.text("/groups/0/rules/0/expr").trim().ends_with(") > 600"), "{rules}");
+    Ok(())
+}
+
+async fn exec_is_granted_only_in_the_namespaces_that_consent() -> Result<()> {
+    let bindings = |values: &str| -> Result<Vec<Value>> {
+        let mut objects = template("deploy/chart", &[values])?.objects()?;
+        let execs = |role: &&Value| role["rules"].to_string().contains("pods/exec");
+        let roles = Vec::from_iter(objects.iter().filter(execs).map(|role| role["metadata"]["name"].clone()));
+        objects.retain(|object| roles.contains(&object["roleRef"]["name"]));
+        Ok(objects)
+    };
+    assert_eq!(bindings("scheduler.enabled=true")?, [] as [Value; 0]);
+    let folder = tempfile::tempdir()?;
+    let component = paths::repository().join("deploy/components/quiesce");
+    Command::new("cp").arg("-R").arg(component).arg(folder.path()).succeeds()?;
+    fs::write(folder.path().join("kustomization.yaml"), "namespace: shop\ncomponents: [quiesce]\n")?;
+    let built = kustomize(folder.path())?.objects()?;
+    assert_same(&bindings("scheduler.enabled=true,scheduler.quiesceNamespaces={shop}")?, &built);
+    let places = ["/kind", "/metadata/namespace", "/subjects/0/namespace"].map(|field| built[0].text(field));
+    assert_eq!(places, ["RoleBinding", "shop", "kube-system"]);
     Ok(())
 }
 

@@ -16,7 +16,7 @@ exec postgres -D /data/pg -k /tmp -c listen_addresses= -c shared_buffers=16MB";
 
 pub fn scenarios() -> Vec<Scenario> {
     vec![
-        shared(a_dropped_table_comes_back_as_the_readme_shows).long().needs_postgres(),
+        shared(a_dropped_table_comes_back_as_the_readme_shows).long().needs(Need::Postgres),
         shared(a_stateful_set_that_helm_made_goes_back_and_takes_an_upgrade).long(),
     ]
 }

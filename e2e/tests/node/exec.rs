@@ -8,6 +8,7 @@ use std::process::{Command, Output};
 use e2e::api::Kind;
 use e2e::process::free_port;
 use e2e::proxy::Tunnel;
+use futures::future::join_all;
 
 use crate::runner::*;
 

@@ -5,6 +5,7 @@ mod exec;
 mod install;
 mod isolation;
 mod maintenance;
+mod quiesce;
 mod restore;
 mod rollback;
 mod runner;
@@ -15,6 +16,7 @@ fn main() -> std::process::ExitCode {
         install::scenarios(),
         maintenance::scenarios(),
         isolation::scenarios(),
+        quiesce::scenarios(),
         restore::scenarios(),
         rollback::scenarios(),
         application::scenarios(),

@@ -289,7 +289,7 @@ async fn what_the_bin_cannot_save_or_expire_is_told(t: Test) {
     }});
     let own_secret = t.class_with("own-secret", merged(with_period("7d"), secret)).await;
     let unreadable = t.class_with("unreadable", with_period("soon")).await;
-    delete(&t.snapshot_in("stuck", &t.volume("data").await, &unreadable).await).await;
+    delete(&t.snapshot_in("stuck", &t.volume("data").await.pvc, &unreadable).await).await;
     let report = t.admin.run(&format!("volumesnapshot doctor -n {} -o json", t.namespace)).await.json();
     let said = |check: &str, words: [&str; 2]| {
         let mut findings = report.items("/findings").iter().filter(|it| it["check"] == check);

@@ -1,6 +1,7 @@
 //! What a user asks for.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -50,6 +51,8 @@ pub struct Spec {
     pub ready_timeout: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub snapshot_metadata: Option<SnapshotMetadata>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub quiesce: Option<Quiesce>,
     /// While true, nothing is taken and nothing is deleted.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub suspend: Option<bool>,
@@ -63,6 +66,20 @@ pub struct ClusterSpec {
     /// The labels of the namespaces. Absent or empty, it selects all.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub namespace_selector: Option<LabelSelector>,
+}
+
+/// If present, even empty, runs the pods' hooks around each cut, in the namespaces that allow it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Quiesce {
+    /// How long a pod may stay frozen, as in 2min. The default is 30s, and the most 10min.
+    #[schemars(length(max = 64), transform = duration)]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub timeout: Option<String>,
+}
+
+impl Quiesce {
+    pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
+    pub const LONGEST_TIMEOUT: Duration = Duration::from_secs(600);
 }
 
 /// Labels and annotations for each new snapshot or group.

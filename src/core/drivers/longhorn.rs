@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use serde::Deserialize;
 
-use super::{BackendVolume, CopyState, Profile, RestoreSize, VolumeApi, VolumeCopy};
+use super::{BackendVolume, CopyState, CutSignal, Profile, RestoreSize, VolumeApi, VolumeCopy};
 use crate::api::{Content, Family, Text};
 
 pub const DRIVER: &str = "driver.longhorn.io";
@@ -53,6 +53,12 @@ impl Profile for Longhorn {
             None if is_backup(handle) => "backup target",
             None => "backing image",
         }
+    }
+
+    /// A backing image is reported as ready before it has been read from its volume.
+    fn cut_signal(&self, parameters: Option<&BTreeMap<String, String>>) -> CutSignal {
+        let may_be_image = parameters.is_none_or(|all| all.get("type").is_some_and(|it| it == "bi"));
+        if may_be_image { CutSignal::Never } else { CutSignal::CreationTime }
     }
 
     /// The default of `snapshot-max-count`, which is also the most that it allows.

@@ -44,6 +44,11 @@ pub trait Profile: Sync {
         ""
     }
 
+    /// How a snapshot shows that it has been cut, by the parameters of its class if those may be read.
+    fn cut_signal(&self, _parameters: Option<&BTreeMap<String, String>>) -> CutSignal {
+        CutSignal::CreationTime
+    }
+
     /// How many snapshots one volume can have.
     fn snapshot_limit(&self) -> Option<usize> {
         None
@@ -85,6 +90,15 @@ pub trait Profile: Sync {
     }
 }
 
+/// What in a snapshot's status shows that the application may write again. The earliest first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum CutSignal {
+    CreationTime,
+    /// The driver answers before its node has acted.
+    Readiness,
+    Never,
+}
+
 /// The size at which a driver restores a snapshot.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum RestoreSize {
@@ -103,6 +117,7 @@ pub fn profile(driver: &str) -> &'static dyn Profile {
     match driver {
         longhorn::DRIVER => &longhorn::Longhorn,
         others::ZFS => &others::Zfs,
+        others::LVM => &others::Lvm,
         others::VSPHERE => &others::Vsphere,
         _ => &Plain,
     }

@@ -96,6 +96,11 @@ impl ApplyFlags {
             self.output.announce(&object, what)?;
             objects.extend(kind.map(|kind| (kind, object)));
         }
+        self.finish(cluster, objects).await
+    }
+
+    /// Waits for what was made if asked to, and prints it.
+    pub async fn finish(&self, cluster: &Cluster, mut objects: Vec<(Kind, Value)>) -> Result<()> {
         let waited = self.wait_for(cluster, &mut objects).await;
         self.output.print(objects.into_iter().map(|(_, object)| object).collect()).and(waited)
     }

@@ -3,6 +3,7 @@
 use anyhow::Result;
 
 use super::apply::{ApplyFlags, DryRun, NameFlags};
+use super::quiesce::QuiesceFlags;
 use crate::arguments::{self, labels};
 use operations::cluster::{Access, manifest};
 use operations::commands::create::{Request, Subject};
@@ -30,7 +31,7 @@ pub struct Create {
     #[arg(long, group = "source")]
     all: bool,
     /// In place of a PVC, a VolumeSnapshotContent that was made for this snapshot
-    #[arg(long, group = "source", conflicts_with = "generate_name", value_parser = arguments::content)]
+    #[arg(long, group = "source", conflicts_with_all = ["generate_name", "quiesce"], value_parser = arguments::content)]
     content: Option<String>,
     /// The VolumeSnapshotClass, if not the driver's default
     #[arg(long, value_parser = arguments::class)]
@@ -39,12 +40,14 @@ pub struct Create {
     #[arg(long)]
     force: bool,
     #[command(flatten)]
+    quiesce: QuiesceFlags,
+    #[command(flatten)]
     flags: ApplyFlags,
 }
 
 impl Create {
     pub async fn run(self, access: &Access) -> Result<()> {
-        let Create { name, pvc, selector, all, content, class, force, flags } = self;
+        let Create { name, pvc, selector, all, content, class, force, quiesce, flags } = self;
         let subject = match content {
             Some(content) => Subject::Content(content),
             None if all || selector.is_some() => Subject::Selected(selector),
@@ -57,6 +60,6 @@ impl Create {
             return flags.output.print_dry_run(manifests?.iter().map(manifest::json).collect());
         }
         let cluster = access.connect().await?;
-        flags.apply(&cluster, request.prepare(&cluster).await?).await
+        quiesce.apply(&flags, &cluster, request.prepare(&cluster).await?).await
     }
 }

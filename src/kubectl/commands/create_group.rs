@@ -5,6 +5,7 @@ use api::GroupVersion;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 
 use super::apply::{ApplyFlags, DryRun, NameFlags};
+use super::quiesce::QuiesceFlags;
 use crate::arguments::{self, labels};
 use crate::render;
 use operations::cluster::{Access, manifest};
@@ -29,18 +30,20 @@ pub struct CreateGroup {
     #[arg(long)]
     force: bool,
     #[command(flatten)]
+    quiesce: QuiesceFlags,
+    #[command(flatten)]
     flags: ApplyFlags,
 }
 
 impl CreateGroup {
     pub async fn run(self, access: &Access) -> Result<()> {
-        let CreateGroup { name, selector, class, force, flags } = self;
+        let CreateGroup { name, selector, class, force, quiesce, flags } = self;
         let request = GroupRequest { metadata: flags.metadata(name, access), selector, class, force };
         render::notices(request.selector_warning().as_slice());
         if flags.output.dry_run == DryRun::Client {
             return flags.output.print_dry_run(vec![manifest::json(&request.manifest(GroupVersion::V1))]);
         }
         let cluster = access.connect().await?;
-        flags.apply(&cluster, request.prepare(&cluster).await?).await
+        quiesce.apply(&flags, &cluster, request.prepare(&cluster).await?).await
     }
 }

@@ -41,6 +41,7 @@ impl Explain {
             next_try,
             provenance,
             verified,
+            quiesce,
             rollbacks,
             remedies,
             events,
@@ -60,6 +61,7 @@ impl Explain {
                 "nextTry": next_try,
                 "importedFrom": provenance,
                 "verified": verified,
+                "quiesce": quiesce,
                 "rollbacks": rollbacks,
                 "remedies": remedies,
                 "events": events,
@@ -68,6 +70,7 @@ impl Explain {
         }
         let mut lines = Chain { survey: &survey, cluster: &cluster }.tree(&object).lines();
         lines.extend(cut.map(|cut| format!("Cut at {cut}, {} ago", age(cut, cluster.now())).into()));
+        lines.extend(quiesce.map(|verdict| sentence(&verdict.to_string()).into()));
         lines.extend(provenance.as_ref().map(imported_from));
         lines.extend(verified.map(|it| format!("Verification {} {} ago", it.word(), age(it.at, cluster.now())).into()));
         lines.extend([Line::default(), Tone::Strong.of(sentence(&message))]);

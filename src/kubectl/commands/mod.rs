@@ -15,6 +15,7 @@ mod hold;
 mod import;
 mod list;
 mod prune;
+mod quiesce;
 mod restore;
 mod rollback;
 mod schedule;
@@ -57,6 +58,8 @@ pub enum Command {
     Check(check::Check),
     /// Remove what an interrupted verify, check, exec or cp has left
     Cleanup(cleanup::Cleanup),
+    /// Thaw a pod that an interrupted --quiesce has left frozen
+    Thaw(quiesce::Thaw),
     /// Make a snapshot from one on the backend, or from a retained content
     Import(import::Import),
     /// Bring deleted snapshots back from the recycle bin
@@ -91,6 +94,7 @@ impl Command {
             Command::Verify(command) => command.run(access).await,
             Command::Check(command) => command.run(access).await,
             Command::Cleanup(command) => command.run(access).await,
+            Command::Thaw(command) => command.run(access).await,
             Command::Import(command) => command.run(access).await,
             Command::Undelete(command) => command.run(access).await,
             Command::EmptyBin(command) => command.run(access).await,

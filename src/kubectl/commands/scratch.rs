@@ -23,7 +23,7 @@ pub async fn until_interrupted<T>(work: impl Future<Output = Result<T>>) -> Resu
 }
 
 #[cfg(unix)]
-async fn interrupt() -> std::io::Result<()> {
+pub async fn interrupt() -> std::io::Result<()> {
     use tokio::signal::unix::{SignalKind, signal};
     let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
     tokio::select! {
@@ -33,7 +33,7 @@ async fn interrupt() -> std::io::Result<()> {
 }
 
 #[cfg(not(unix))]
-use tokio::signal::ctrl_c as interrupt;
+pub use tokio::signal::ctrl_c as interrupt;
 
 /// Runs a rollback, and prints its warnings. If it `may_ask`, a risk that shows only now is put to the user.
 pub async fn swapping(cluster: &Cluster, rollback: &Rollback, timeout: Duration, may_ask: bool) -> Result<Vec<Report>> {

@@ -4,6 +4,7 @@ use anyhow::{Result, ensure};
 use jiff::Timestamp;
 use serde_json::json;
 
+use crate::render;
 use crate::terminal::{self, Format, Line, Tone};
 use operations::cluster::Access;
 use operations::commands::status::{Answer, Item, Outlasts, Request, State};
@@ -54,16 +55,20 @@ impl Status {
     fn lines(&self, items: &[Item], now: Timestamp) -> Vec<Line> {
         let (spare, claims): (Vec<_>, Vec<_>) =
             items.iter().partition(|it| matches!(it.state, State::Kept | State::Scratch));
-        let header = ["PVC", "STATE", "SCHEDULE", "NEWEST", "SNAPSHOTS", "VERIFIED", "OUTLASTS"];
+        let mut header = vec!["PVC", "STATE", "SCHEDULE", "NEWEST", "SNAPSHOTS", "VERIFIED", "OUTLASTS"];
+        let has_verdicts = claims.iter().any(|item| item.quiesce.is_some());
+        header.extend(has_verdicts.then_some("QUIESCED"));
         let claim_table = self.table(&header, &claims, |item| {
             let no_schedule = if item.state == State::Unknown { "unknown" } else { NONE };
-            vec![
+            let mut cells = vec![
                 if item.schedules.is_empty() { no_schedule.into() } else { item.schedules.join(",").into() },
                 item.newest_cut.map_or(NONE.into(), |cut| age(cut, now)).into(),
                 item.snapshots.to_string().into(),
                 verified(item, now),
                 outlasts(item.outlasts).into(),
-            ]
+            ];
+            cells.extend(has_verdicts.then(|| render::quiesced(item.quiesce.as_ref())));
+            cells
         });
         let spare_table = self.table(&["PVC", "ROLE", "SIZE", "AGE"], &spare, |item| {
             let age = item.created.map_or(NONE.into(), |created| age(created, now));

@@ -29,6 +29,8 @@ pub struct Explanation {
     /// If it is an import that has recorded any.
     pub provenance: Option<Provenance>,
     pub verified: Option<Verified>,
+    /// Its own, or its group's.
+    pub quiesce: Option<api::quiesce::Verdict>,
     /// The rollbacks to it, or of its PVC, that are half done.
     pub rollbacks: Vec<String>,
     /// Best first.
@@ -64,7 +66,24 @@ pub async fn run(cluster: &Cluster, target: &Target) -> Result<Explanation> {
     let next_try = is_failing.then(|| NextTry::of(&events, meta.deleted.unwrap_or(meta.created).into(), cluster.now()));
     let events = latest_news(events, &verdict);
     let provenance = Some(Provenance::recorded_on(&json)).filter(|recorded| *recorded != Provenance::default());
-    Ok(Explanation { object, survey, verdict, message, next_try, provenance, verified, rollbacks, remedies, events })
+    let quiesce = match Snapshot::of(&object).and_then(Snapshot::group_id) {
+        Some(group) => if_there(cluster.find(&group).await)?.flatten().map(|group| group.metadata),
+        None => Some(json.metadata),
+    };
+    let quiesce = quiesce.as_ref().and_then(api::quiesce::Verdict::on);
+    Ok(Explanation {
+        quiesce,
+        object,
+        survey,
+        verdict,
+        message,
+        next_try,
+        provenance,
+        verified,
+        rollbacks,
+        remedies,
+        events,
+    })
 }
 
 pub(crate) async fn find(cluster: &Cluster, target: &Target) -> Result<(Object, DynamicObject)> {

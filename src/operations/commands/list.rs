@@ -6,6 +6,7 @@ use std::time::Duration;
 use anyhow::Result;
 use api::VolumeSnapshot;
 use api::keys::{self, SCHEDULE};
+use api::quiesce::{VERDICT, Verdict};
 use k8s_openapi::api::core::v1::PersistentVolumeClaim;
 use kube::core::{ObjectMeta, PartialObjectMeta, PartialObjectMetaExt};
 use serde::Deserialize;
@@ -57,6 +58,18 @@ impl Listing {
     pub fn verified(&self) -> BTreeMap<&Id, Verified> {
         let tried = self.matches.iter().filter(|(_, raw)| raw.get().contains(VERIFIED_AT));
         tried.filter_map(|(id, raw)| Some((id, Verified::recorded_on(&metadata(raw))?))).collect()
+    }
+
+    /// The matches for which quiescing was asked, and their members.
+    pub fn verdicts(&self) -> BTreeMap<&Id, Verdict> {
+        let asked = self.matches.iter().filter(|(_, raw)| raw.get().contains(VERDICT));
+        let mut all =
+            BTreeMap::from_iter(asked.filter_map(|(id, raw)| Some((id, Verdict::on(&metadata(raw).metadata)?))));
+        for (id, verdict) in all.clone() {
+            let members = self.survey.cache.readable::<Snapshot>(id).into_iter().flat_map(|it| self.survey.members(it));
+            all.extend(members.map(|member| (&member.meta.id, verdict.clone())));
+        }
+        all
     }
 
     /// The matches that a schedule made or a user holds.

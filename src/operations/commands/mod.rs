@@ -12,6 +12,7 @@ pub mod hold;
 pub mod import;
 pub mod list;
 pub mod prune;
+pub mod quiesce;
 pub mod restore;
 pub mod rollback;
 pub mod schedule;

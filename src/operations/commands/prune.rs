@@ -117,6 +117,7 @@ impl Request {
                 state: facts.state,
                 manager: manager.as_deref(),
                 passed: facts.passed,
+                is_quiesced: facts.quiesce.as_ref().is_some_and(|verdict| verdict.result.is_consistent()),
                 is_held: keys::is_held(metadata),
                 is_being_restored: is_provisioning(&record.meta.finalizers) || restored.contains(&candidate.id),
             }

@@ -22,4 +22,5 @@ pub(crate) mod secrets;
 pub mod selection;
 pub mod source;
 pub mod survey;
+pub mod thaws;
 pub(crate) mod workload;

@@ -109,6 +109,7 @@ impl Series<'_> {
             state: snapshot.state,
             manager: snapshot.is_managed.then_some("another tool"),
             passed: snapshot.passed,
+            is_quiesced: snapshot.quiesce.is_some_and(|outcome| outcome.is_consistent()),
             is_held: snapshot.is_held,
             is_being_restored: snapshot.is_being_restored || cache.is_restored(&self.key.namespace, name),
         }

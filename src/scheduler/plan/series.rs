@@ -2,18 +2,23 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
 
 use super::run::Run;
 use crate::cache::SeriesKey;
 use crate::records::{Claim, Snapshot};
+use api::quiesce::Outcome;
 use api::schedule::ScheduleKind;
 use retention::attempt::{Attempt, RETAKE, State};
 use retention::cadence::{Due, Edit};
 use retention::evidence::Phase;
 use retention::marks::{ClaimRef, Marks};
 use snapshot_core::api::{Family, Text};
+
+/// How long after the deadline of its freeze a snapshot may still get its verdict.
+const VERDICT_TIME: Duration = Duration::from_secs(120);
 
 pub struct Series<'a> {
     pub(super) run: &'a Run<'a>,
@@ -173,7 +178,16 @@ impl<'a> Series<'a> {
             view.past(*slot) > last.map(|last| last.times().nominal(view.now))
                 && self.claims.iter().any(|(_, claim)| self.was_there(claim, *slot))
         };
-        memory.failure.as_ref().filter(is_newer).cloned().or_else(|| Some((last?.slot(), last?.error.clone()?)))
+        memory.failure.as_ref().filter(is_newer).cloned().or_else(|| Some((last?.slot(), self.trouble_with(last?)?)))
+    }
+
+    fn trouble_with(&self, snapshot: &Snapshot) -> Option<Text> {
+        let age = self.run.view.now.earliest.duration_since(snapshot.times().created);
+        let time_allowed = self.run.rules.freeze_timeout.unwrap_or_default() + VERDICT_TIME;
+        let lacks_verdict =
+            snapshot.quiesce == Some(Outcome::Unconfirmed) && age.is_positive() && age.unsigned_abs() > time_allowed;
+        let unconfirmed = || lacks_verdict.then(|| "quiescing unconfirmed: its verdict was never written".into());
+        snapshot.error.clone().or(snapshot.quiesce_failure.clone()).or_else(unconfirmed)
     }
 
     pub fn covers(&self) -> Vec<Cover> {

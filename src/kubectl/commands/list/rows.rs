@@ -91,7 +91,7 @@ impl Layout<'_> {
             entries = key.sort(entries, |entry| (listing.json(&entry.id), state(&entry.id)));
         }
         let verified = listing.verified();
-        let retention = listing.retention();
+        let (retention, verdicts) = (listing.retention(), listing.verdicts());
         let row = |(margin, id): (&str, &Id)| {
             let object = survey.cache.object(id)?;
             let json = matches.get(id).map(|raw| raw.get().into());
@@ -99,12 +99,14 @@ impl Layout<'_> {
             cells.push(listing.cut(id).map_or(NONE.into(), |cut| cut.to_string()).into());
             cells.extend((!retention.is_empty()).then(|| retention_cells(retention.get(id))).into_iter().flatten());
             cells.extend((!verified.is_empty()).then(|| self.verified_cell(verified.get(id))));
+            cells.extend((!verdicts.is_empty()).then(|| render::quiesced(verdicts.get(id))));
             Some(self.row(object, survey, cells, json, listing.cut(id)))
         };
         let mut header = self.columns("NAMESPACE", COLUMNS.map(Line::from), WIDE_COLUMNS.map(Line::from));
         header.push("CUT".into());
         header.extend(["SCHEDULE", "HELD"].into_iter().filter(|_| !retention.is_empty()).map(Line::from));
         header.extend((!verified.is_empty()).then(|| "VERIFIED".into()));
+        header.extend((!verdicts.is_empty()).then(|| "QUIESCED".into()));
         Table { header, rows: entries.iter().flat_map(with_margins).filter_map(row).collect() }
     }
 

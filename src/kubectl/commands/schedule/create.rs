@@ -9,6 +9,7 @@ use kube::core::ObjectMeta;
 use crate::arguments::keep::{self, KeepFlags};
 use crate::arguments::{self, labels};
 use crate::commands::apply::{DryRun, OutputFlags};
+use crate::commands::quiesce::QuiesceFlags;
 use crate::{render, terminal};
 use operations::cluster::Access;
 use operations::cluster::manifest::typed;
@@ -50,6 +51,8 @@ pub struct Create {
     /// How long the next snapshot waits for one that is not ready, if not 6h
     #[arg(long, value_name = "DURATION", value_parser = fixed_duration)]
     ready_timeout: Option<String>,
+    #[command(flatten)]
+    quiesce: QuiesceFlags,
     /// Labels for each snapshot
     #[arg(long, value_name = "KEY=VALUE,...", value_delimiter = ',', value_parser = labels::label)]
     snapshot_labels: Vec<(String, String)>,
@@ -102,6 +105,7 @@ impl Create {
             keep: Some(Keep { after_claim_deleted: flags.keep_after_claim_deleted, ..flags.keep.into() }),
             suspend: flags.suspend.then_some(true),
             spread: flags.spread,
+            quiesce: flags.quiesce.spec(),
             ready_timeout: flags.ready_timeout,
             snapshot_metadata: Some(SnapshotMetadata { labels, annotations }),
         };

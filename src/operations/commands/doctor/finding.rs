@@ -41,6 +41,7 @@ pub enum Check {
     PendingDeletions,
     Rollbacks,
     Schedules,
+    Thaws,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]

@@ -9,6 +9,7 @@ mod leaders;
 mod objects;
 mod rollbacks;
 mod schedules;
+mod thaws;
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -62,6 +63,7 @@ async fn all(cluster: &Cluster, request: &Request) -> Result<Vec<Finding>> {
     findings.extend(copies::check(cluster, &survey, request.only_namespace).await?);
     findings.extend(rollbacks::check(cluster, request.only_namespace).await?);
     findings.extend(schedules::check(cluster, &survey, request.only_namespace).await?);
+    findings.extend(thaws::check(cluster, request.only_namespace).await?);
 
     let mut about_objects = check_objects(cluster, &survey, request);
     if about_objects.iter().any(Finding::is_trouble) {

@@ -95,6 +95,7 @@ impl Restore {
             }
             restore.mount(cluster, order, &workload, !may_be_empty && !restore.is_known_empty).await?;
         }
+        notices.extend(crate::commands::quiesce::verdict(cluster, snapshot).await?);
         let risks = [
             match Verified::recorded_on(snapshot).filter(|verified| !verified.passed) {
                 Some(_) if was_found_empty(snapshot) => {

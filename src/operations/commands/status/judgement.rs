@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use api::keys::is_exempt;
+use api::quiesce;
 use api::schedule::ScheduleKind;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::PersistentVolumeClaim;
@@ -146,6 +147,10 @@ fn by_schedule(
             && Some(&*it.message) != Phase::of(claim).obstacle()
     });
     let failure = failed.next_back().or_else(|| reported.next().map(|it| it.message.clone()));
+    let newest = own().filter(|it| it.is_usable()).max_by_key(|it| it.order());
+    let verdict =
+        newest.and_then(|it| Some((&it.name, it.quiesce.as_ref().filter(|it| it.result == quiesce::Outcome::Failed)?)));
+    let failure = failure.or(verdict.map(|(name, verdict)| format!("{name}: {verdict}")));
     findings.extend(failure.map(|cause| (State::Failed, cause)));
 
     let began = schedule.object.created().max(claim.created()).min(now);

@@ -4,6 +4,7 @@ mod judgement;
 mod snapshots;
 
 use anyhow::{Result, bail};
+use api::quiesce::Verdict;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::PersistentVolumeClaim;
 use serde::Serialize;
@@ -16,6 +17,7 @@ use crate::cluster::{Cluster, ObjectExt};
 use crate::commands::rollback::Unfinished;
 use crate::commands::schedule::stored::Visible;
 use crate::domain::role::Role;
+use crate::domain::thaws;
 use retention::verification::Record;
 
 pub struct Request {
@@ -36,6 +38,8 @@ pub struct Item {
     pub schedules: Vec<String>,
     /// Of its newest snapshot that can be restored.
     pub newest_cut: Option<Timestamp>,
+    /// Of the same snapshot. None unless quiescing was asked for.
+    pub quiesce: Option<Verdict>,
     /// None without a schedule that the user can read.
     pub overdue: Option<bool>,
     /// How many can be restored.
@@ -62,10 +66,12 @@ impl Request {
         let snapshots = Snapshots::read(cluster, &place.into()).await?;
         let item = |claim: &PersistentVolumeClaim| {
             let own = snapshots.of(claim);
+            let newest = own.iter().filter(|it| it.is_usable()).max_by_key(|it| it.order());
             let mut item = Item {
                 namespace: claim.namespace().into(),
                 name: claim.name().into(),
-                newest_cut: own.iter().filter(|it| it.is_usable()).max_by_key(|it| it.order()).map(|it| it.cut()),
+                newest_cut: newest.map(|it| it.cut()),
+                quiesce: newest.and_then(|it| it.quiesce.clone()),
                 snapshots: own.iter().filter(|it| it.is_usable()).count(),
                 verification: Record::on(claim),
                 outlasts: Outlasts::of(&own),
@@ -97,6 +103,15 @@ impl Request {
                     items.push(Item { namespace, name, state: State::Failed, reasons, ..Item::default() })
                 }
                 _ => {}
+            }
+        }
+        for thaw in thaws::overdue(cluster, place).await?.unwrap_or_default() {
+            let command = thaws::remedy(&thaw.record.namespace, &thaw.record.pod).aimed(cluster).command;
+            for item in
+                items.iter_mut().filter(|it| it.namespace == thaw.record.namespace && thaw.claims.contains(&it.name))
+            {
+                item.state = State::Failed;
+                item.reasons.insert(0, format!("{}; run `{command}`", thaw.message));
             }
         }
         items.sort_by(|a, b| (&a.namespace, &a.name).cmp(&(&b.namespace, &b.name)));

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::rc::Rc;
 
 use anyhow::Result;
+use api::quiesce::Verdict;
 use api::{VolumeGroupSnapshot, VolumeSnapshot};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::PersistentVolumeClaim;
@@ -34,6 +35,8 @@ pub struct Snapshot {
     pub class: Option<Text>,
     /// Likewise.
     pub marks: Option<Rc<Marks>>,
+    /// Likewise.
+    pub quiesce: Option<Verdict>,
     pub times: Times,
     pub state: State,
     pub error: Option<String>,
@@ -85,6 +88,7 @@ impl Snapshots {
             let of_group = facts.group.clone().and_then(|name| groups.get(&(object.namespace().into(), name)));
             let marks = facts.marks.take().map(|(marks, slot)| (Rc::new(marks), slot)).or_else(|| of_group?.0.clone());
             facts.class = facts.class.or_else(|| of_group?.1.class.clone());
+            facts.quiesce = facts.quiesce.or_else(|| of_group?.1.quiesce.clone());
             let goes_with_claim =
                 object.metadata.owner_references.iter().flatten().any(|it| it.kind == Kind::Claim.name());
             let id = survey.add(Kind::Snapshot(Family::Single), raw.get())?;
@@ -144,6 +148,7 @@ impl Snapshot {
             group: facts.group.clone(),
             class: facts.class.as_deref().map(shared),
             marks,
+            quiesce: facts.quiesce.clone(),
             times,
             state: facts.state,
             error,

@@ -421,6 +421,28 @@ fn a_finished_slot_is_not_run_again_for_a_snapshot_that_was_deleted_or_a_pvc_tha
 }
 
 #[test]
+fn the_newest_quiesced_snapshot_stays_and_a_failed_freeze_is_a_failure() {
+    let mut world = World::new(json!({"schedule": "@daily", "keep": {"last": 2}, "quiesce": {}}));
+    let judge = |world: &mut World, index, result: &str| {
+        world.edit_snapshot(index, |it| {
+            let verdict = json!({"result": result, "reason": "why", "uid": it["metadata"]["uid"]});
+            it["metadata"]["annotations"]["snapshot-controller/quiesce"] = verdict.to_string().into();
+        })
+    };
+    world.run_until("01-03");
+    judge(&mut world, 0, "quiesced");
+    world.run_until("01-07");
+    assert_eq!(world.days(), "01-02 01-06 01-07");
+    for (result, failure) in [("failed", "quiescing failed: why"), ("unconfirmed", "quiescing unconfirmed")] {
+        judge(&mut world, 2, result);
+        assert!(world.pass().trouble().unwrap().message.contains(failure));
+    }
+    judge(&mut world, 2, "at-rest");
+    assert_eq!(world.pass().trouble(), None);
+    assert_eq!(world.days(), "01-06 01-07");
+}
+
+#[test]
 fn a_snapshot_with_an_unreadable_status_is_never_deleted() {
     let mut world = World::new(json!({"schedule": "@daily", "keep": {"last": 1}}));
     world.run_until("01-02");
