@@ -38,7 +38,7 @@ demo up:
 .PHONY: bench
 bench:
 	RUSTFLAGS='-C target-feature=+crt-static' cargo build --release --locked --target $(triple) --workspace \
-		--bin bench --bin snapshot-controller --bin csi-snapshotter --bin snapshot-scheduler
+		--bin bench --bin snapshot-controller --bin csi-snapshotter --bin snapshot-scheduler --bin kubectl-volumesnapshot
 	PRODUCT=$(binaries) $(or $(CARGO_TARGET_DIR),target)/$(triple)/release/bench $(ARGS)
 
 # The model check with more faults and more histories, from a new seed unless MODEL_SEED is set. Only our own crate is

@@ -12,9 +12,11 @@ mod usage;
 
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
+use std::process::ExitCode;
 
 use anyhow::{Result, bail, ensure};
 use clap::{Parser, ValueEnum};
+use e2e::node::isolation;
 use e2e::paths;
 
 use contender::Contender;
@@ -24,7 +26,7 @@ use report::Results;
 /// Measures our binaries on a fresh local control plane, beside the floor and, with PEER=DIR, beside upstream's.
 #[derive(Parser)]
 struct Arguments {
-    /// [default: all]
+    /// [default: all but quiesce]
     #[arg(long, value_delimiter = ',')]
     measures: Vec<Measure>,
     /// [default: all, of which upstream's need PEER]
@@ -45,7 +47,7 @@ struct Arguments {
 }
 
 #[tokio::main]
-async fn main() -> Result<()> {
+async fn main() -> Result<ExitCode> {
     let Arguments { mut measures, mut contenders, rounds, out, keep, shrink } = Arguments::parse();
     let can_run = |who: &Contender| !who.needs_peer() || paths::peer().is_some();
     ensure!(
@@ -59,7 +61,9 @@ async fn main() -> Result<()> {
         }
     }
     if measures.is_empty() {
-        measures.extend(Measure::value_variants());
+        measures.extend(Measure::value_variants().iter().filter(|measure| **measure != Measure::Quiesce));
+    } else if measures.contains(&Measure::Quiesce) && !isolation::is_inside() {
+        return isolation::obstacle().map_or_else(isolation::rerun_inside, |obstacle| bail!(obstacle));
     }
 
     let kept = if keep { Results::read(&out)? } else { Results::default() };
@@ -78,5 +82,5 @@ async fn main() -> Result<()> {
         1 => println!("Medians, with the lowest and highest round. The table and the chart are in {}.", out.display()),
         shrink => println!("Every count was divided by {shrink}, so these figures are not what their titles say."),
     }
-    Ok(())
+    Ok(ExitCode::SUCCESS)
 }

@@ -48,7 +48,7 @@ impl<'a> Run<'a> {
         Self::with(site, contender, |builder| builder).await
     }
 
-    pub async fn with(site: &'a Site, contender: Contender, adjust: fn(Builder) -> Builder) -> Result<Self> {
+    pub async fn with(site: &'a Site, contender: Contender, adjust: impl FnOnce(Builder) -> Builder) -> Result<Self> {
         let Some(mode) = contender.mode() else {
             return Ok(Self { site, contender, actor: Actor::Floor(Floor::new(&site.cluster).await?.into()) });
         };
@@ -119,16 +119,16 @@ impl<'a> Run<'a> {
         Ok((snapshots, times[times.len() / 2]))
     }
 
-    /// Deletes them all at once, and checks that the backend has none of them left.
-    pub async fn delete(&self, snapshots: &[Value]) -> Result<()> {
-        let sandbox = &self.site.sandbox;
+    /// Deletes them all at once, and checks that the backend has none of them left. Returns how long they took to go.
+    pub async fn delete(&self, snapshots: &[Value]) -> Result<Duration> {
+        let (sandbox, start) = (&self.site.sandbox, Instant::now());
         as_user(snapshots, async |snapshot| {
             sandbox.api.handle(snapshot).try_delete().await?;
             if let Actor::Floor(floor) = &self.actor { floor.release(snapshot).await } else { Ok(()) }
         })
         .await?;
         self.site.observer.gone(snapshots).await.with_context(|| self.log_tails())?;
-        let kept = sandbox.driver.snapshots(ANY);
+        let (took, kept) = (start.elapsed(), sandbox.driver.snapshots(ANY));
         let leak = kept.iter().find(|kept| snapshots.iter().any(|snapshot| kept.name.ends_with(snapshot.uid())));
         ensure!(leak.is_none(), "the backend still holds {leak:?}");
         // The next contender must not find a PVC held. The floor lets go of none, and upstream may miss some.
@@ -140,8 +140,8 @@ impl<'a> Run<'a> {
             }
             Ok(())
         })
-        .await
-        .map(drop)
+        .await?;
+        Ok(took)
     }
 
     pub async fn rest(&self) -> Result<()> {

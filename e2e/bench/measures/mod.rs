@@ -1,9 +1,12 @@
 //! The workloads. Each has a control plane of its own, on which the contenders take turns, round by round.
 
+mod backlog;
+mod bin;
 mod burst;
 mod downtime;
 mod failover;
 mod groups;
+mod quiesce;
 mod schedule;
 mod single;
 mod stock;
@@ -35,6 +38,12 @@ pub enum Measure {
     Schedule,
     /// The downtime of a rollback of a StatefulSet with one volume, and with ten. Shown under direct mode.
     Downtime,
+    /// 200 and 2,000 snapshots deleted at once, with 100 ms on each request.
+    Backlog,
+    /// A recycle bin of 100,000: memory, requests, and a new snapshot while it expires. One round, of direct mode.
+    Bin,
+    /// The length of a freeze, with one pod and with 200. It needs root and a node, so it runs only if it is named.
+    Quiesce,
 }
 
 pub struct Bench {
@@ -58,6 +67,9 @@ impl Bench {
             Measure::LargeClaims => stock::measure_large_claims(self).await,
             Measure::Schedule => schedule::measure(self).await,
             Measure::Downtime => downtime::measure(self).await,
+            Measure::Backlog => backlog::measure(self).await,
+            Measure::Bin => bin::measure(self).await,
+            Measure::Quiesce => quiesce::measure(self).await,
         }
     }
 

@@ -45,6 +45,14 @@ pub enum Figure {
     Schedule5000Lists,
     Downtime1,
     Downtime10,
+    Backlog200,
+    Backlog2000,
+    BinMemory,
+    BinRequests,
+    BinLatency,
+    Freeze,
+    Freeze200,
+    Freeze200Longest,
 }
 
 impl Figure {
@@ -91,6 +99,14 @@ impl Figure {
             Self::Downtime1 => ("Rollback: downtime with one volume", " s"),
             Self::Downtime10 => ("Rollback: downtime with ten volumes", " s"),
             Self::Schedule5000Lists => ("Scheduler: lists of PVCs for a slot of 5,000", ""),
+            Self::Backlog200 => ("200 deleted at once, 100 ms a request", " s"),
+            Self::Backlog2000 => ("2,000 deleted at once, 100 ms a request", " s"),
+            Self::BinMemory => ("Peak memory, a bin of 100,000", " MiB"),
+            Self::BinRequests => ("Requests while that bin waits", ""),
+            Self::BinLatency => ("One snapshot while that bin expires", " ms"),
+            Self::Freeze => ("Freeze of one pod", " s"),
+            Self::Freeze200 => ("Median freeze, 200 pods due", " s"),
+            Self::Freeze200Longest => ("Longest freeze, 200 pods due", " s"),
         }
     }
 

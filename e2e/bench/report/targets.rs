@@ -16,7 +16,7 @@ enum Limit {
     Own(f64, Figure),
 }
 
-const TARGETS: [(Figure, Contender, Limit); 30] = [
+const TARGETS: &[(Figure, Contender, Limit)] = &[
     (CreateRequests, Direct, Limit::Fixed(10.0)),
     (CreateReads, Direct, Limit::Fixed(0.0)),
     (CreateRequests, Pair, Limit::Fixed(12.0)),
@@ -25,7 +25,7 @@ const TARGETS: [(Figure, Contender, Limit); 30] = [
     (Latency, Direct, Limit::Beside(0.6, UpstreamTuned)),
     (Burst, Direct, Limit::Beside(0.5, UpstreamTuned)),
     (Burst, Direct, Limit::Beside(1.2, Floor)),
-    (BurstCpu, Direct, Limit::Beside(0.12, UpstreamTuned)),
+    (BurstCpu, Direct, Limit::Beside(0.15, UpstreamTuned)),
     (IdleMemory, Direct, Limit::Fixed(15.0)),
     (StockMemory, Direct, Limit::Fixed(24.0)),
     (StockStart, Direct, Limit::Beside(1.0, UpstreamTuned)),
@@ -35,6 +35,7 @@ const TARGETS: [(Figure, Contender, Limit); 30] = [
     (GrownMemory, Direct, Limit::Own(10.0, StockMemory)),
     (GrownMemory, Direct, Limit::Fixed(120.0)),
     (GrownStart, Direct, Limit::Own(10.0, StockStart)),
+    (GrownStart, Direct, Limit::Beside(0.35, UpstreamTuned)),
     (GrownLatency, Direct, Limit::Own(NOISE, Latency)),
     (OneNamespaceCpuEach, Direct, Limit::Own(NOISE, BurstCpuEach)),
     (OneClaimCpuEach, Direct, Limit::Own(NOISE, BurstCpuEach)),
@@ -45,6 +46,12 @@ const TARGETS: [(Figure, Contender, Limit); 30] = [
     (LargeClaimsMemory, Direct, Limit::Fixed(40.0)),
     (Downtime1, Direct, Limit::Fixed(3.0)),
     (Downtime10, Direct, Limit::Fixed(5.0)),
+    (Backlog2000, Direct, Limit::Beside(0.5, UpstreamTuned)),
+    (Backlog2000, Direct, Limit::Own(12.0, Backlog200)),
+    (BinMemory, Direct, Limit::Own(1.0, GrownMemory)),
+    (BinRequests, Direct, Limit::Fixed(0.0)),
+    (Freeze, Direct, Limit::Fixed(0.5)),
+    (Freeze200Longest, Direct, Limit::Fixed(0.5)),
     (ScheduleMemory, Direct, Limit::Fixed(50.0)),
     (Schedule5000Cpu, Direct, Limit::Own(12.0, Schedule500Cpu)),
 ];

@@ -47,13 +47,7 @@ pub async fn seed(cluster: &Cluster, sandbox: &Sandbox, claims: usize, snapshots
         (format!("{group}/volumesnapshots/{namespace}/{}", snapshot.name()), snapshots),
         (format!("{group}/volumesnapshotcontents/{}", content.name()), snapshots),
     ] {
-        let Entry { key, value } = etcd.get(&format!("/registry/{key}")).await?;
-        let [key, value] = [key, value].map(|bytes| Stencil::new(bytes, &of_claim, &of_snapshot));
-        let copy =
-            |number| Entry { key: key.fill(number % claims, number), value: value.fill(number % claims, number) };
-        let numbers = Vec::from_iter(1..count);
-        let batches = numbers.chunks(TRANSACTION_LIMIT).map(|batch| etcd.put_all(batch.iter().copied().map(copy)));
-        stream::iter(Vec::from_iter(batches)).buffer_unordered(4).try_collect::<()>().await?;
+        multiply(&etcd, &key, count, claims, |bytes| Stencil::new(bytes, &of_claim, &of_snapshot)).await?;
     }
     cluster.restart_api_server().await?;
     wait_for_caches(&cluster.api).await?;
@@ -63,6 +57,39 @@ pub async fn seed(cluster: &Cluster, sandbox: &Sandbox, claims: usize, snapshots
     };
     (1..claims).for_each(|number| sandbox.driver.add_volume(&renumber(&pvc.handle, number), 1 << 30));
     Ok((0..claims).map(|number| sandbox.object(kind::PVC, &renumber(claim.name(), number))).collect())
+}
+
+/// Makes the object under `key` one of `count`, which are of so many `claims` in turn.
+async fn multiply(etcd: &Etcd, key: &str, count: usize, claims: usize, cut: impl Fn(Vec<u8>) -> Stencil) -> Result<()> {
+    let Entry { key, value } = etcd.get(&format!("/registry/{key}")).await?;
+    let [key, value] = [key, value].map(cut);
+    let copy = |number| Entry { key: key.fill(number % claims, number), value: value.fill(number % claims, number) };
+    let numbers = Vec::from_iter(1..count);
+    let batches = numbers.chunks(TRANSACTION_LIMIT).map(|batch| etcd.put_all(batch.iter().copied().map(copy)));
+    stream::iter(Vec::from_iter(batches)).buffer_unordered(4).try_collect().await
+}
+
+/// After [`seed`], puts so many snapshots into the recycle bin, and returns when they all expire.
+pub async fn seed_bin(cluster: &Cluster, sandbox: &Sandbox, count: usize, period: &str) -> Result<Timestamp> {
+    let set_period = |period: Value| json!({"metadata": {"annotations": {"snapshot-controller/undelete-for": period}}});
+    sandbox.class.patch(set_period(period.into())).await;
+    let system = Deployment::builder(cluster, Mode::Direct, &[&sandbox.driver]).start().await?;
+    let claim = sandbox.object(kind::PVC, &format!("claim-{:0DIGITS$}", 0));
+    let handle = sandbox.snapshot(&format!("deleted-{:0DIGITS$}", 0), &claim).await;
+    let (snapshot, content) = sandbox.settled(&handle).await;
+    handle.remove().await;
+    let content = cluster.api.handle(&content).get().await;
+    let record: Value = serde_json::from_str(content.annotation("snapshot-controller/deleted").unwrap_or_default())?;
+    drop(system);
+    sandbox.class.patch(set_period(Value::Null)).await;
+    cluster.api_server.kill();
+
+    let own = [snapshot.name(), snapshot.uid(), content.uid(), content.text("/status/snapshotHandle")];
+    let key = format!("snapshot.storage.k8s.io/volumesnapshotcontents/{}", content.name());
+    multiply(&Etcd::new(cluster.etcd_port)?, &key, count, 1, |bytes| Stencil::new(bytes, &[], &own)).await?;
+    cluster.restart_api_server().await?;
+    wait_for_caches(&cluster.api).await?;
+    Ok(record.text("/until").parse()?)
 }
 
 /// After [`seed`], gives each PVC of the sandbox a ready snapshot by `schedule` for each of so many past days. They have

@@ -77,6 +77,7 @@ pub(super) fn kubelet(cluster: &Cluster) -> Result<Process> {
         "imageGCHighThresholdPercent": 100,
         "evictionHard": {"nodefs.available": "0%", "imagefs.available": "0%"},
         "localStorageCapacityIsolation": false,
+        "maxPods": 250,
         "resolvConf": "",
         // Nothing answers there, but without one each pod gets a warning.
         "clusterDNS": ["10.96.0.10"],
