@@ -117,10 +117,8 @@ impl Test {
         self.until(kind::SNAPSHOT, name, "to be ready", Value::is_ready).await
     }
 
-    /// Starts a pod with the PVC at `/data`, and returns its name. It meets the restricted Pod Security level.
-    async fn pod(&self, claim: &str, script: &str) -> Result<String> {
-        // No pod is admitted before it exists.
-        self.until(kind::SERVICE_ACCOUNT, "default", "to exist", |_| true).await?;
+    /// Of a pod with the PVC at `/data`. It meets the restricted Pod Security level.
+    pub fn pod_manifest(&self, claim: &str, script: &str) -> Value {
         let mut spec = pod_spec(script);
         spec["restartPolicy"] = "Never".into();
         spec["volumes"] = json!([{"name": "data", "persistentVolumeClaim": {"claimName": claim}}]);
@@ -130,12 +128,23 @@ impl Test {
         spec["containers"][0]["image"] = self.cluster.image.as_str().into();
         spec["containers"][0]["securityContext"] =
             json!({"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}});
+        json!({"spec": spec})
+    }
+
+    pub async fn start(&self, name: &str, pod: Value) -> Result<()> {
+        // No pod is admitted before it exists.
+        self.until(kind::SERVICE_ACCOUNT, "default", "to exist", |_| true).await?;
+        self.create(kind::POD, name, pod).await.map(drop)
+    }
+
+    /// Starts a pod with the PVC at `/data`, and returns its name.
+    async fn pod(&self, claim: &str, script: &str) -> Result<String> {
         let name = format!("{claim}-{:x}", fastrand::u32(..));
-        self.create(kind::POD, &name, json!({"spec": spec})).await?;
+        self.start(&name, self.pod_manifest(claim, script)).await?;
         Ok(name)
     }
 
-    async fn log(&self, pod: &str) -> Result<String> {
+    pub async fn log(&self, pod: &str) -> Result<String> {
         self.cluster.text(&format!("{}/{pod}/log", kind::POD.path(&self.namespace))).await
     }
 
@@ -163,13 +172,18 @@ impl Test {
         eventually("the pod to write", async || checksum(self.log(&pod).await?)).await
     }
 
-    /// Fails unless a pod reads the bytes with this checksum from the PVC.
-    pub async fn holds(&self, claim: &str, written: &str) -> Result<()> {
+    /// What `script` prints on the PVC, once that has its data.
+    pub async fn read(&self, claim: &str, script: &str) -> Result<String> {
         // Of a copy that failed, a pod would only show that it cannot attach.
         if let Some(longhorn) = self.longhorn() {
             longhorn.copied(&self.volume(claim).await?).await.with_context(|| format!("PVC {claim}"))?;
         }
-        let read = self.run_on(claim, READ).await?;
+        self.run_on(claim, script).await
+    }
+
+    /// Fails unless a pod reads the bytes with this checksum from the PVC.
+    pub async fn holds(&self, claim: &str, written: &str) -> Result<()> {
+        let read = self.read(claim, READ).await?;
         ensure!(read == written, "PVC {claim} holds other bytes: wrote {written:?}, read {read:?}");
         Ok(())
     }
