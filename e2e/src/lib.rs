@@ -39,5 +39,5 @@ pub mod prelude {
     pub use crate::names::*;
     pub use crate::provisioner::Provisioner;
     pub use crate::sandbox::{Sandbox, Volume};
-    pub use crate::wait::{eventually, stays, until};
+    pub use crate::wait::{eventually, next_second, stays, until};
 }

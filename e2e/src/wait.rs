@@ -49,3 +49,10 @@ pub async fn stays(what: &str, mut holds: impl AsyncFnMut() -> bool) {
 pub(crate) fn pause(since: Instant) -> Duration {
     (since.elapsed() / 2).clamp(Duration::from_millis(40), Duration::from_millis(250))
 }
+
+/// The API keeps times in whole seconds. This returns one after all of them so far, and before any later one.
+pub async fn next_second() -> jiff::Timestamp {
+    let second = jiff::Timestamp::from_second(jiff::Timestamp::now().as_second() + 1).expect("the clock is sane");
+    until("the next second", || jiff::Timestamp::now() > second).await;
+    second
+}

@@ -4,7 +4,6 @@ use std::fs;
 
 use e2e::manual::Page;
 use e2e::node::{BUSYBOX, Image, POSTGRES, pod_spec};
-use jiff::Timestamp;
 
 use crate::runner::*;
 
@@ -23,13 +22,6 @@ pub fn scenarios() -> Vec<Scenario> {
 
 fn plugin(t: &Test, line: &str) -> Result<String> {
     t.kubectl(&Vec::from_iter(["volumesnapshot"].into_iter().chain(line.split(' ')))).succeeds()
-}
-
-/// A time after every cut so far, and before any later one.
-async fn next_second() -> Result<Timestamp> {
-    let second = Timestamp::from_second(Timestamp::now().as_second() + 1)?;
-    until("the next second", || Timestamp::now() > second).await;
-    Ok(second)
 }
 
 /// The StatefulSet `db`, whose PVCs go when it is scaled down.
@@ -67,7 +59,7 @@ async fn a_dropped_table_comes_back_as_the_readme_shows(t: Test) -> Result<()> {
     plugin(&t, &format!("schedule create hourly --cron=@yearly --keep-last=5 -l app=db --class {}", t.class.name))?;
     let taken = orders().await;
     plugin(&t, "schedule run hourly --wait")?;
-    let accident = next_second().await?.to_string();
+    let accident = next_second().await.to_string();
     sql("drop table orders; create table since as select 'written since'").await;
     plugin(&t, "schedule run hourly --wait")?;
 

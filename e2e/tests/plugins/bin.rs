@@ -4,7 +4,6 @@ use e2e::deployment::scheduler;
 use futures::future::join_all;
 use jiff::Timestamp;
 
-use crate::retention::next_second;
 use crate::rollback::{hold, kill_before};
 use crate::support::*;
 

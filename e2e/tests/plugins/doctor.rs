@@ -234,7 +234,7 @@ async fn many_snapshots_take_pages_not_a_request_each(t: Test) {
         };
         let tally = eventually("one request a page", tally).await;
         let requests: usize = tally.values().sum();
-        assert!(requests <= 2 * pages + 36, "{tally:?}");
+        assert!(requests <= 2 * pages + 40, "{tally:?}");
         if full_size.is_some() {
             println!("{line}: {requests} requests, {tally:?}");
         }

@@ -71,7 +71,7 @@ async fn a_backup_is_drilled_beside_newer_snapshots_whatever_the_drivers_clock_s
     let early = t.snapshot_in("monday", &volume, &backups).await;
     early.ready().await;
     early.patch_status(json!({"creationTime": "2999-01-01T00:00:00Z"})).await;
-    crate::retention::next_second().await;
+    next_second().await;
     let backup = t.snapshot_in("tuesday", &volume, &backups).await;
     backup.ready().await;
     t.ready_snapshot("hourly", &volume).await;

@@ -6,8 +6,8 @@ use futures::StreamExt;
 
 use crate::support::*;
 
-/// They start pods, so the node's tests run their examples.
-const NEED_A_NODE: [&str; 5] = [" exec", " cp", " rollback", " verify", " check"];
+/// They need running pods, so the node's tests run them.
+const NEED_A_NODE: [&str; 6] = [" exec", " cp", " rollback", " verify", " check", " thaw"];
 
 pub fn tests() -> Vec<Case> {
     vec![alone(every_command_ends_its_help_with_examples_that_run)]

@@ -18,6 +18,8 @@ async fn prune_shows_its_reasons_and_deletes_only_when_told(t: Test) {
     t.ready_snapshot("of-the-lost", &lost).await;
     lost.remove().await;
     let data = t.volume("data").await;
+    // To the user, a snapshot of its first second could be the lost PVC's.
+    next_second().await;
     for name in ["a-held", "b-restored", "c-old", "d-new"] {
         t.ready_snapshot(name, &data).await;
     }
@@ -72,12 +74,6 @@ async fn left(t: &Test, claim: &str) -> Vec<String> {
     let mut all = t.list(kind::SNAPSHOT).await;
     all.retain(|it| !it.is_terminating() && it["spec"]["source"]["persistentVolumeClaimName"] == claim);
     all.iter().map(|it| it.name().to_owned()).collect()
-}
-
-/// Times in the API are whole seconds.
-pub async fn next_second() {
-    let now = jiff::Timestamp::now().as_second();
-    until("the next second", || jiff::Timestamp::now().as_second() > now).await;
 }
 
 async fn prune_leaves_what_is_anothers_or_in_doubt(t: Test) {

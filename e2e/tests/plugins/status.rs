@@ -82,8 +82,8 @@ async fn status_is_green_only_by_evidence(t: Test) {
     let early =
         t.snapshot_with("", &data, json!({"metadata": scheduler::marks("nightly", &data.get().await, slot)})).await;
     early.ready().await;
-    crate::retention::next_second().await;
-    crate::retention::next_second().await;
+    next_second().await;
+    next_second().await;
     let fault = t.driver.on(Rpc::Create, &data.handle, Act::fail(Code::Internal, "the disk is full"));
     user.run("volumesnapshot schedule run nightly --wait").await.fails(&["the disk is full"]);
     early.remove().await;
@@ -110,7 +110,7 @@ async fn status_says_what_snapshots_would_outlast(t: Test) {
     let lost = t.volume("namesake").await;
     t.ready_snapshot("of-the-lost", &lost).await;
     lost.remove().await;
-    crate::retention::next_second().await;
+    next_second().await;
     t.volume("namesake").await;
 
     let outlasts = async |who| {
@@ -148,7 +148,7 @@ async fn the_time_of_the_cut_and_the_state_are_shown(t: Test) {
     let delay = t.driver.on(Rpc::Create, &data.handle, Act::Hang);
     let late = t.snapshot("late", &data).await;
     delay.hit(1).await;
-    crate::retention::next_second().await;
+    next_second().await;
     delay.end();
     let ready = late.ready().await;
     let cut = ready.text("/status/creationTime");

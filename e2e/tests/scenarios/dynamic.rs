@@ -45,7 +45,10 @@ async fn fills_in_every_field(t: Test) -> Result<()> {
     assert_eq!(content.name(), format!("snapcontent-{}", snapshot.uid()));
     assert_eq!(snapshot.finalizers(), [SOURCE_FINALIZER, BOUND_FINALIZER]);
     assert_eq!(content.finalizers(), [CONTENT_FINALIZER]);
-    assert_eq!(content["metadata"]["annotations"].as_object().map_or(0, |all| all.len()), 0, "{content:#}");
+    let annotations =
+        Vec::from_iter(content["metadata"]["annotations"].as_object().into_iter().flat_map(|all| all.keys()));
+    let origin = ["snapshot-controller/snapshot-metadata", "snapshot-controller/source-claim"];
+    assert_eq!(annotations, if t.mode.has_our_controller() { &origin[..] } else { &[] }, "{content:#}");
     assert_eq!(
         snapshot["status"],
         json!({

@@ -5,7 +5,6 @@ use std::sync::{Arc, Mutex};
 
 use e2e::api::Method;
 use e2e::prelude::*;
-use jiff::Timestamp;
 use tokio::task::JoinSet;
 
 use super::Test;
@@ -46,8 +45,8 @@ impl Pods {
 
 async fn run(sandbox: &Sandbox, pod: &Value) -> Option<BTreeSet<String>> {
     let mut found = BTreeSet::new();
-    for volume in pod.items("/spec/volumes") {
-        let claim = sandbox.object(kind::PVC, volume["persistentVolumeClaim"]["claimName"].as_str()?);
+    for name in pod.items("/spec/volumes").iter().filter_map(|it| it["persistentVolumeClaim"]["claimName"].as_str()) {
+        let claim = sandbox.object(kind::PVC, name);
         let claim =
             claim.try_get().await.ok()?.filter(|it| it["status"]["phase"] == "Bound" && !it.is_terminating())?;
         found.insert(
@@ -132,9 +131,7 @@ impl<'a> Database<'a> {
         for claim in &self.claims {
             self.t.settled(&self.t.object(kind::SNAPSHOT, &format!("{name}-{claim}"))).await;
         }
-        let second = Timestamp::from_second(Timestamp::now().as_second() + 1).unwrap();
-        until("the next second", || Timestamp::now() > second).await;
-        second.to_string()
+        next_second().await.to_string()
     }
 
     pub async fn remove_snapshots(&self, name: &str) {
