@@ -30,6 +30,11 @@ impl Image {
         for tool in Command::new(busybox).arg("--list").succeeds()?.lines().filter(|tool| *tool != "busybox") {
             symlink("busybox", image.root.path().join("bin").join(tool))?;
         }
+        // Debian builds busybox without it.
+        let flock = tools::installed("flock").context("flock is not on PATH")?;
+        if !image.root.path().join("bin/flock").is_symlink() {
+            image.add_program(&flock, "bin/flock")?;
+        }
         Ok(image)
     }
 
@@ -72,11 +77,13 @@ impl Image {
 
     fn new(name: &str, program: &Path, place: &str, config: Value) -> Result<Self> {
         let image = Self { name: name.into(), config, root: tempfile::tempdir()? };
-        image.add(program, Path::new(place))?;
-        for library in libraries(program)? {
-            image.add(&library, library.strip_prefix("/")?)?;
-        }
+        image.add_program(program, place)?;
         Ok(image)
+    }
+
+    fn add_program(&self, program: &Path, place: &str) -> Result<()> {
+        self.add(program, Path::new(place))?;
+        libraries(program)?.iter().try_for_each(|library| self.add(library, library.strip_prefix("/")?))
     }
 
     fn add(&self, file: &Path, place: &Path) -> Result<()> {

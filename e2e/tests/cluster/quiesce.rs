@@ -3,10 +3,11 @@
 use crate::runner::*;
 
 /// Counts on both volumes. They agree only between two changes, and it is nearly always in one.
-const WRITER: &str = r#"n=0; while :; do n=$((n+1))
-  flock /tmp/lock sh -c "echo $n >/data/n; sync /data/n /data; sleep 1; echo $n >/log/n; sync /log/n /log"
-  echo $n; sleep 0.05; done"#;
-const HOOK: [&str; 5] = ["flock", "/tmp/lock", "sh", "-c", "sync && echo quiesced && timeout 300 cat"];
+const WRITER: &str = "n=0; while :; do n=$((n+1))
+  echo $n >/data/n; sync /data/n /data; sleep 1; echo $n >/log/n; sync /log/n /log; echo $n
+  while [ -e /tmp/stop ]; do touch /tmp/still; sleep 0.1; done; rm -f /tmp/still; done";
+const HOOK: [&str; 3] =
+    ["sh", "-c", "touch /tmp/stop; until [ -e /tmp/still ]; do sleep 0.1; done; echo quiesced; cat; rm /tmp/stop"];
 
 pub fn scenarios() -> Vec<Scenario> {
     vec![per_class(two_quiesced_volumes_agree_and_the_writer_goes_on)]

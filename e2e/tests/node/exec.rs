@@ -22,7 +22,7 @@ pub fn scenarios() -> Vec<Scenario> {
         shared(exec_and_cp_give_the_snapshots_bytes_and_leave_nothing),
         shared(a_kept_copy_is_reused_and_then_goes_by_itself).long(),
         shared(what_fails_says_why_and_leaves_nothing).long(),
-        shared(a_groups_members_are_under_the_names_of_their_pvcs).long(),
+        exclusive(a_groups_members_are_under_the_names_of_their_pvcs).long(),
         shared(the_examples_in_the_help_run).long(),
         shared(a_shell_gets_a_terminal).long().needs(Need::Program("script")),
         shared(a_gibibyte_streams_in_little_memory_and_a_cut_is_an_error).long(),
@@ -55,7 +55,8 @@ impl Shell {
         let (kubectl, mut shell) = (self.t.node.kubectl(&[]), Command::new("/bin/sh"));
         let program = format!("{} volumesnapshot", kubectl.get_program().display());
         let flags = format!("--as=jo --namespace={}", self.t.namespace);
-        let vs = format!("vs() {{ verb=$1; shift; exec {program} $verb {flags} \"$@\"; }}");
+        let image = format!("$([ $verb = doctor ] || echo --image={})", e2e::node::BUSYBOX);
+        let vs = format!("vs() {{ verb=$1; shift; exec {program} $verb {flags} {image} \"$@\"; }}");
         shell.envs(kubectl.get_envs().filter_map(|(name, value)| Some((name, value?))));
         shell.arg("-c").arg(format!("{vs}\n{script}")).current_dir(&self.folder);
         shell
@@ -156,11 +157,15 @@ async fn what_fails_says_why_and_leaves_nothing(t: Test) -> Result<()> {
 }
 
 async fn a_groups_members_are_under_the_names_of_their_pvcs(t: Test) -> Result<()> {
+    t.node.kubectl(&["apply", "-f", "deploy/crds/groups.yaml"]).succeeds()?;
+    t.node.longhorn.enable_groups()?;
+    let t = crate::install::install_direct(&t).await?;
     let (shell, volumes) = (Shell::new(&t, FILES).await?, t.volumes("db", 2).await);
     for volume in &volumes {
         t.run_on(&volume.pvc, &format!("echo {} >/data/name", volume.name)).await;
     }
-    t.group_in("db", &t.group_class_with("groups", json!({})).await).await.ready().await;
+    let group = t.group_in("db", &t.group_class_with("groups", json!({"parameters": {"type": "snap"}})).await).await;
+    group.ready().await;
     let (first, second) = (&volumes[0].name, &volumes[1].name);
 
     let (stdout, _) = shell.ends(0, &format!("vs exec vgs/db -- cat /data/{first}/name /data/{second}/name")).await;
@@ -168,7 +173,10 @@ async fn a_groups_members_are_under_the_names_of_their_pvcs(t: Test) -> Result<(
     assert!(shell.ends(1, "vs cp vgs/db:name out").await.1.contains(second));
     shell.ends(0, &format!("vs cp vgs/db:{second}/name out")).await;
     assert_eq!(fs::read_to_string(shell.folder.path().join("out"))?, format!("{second}\n"));
-    Ok(())
+
+    // The other scenarios run on a default install.
+    group.remove().await;
+    t.node.kubectl(&["delete", "-f", "deploy/crds/groups.yaml"]).succeeds().map(drop)
 }
 
 async fn the_examples_in_the_help_run(t: Test) -> Result<()> {

@@ -19,7 +19,7 @@ pub fn scenarios() -> Vec<Scenario> {
 const RESTRICTED: &str = "pod-security.kubernetes.io/enforce=restricted";
 
 async fn no_pod_is_ready_until_the_crds_are_served(t: Test) -> Result<()> {
-    assert_eq!(t.api.list(kind::CRD, "").await.len(), 0);
+    assert!(t.api.list(kind::CRD, "").await.iter().all(|crd| !crd.name().contains("snapshot")));
     t.node.kubectl(&["label", "namespace/kube-system", RESTRICTED]).succeeds()?;
     t.node.kubectl(&["apply", "-k", "deploy/controller"]).succeeds()?;
 

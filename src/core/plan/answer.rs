@@ -46,6 +46,14 @@ impl Found {
         let has_room = content.answered_handles.len() < MOST_HANDLES || content.answered_handles.contains(&self.handle);
         content.handle().is_none_or(|known| *known == self.handle || (can_change && has_room))
     }
+
+    /// Whether it is of a group whose members are cut one by one, and lists only those that are cut so far.
+    fn is_partial(&self, content: &Content) -> bool {
+        content.is_dynamic_group()
+            && !self.ready
+            && self.members.iter().all(|member| content.volumes().contains(&member.volume))
+            && self.members.len() < content.volumes().len()
+    }
 }
 
 impl Answer {
@@ -60,7 +68,8 @@ impl Answer {
             let other = &found.handle;
             return Some(format!("the driver answered with snapshot {other} for {known}; take a new snapshot, and remove {other} from the backend").into());
         }
-        if content.meta.family() == Family::Single || content.is_import() || content.is_covered_by(&found.members) {
+        let has_no_list = content.meta.family() == Family::Single || content.is_import();
+        if has_no_list || content.is_covered_by(&found.members) || found.is_partial(content) {
             return None;
         }
         let listed: Vec<_> = found.members.iter().map(|member| member.volume.clone()).collect();
@@ -85,7 +94,10 @@ impl Answer {
             {
                 status.members.clone_from(&found.members);
             }
-            if problem.is_none() {
+            if found.is_partial(content) {
+                // With no time of cut, at which a hook would thaw.
+                status.ready = status.ready.or(Some(false));
+            } else if problem.is_none() {
                 take_progress(&mut status, found, content.meta.family(), now);
             }
         }

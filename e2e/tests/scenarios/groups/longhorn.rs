@@ -18,6 +18,11 @@ async fn each_type_is_taken_restored_and_deleted(t: Test) -> Result<()> {
         let volumes = t.volumes(kind, 3).await;
         volumes.iter().for_each(|volume| volume.write(&volume.name));
         let group = t.group_in(kind, &t.group_class_with(kind, json!({"parameters": {"type": kind}})).await).await;
+        // A schedule would give up a group that shows an error.
+        let mut changes = t.api.watch(kind::GROUP, &t.namespace, "0").await.unwrap();
+        while let Some((_, seen)) = changes.next().await.filter(|(_, it)| it.name() != kind || !it.is_ready()) {
+            assert_eq!(seen["status"]["error"], Value::Null);
+        }
         let members = t.ready_members(&group, 3).await;
         volumes.iter().for_each(|volume| volume.write("new"));
         for (volume, member) in volumes.iter().zip(&members) {
