@@ -179,6 +179,7 @@ impl Job {
                     continue;
                 }
             };
+            tracing::warn!(namespace = %key.namespace, reason, "cannot quiesce");
             Verdict::new(verdict::Outcome::Failed, reason).record_on(draft.manifest.metadata());
             let outcome = self.reconciler.executor.take(draft.api, &key.namespace, draft.manifest.clone()).await;
             self.end_taken(key, &draft, outcome);

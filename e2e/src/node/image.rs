@@ -38,6 +38,14 @@ impl Image {
         Ok(image)
     }
 
+    /// Debian builds busybox's tar without `--exclude`.
+    pub fn with_gnu_tar(name: &str) -> Result<Self> {
+        let image = Self { name: name.into(), ..Self::busybox()? };
+        fs::remove_file(image.root.path().join("bin/tar"))?;
+        image.add_program(&tools::installed("tar").context("tar is not on PATH")?, "bin/tar")?;
+        Ok(image)
+    }
+
     /// Debian's PostgreSQL with a shell, for the user 999. It needs [`tools::postgres`].
     pub fn postgres() -> Result<Self> {
         let programs = tools::postgres().context("PostgreSQL is not installed")?;

@@ -6,6 +6,7 @@ use std::path::Path;
 use std::process::{Command, Output};
 
 use e2e::api::Kind;
+use e2e::node::POSTGRES;
 use e2e::process::free_port;
 use e2e::proxy::Tunnel;
 use futures::future::join_all;
@@ -23,6 +24,7 @@ pub fn scenarios() -> Vec<Scenario> {
         shared(a_kept_copy_is_reused_and_then_goes_by_itself).long(),
         shared(what_fails_says_why_and_leaves_nothing).long(),
         exclusive(a_groups_members_are_under_the_names_of_their_pvcs).long(),
+        shared(a_dump_of_one_table_loads).long().needs(Need::Postgres),
         shared(the_examples_in_the_help_run).long(),
         shared(a_shell_gets_a_terminal).long().needs(Need::Program("script")),
         shared(a_gibibyte_streams_in_little_memory_and_a_cut_is_an_error).long(),
@@ -137,6 +139,7 @@ async fn a_kept_copy_is_reused_and_then_goes_by_itself(t: Test) -> Result<()> {
 
 async fn what_fails_says_why_and_leaves_nothing(t: Test) -> Result<()> {
     let shell = Shell::new(&t, FILES).await?;
+    e2e::node::Image::with_gnu_tar("localhost/tar:1")?.import()?;
     let fails = async |(script, cause): (&str, &str)| {
         let (stdout, stderr) = shell.ends(1, script).await;
         assert!(stdout.is_empty() && stderr.contains(cause), "{script}: {stderr}");
@@ -144,13 +147,13 @@ async fn what_fails_says_why_and_leaves_nothing(t: Test) -> Result<()> {
     let cases = [
         ("vs exec nightly -- lss /data", "lss"),
         ("vs cp nightly:data/etc out", "a path begins at the root of the volume"),
-        ("vs cp nightly:/ out", "--run-as"),
+        ("vs cp nightly:/ out --image localhost/tar:1", "--run-as"),
     ];
     join_all(cases.map(fails)).await;
     let (stdout, stderr) = shell.ends(0, "(vs exec nightly -- yes; ) | head -n 1").await;
     assert!(stdout == b"y\n" && !stderr.contains("error"), "{stderr}");
     assert_eq!(shell.files(), [""; 0]);
-    shell.ends(0, "vs cp nightly:/ . --run-as 0").await;
+    shell.ends(0, "vs cp nightly:/ . --run-as 0 --image localhost/tar:1").await;
     assert_eq!(fs::read(shell.folder.path().join("nightly/private"))?, b"x\n");
     shell.assert_nothing_left().await;
     Ok(())
@@ -177,6 +180,30 @@ async fn a_groups_members_are_under_the_names_of_their_pvcs(t: Test) -> Result<(
     // The other scenarios run on a default install.
     group.remove().await;
     t.node.kubectl(&["delete", "-f", "deploy/crds/groups.yaml"]).succeeds().map(drop)
+}
+
+async fn a_dump_of_one_table_loads(t: Test) -> Result<()> {
+    const START: &str =
+        "pg_ctl start -s -w -D /data/pg -l /tmp/log -o '-k /tmp -c listen_addresses= -c shared_buffers=1MB'";
+    e2e::node::Image::postgres()?.import()?;
+    t.kubectl(&["create", "rolebinding", "jo", "--clusterrole=edit", "--user=jo"]).succeeds()?;
+    let (volume, mut spec) = (t.volume("data").await, e2e::node::pod_spec("sleep inf"));
+    spec["volumes"] = json!([{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]);
+    (spec["containers"][0]["image"], spec["securityContext"]) = (POSTGRES.into(), json!({"runAsUser": 999}));
+    let db = t.create(kind::POD, "db", json!({"spec": spec})).await;
+    let fill = r"create table orders as select n, E'a\tb' as note from generate_series(1, 1000) n";
+    t.node.exec(&db, &format!("initdb -N -D /data/pg --wal-segsize=1 >&2; {START}; psql -qc \"{fill}\"")).await;
+    t.snapshot("nightly", &volume).await.ready().await;
+    t.node.exec(&db, "psql -qc 'drop table orders'").await;
+
+    let shell = Shell { t: t.clone(), folder: tempfile::tempdir()?, printed: String::new() };
+    let dump = format!("rm /data/pg/postmaster.pid; chmod 700 /data/pg; {START} >&2 && pg_dump -t orders");
+    shell.ends(0, &format!("vs exec nightly --image {POSTGRES} --run-as 999 -- sh -c \"{dump}\" >orders.sql")).await;
+    let mut load = t.kubectl(&["exec", "-i", "db", "--", "psql", "-q", "-v", "ON_ERROR_STOP=1"]);
+    load.stdin(fs::File::open(shell.folder.path().join("orders.sql"))?).succeeds()?;
+    assert_eq!(t.node.exec(&db, r#"psql -Atc "select count(*) from orders where note = E'a\tb'""#).await, "1000\n");
+    db.remove().await;
+    Ok(())
 }
 
 async fn the_examples_in_the_help_run(t: Test) -> Result<()> {

@@ -15,6 +15,9 @@ pub fn tests() -> Vec<Case> {
         shared(an_undeleted_snapshot_is_as_it_was),
         shared(killed_before_any_write_the_same_command_finishes),
         shared(a_group_that_is_killed_before_any_write_comes_back_whole).long(),
+        shared(what_happens_between_a_kill_and_the_rerun_leaks_nothing),
+        shared(the_last_quiesced_snapshot_is_still_kept_once_undeleted),
+        shared(a_group_that_an_administrator_has_retained_is_imported),
         shared(a_group_comes_back_whole_and_goes_with_one_call),
         shared(at_the_moment_of_expiry_it_comes_back_or_is_said_to_be_gone),
         shared(retained_contents_come_back_as_well_without_those_that_expired),
@@ -138,6 +141,55 @@ async fn killed_before_any_write_the_same_command_finishes(t: Test) {
     let killed = join_all((0..=WRITES).map(play)).await;
     assert_eq!(killed.iter().filter(|is_killed| **is_killed).count(), WRITES);
     assert_eq!(t.contents().await.len(), WRITES + 1);
+}
+
+async fn what_happens_between_a_kill_and_the_rerun_leaks_nothing(t: Test) {
+    let class = t.class_with("bin", with_period("1h")).await;
+    // Killed after the new content is made, after the snapshot is, and after the content has its policy.
+    let play = async |writes: usize| {
+        let name = format!("s{writes}");
+        let volume = t.volume(&name).await;
+        volume.write(&name);
+        let snapshot = t.snapshot_in(&name, &volume, &class).await;
+        let (_, line) = (delete(&snapshot).await, format!("volumesnapshot undelete {name} --wait"));
+        assert!(kill_before(&t, &line, writes).await);
+        if snapshot.exists().await {
+            delete(&snapshot).await;
+        } else {
+            t.ready_snapshot(&name, &volume).await;
+        }
+        t.admin.run(&line).await.prints(&[]);
+        let mut all = t.list(kind::SNAPSHOT).await;
+        let back = all.extract_if(.., |it| it.name().starts_with(&format!("{name}-"))).next().expect("it is back");
+        assert_eq!(t.restore(&format!("copy-of-{name}"), &t.api.handle(&back)).await.read(), name);
+        volume
+    };
+    let volumes = join_all([3, 4, 5].map(play)).await;
+    t.admin.run("delete volumesnapshots --all").await.prints(&[]);
+    t.admin.run("volumesnapshot empty-bin --yes").await.prints(&[]);
+    t.nothing_left(&Vec::from_iter(&volumes)).await;
+}
+
+async fn the_last_quiesced_snapshot_is_still_kept_once_undeleted(t: Test) {
+    let (class, volume) = (t.class_with("bin", with_period("1h")).await, t.volume("data").await);
+    let line = format!("volumesnapshot create still --pvc data --quiesce --wait --class {}", class.name);
+    t.admin.run(&line).await.prints(&["at rest"]);
+    next_second().await;
+    t.snapshot_in("later", &volume, &class).await.ready().await;
+    delete(&t.object(kind::SNAPSHOT, "still")).await;
+    t.admin.run("volumesnapshot undelete still --wait").await.prints(&[]);
+    t.admin.run("volumesnapshot prune --keep-last 1 --yes").await.prints(&["newest that was quiesced"]);
+    assert!(!t.object(kind::SNAPSHOT, "still").get().await.is_terminating());
+}
+
+async fn a_group_that_an_administrator_has_retained_is_imported(t: Test) {
+    let (group, volumes) = group(&t, with_period("1h")).await;
+    group.ready().await;
+    let content = group.content().await;
+    delete_group(&t, &group).await;
+    content.patch(json!({"spec": {"deletionPolicy": "Retain"}})).await;
+    t.admin.run(&format!("volumesnapshot import --from-namespace {} --wait", t.namespace)).await.prints(&["/g ready"]);
+    restores_whole(&t, &volumes).await;
 }
 
 /// The group `g` of the PVCs `a` and `b`, each of which holds its name.

@@ -18,6 +18,7 @@ async fn a_drill_tries_each_pvcs_newest_and_its_result_outlasts_the_snapshot(t: 
     for (volume, names) in [(&good, ["good-old", "good-new"]), (&bad, ["bad-old", "bad-new"])] {
         volume.write("rows");
         for name in names {
+            next_second().await;
             t.ready_snapshot(name, volume).await;
         }
     }

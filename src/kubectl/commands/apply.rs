@@ -90,7 +90,7 @@ impl ApplyFlags {
                 Change::CreateNamespace(_) => ("created", None),
                 Change::Unchanged(kind, _) => ("unchanged", Some(kind)),
                 Change::CreateMember { .. } => ("created", Some(Kind::Snapshot(Family::Single))),
-                Change::SetStatus { .. } | Change::AllowDeletion(_) => continue,
+                Change::SetStatus { .. } | Change::AllowDeletion(_) | Change::SetVerdict(..) => continue,
                 Change::DeleteReplaced(..) => ("deleted; the backend snapshot stays", None),
             };
             self.output.announce(&object, what)?;

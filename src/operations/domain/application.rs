@@ -195,6 +195,12 @@ impl Workload {
         pods.into_values().chain([shared]).collect()
     }
 
+    /// Whether a StatefulSet with so many replicas has no place for this pod of its own.
+    pub fn is_beyond(&self, pod: &Pod, replicas: i32) -> bool {
+        let ordinal = pod.name().rsplit_once('-').and_then(|(_, ordinal)| ordinal.parse().ok());
+        ordinal.is_some_and(|it| !(self.ordinals.start..self.ordinals.start.saturating_add(replicas)).contains(&it))
+    }
+
     pub fn owns(&self, pod: &Pod) -> bool {
         let Some(owner) = owners::controller(&pod.metadata) else { return false };
         match (self.name.kind, pod.label("pod-template-hash")) {

@@ -3,6 +3,7 @@
 //! The caller applies them one by one, and so can report each at once, whatever becomes of the next.
 
 use anyhow::{Context, Result};
+use api::quiesce::Verdict;
 use k8s_openapi::api::core::v1::Namespace;
 use kube::Resource;
 use kube::core::{ApiResource, DynamicObject, GroupVersionKind, ObjectMeta};
@@ -10,7 +11,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use crate::cluster::manifest::{json, typed};
-use crate::cluster::{Cluster, ObjectExt, if_allowed};
+use crate::cluster::{Cluster, Error, ObjectExt, if_allowed};
 use snapshot_core::api::{Id, Kind};
 
 #[derive(Debug, Default)]
@@ -33,7 +34,7 @@ pub enum Change {
     CreateNamespace(String),
     /// An earlier run has made it.
     Unchanged(Kind, Value),
-    /// Removes a retained content that an import has replaced, only if it is still exactly as it is here.
+    /// Removes a retained content that an import has replaced, only while its spec is as it is here.
     DeleteReplaced(Kind, Box<DynamicObject>),
     /// A snapshot that this group, which an earlier change has made, is to own.
     CreateMember {
@@ -48,6 +49,8 @@ pub enum Change {
     },
     /// Gives a content policy Delete.
     AllowDeletion(Id),
+    /// Records it for the UID that this snapshot or group has got.
+    SetVerdict(Id, Verdict),
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -89,8 +92,16 @@ impl Change {
             Change::Unchanged(_, json) => Ok(json.clone()),
             Change::DeleteReplaced(kind, old) => {
                 if dry_run != DryRun::Client {
-                    let deleted = cluster.of_kind(*kind, "").await?.dry_run_if(is_trial).delete(&old.metadata).await;
-                    let id = kind.named(old.name());
+                    let (contents, id) =
+                        (cluster.of_kind(*kind, "").await?.dry_run_if(is_trial), kind.named(old.name()));
+                    let mut deleted = contents.delete(&old.metadata).await;
+                    // Its sidecar may have written to it since.
+                    if let Err(Error::Conflict(_)) = deleted
+                        && let Some(now) = cluster.find(&id).await?
+                        && (now.uid(), &now.data["spec"]) == (old.uid(), &old.data["spec"])
+                    {
+                        deleted = contents.delete(&now.metadata).await;
+                    }
                     deleted.with_context(|| format!("the import is made, but {id} stays; run this command again"))?;
                 }
                 Ok(json(old))
@@ -103,7 +114,9 @@ impl Change {
                 member.metadata.owner_references = Some(Vec::from_iter(owner.owner_ref(&kind)));
                 Ok(json(&cluster.api::<api::VolumeSnapshot>(&group.namespace).untyped().create(&member).await?))
             }
-            Change::SetStatus { .. } | Change::AllowDeletion(_) if dry_run != DryRun::None => Ok(Value::Null),
+            Change::SetStatus { .. } | Change::AllowDeletion(_) | Change::SetVerdict(..) if dry_run != DryRun::None => {
+                Ok(Value::Null)
+            }
             Change::SetStatus { content, status, is_required } => {
                 let patched = cluster.of_kind(content.kind, "").await?.patch_status(&content.name, status).await;
                 if *is_required {
@@ -111,6 +124,14 @@ impl Change {
                 } else {
                     if_allowed(patched).map(drop)?
                 }
+                Ok(Value::Null)
+            }
+            Change::SetVerdict(id, verdict) => {
+                let uid = cluster.find(id).await?.with_context(|| format!("{id} was deleted"))?.metadata.uid;
+                let mut metadata = ObjectMeta { uid: uid.clone(), ..ObjectMeta::default() };
+                Verdict { uid, ..verdict.clone() }.record_on(&mut metadata);
+                let patch = serde_json::json!({"metadata": metadata});
+                cluster.of_kind(id.kind, &id.namespace).await?.patch(&id.name, &patch).await?;
                 Ok(Value::Null)
             }
             Change::AllowDeletion(content) => {

@@ -13,6 +13,8 @@ pub fn tests() -> Vec<Case> {
         shared(a_command_that_is_killed_again_and_again_is_reported_and_needs_no_snapshots),
         shared(killed_before_any_write_a_rerun_or_an_abort_ends_it).long(),
         shared(a_start_in_the_middle_of_the_swap_is_announced),
+        shared(an_abort_keeps_the_pvcs_of_a_replica_that_was_added_meanwhile),
+        shared(a_policy_that_is_applied_during_the_stop_deletes_nothing_and_lasts),
         shared(a_user_with_edit_is_told_a_way_that_works).long(),
         shared(an_application_is_cloned_and_refreshed_in_another_namespace),
     ]
@@ -263,6 +265,56 @@ async fn a_start_in_the_middle_of_the_swap_is_announced(t: Test) {
     assert!(doctor.stdout.contains("may see a mix of old and new"), "{doctor:?}");
     t.admin.run(&line).await.prints(&["is ready"]).notes("may have run on a mix of old and new volumes");
     assert_eq!([holdings(&t, "data-db-0").await, holdings(&t, "wal-db-0").await], [["good", "bad"]; 2]);
+}
+
+/// Keeps a pod terminating, as its grace period would.
+const SLOW: &str = "example.com/slow";
+
+async fn an_abort_keeps_the_pvcs_of_a_replica_that_was_added_meanwhile(t: Test) {
+    let _pods = Pods::start(&t);
+    let db = Database::new(&t, "db", 1).await;
+    db.cut("good", "good").await;
+    let first = t.object(POD, "db-0");
+    first.add_finalizer(SLOW).await;
+    let command = t.admin.start(&rollback("statefulset/db --latest"));
+    command.notes("Waiting for the pods").await;
+    command.signal("KILL").end().await;
+    first.remove_finalizer(SLOW).await;
+    db.set.patch(json!({"spec": {"replicas": 2}})).await;
+    let (added, pod) = (t.bound(&t.object(kind::PVC, "data-db-1")).await, t.object(POD, "db-1"));
+    added.write("only here");
+    pod.until("to exist", |_| true).await;
+    pod.add_finalizer(SLOW).await;
+    db.set.patch(json!({"spec": {"replicas": 0}})).await;
+    pod.until("to be ending", Value::is_terminating).await;
+
+    let abort = t.admin.start(&rollback("statefulset/db --abort"));
+    abort.notes("Waiting for the pods").await;
+    assert_eq!(db.policy().await, "Retain");
+    pod.remove_finalizer(SLOW).await;
+    abort.end().await.prints(&[]);
+    db.is_as_it_was().await;
+    assert!(added.get().await.items("/metadata/ownerReferences").is_empty());
+    assert_eq!(added.read(), "only here");
+}
+
+async fn a_policy_that_is_applied_during_the_stop_deletes_nothing_and_lasts(t: Test) {
+    let _pods = Pods::start(&t);
+    let (db, pod) = (Database::new(&t, "db", 2).await, t.object(POD, "db-1"));
+    db.cut("good", "good").await;
+    let (bystander, line) = (t.bound(&t.object(kind::PVC, "data-db-1")).await, rollback("data-db-0 wal-db-0 --latest"));
+    pod.add_finalizer(SLOW).await;
+    let command = t.admin.start(&line);
+    command.notes("Waiting for the pods").await;
+
+    db.apply(Value::Null, "Delete", "&force=true").await;
+    eventually("the policy to be off again", async || (db.policy().await == "Retain").then_some(()).ok_or(())).await;
+    command.signal("KILL").end().await;
+    db.apply(Value::Null, "Retain", "&force=true").await;
+    db.set.until("to be seen", |set| set["status"]["observedGeneration"] == set["metadata"]["generation"]).await;
+    pod.remove_finalizer(SLOW).await;
+    t.admin.run(&line).await.prints(&["is ready"]);
+    assert_eq!((db.policy().await, bystander.read()), ("Retain".into(), "good".into()));
 }
 
 async fn a_user_with_edit_is_told_a_way_that_works(t: Test) {

@@ -75,16 +75,22 @@ impl<'a> Database<'a> {
         database
     }
 
-    /// As Helm or Flux would, without force.
-    async fn apply(&self, replicas: usize, when_scaled: &str, query: &str) {
+    pub async fn policy(&self) -> String {
+        self.set.get().await.text("/spec/persistentVolumeClaimRetentionPolicy/whenScaled").into()
+    }
+
+    /// As Helm or Flux would. With null `replicas`, the manifest has none.
+    pub async fn apply(&self, replicas: impl Into<Value>, when_scaled: &str, query: &str) {
         let (labels, claim) = (json!({"app": self.set.name}), self.t.claim_manifest("", json!({}))["spec"].take());
-        let spec = json!({"spec": {
-            "replicas": replicas,
+        let mut spec = json!({"spec": {
             "selector": {"matchLabels": labels},
             "template": {"metadata": {"labels": labels}, "spec": {"containers": [{"name": "main", "image": "db"}]}},
             "volumeClaimTemplates": (["data", "wal"].map(|name| json!({"metadata": {"name": name}, "spec": claim}))),
             "persistentVolumeClaimRetentionPolicy": {"whenScaled": when_scaled},
         }});
+        if let replicas @ Value::Number(_) = replicas.into() {
+            spec["spec"]["replicas"] = replicas;
+        }
         let set = merged(e2e::sandbox::manifest(kind::STATEFUL_SET, &self.set.namespace, &self.set.name), spec);
         let path = format!("{}?fieldManager=chart{query}", self.set.path);
         self.t.api.request(Method::PATCH, &path, Some(&set)).await.unwrap();

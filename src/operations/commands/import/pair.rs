@@ -28,6 +28,16 @@ pub struct Import<'a> {
     pub old: Option<Old>,
 }
 
+fn content_id(snapshot: &Id, driver: &str, handle: &str, old_uid: &str) -> Id {
+    let identity = [&*snapshot.namespace, &snapshot.name, driver, handle, old_uid].join("\0");
+    Kind::Content(snapshot.kind.family()).named(format!("import-{:.32}", sha256_hex(&[&identity])))
+}
+
+/// The content that takes the place of `old` if its data comes back as `snapshot`.
+pub fn successor(old: &Content, snapshot: &Id) -> Id {
+    content_id(snapshot, &old.driver, old.handle().map_or("", |handle| handle), &old.meta.uid.to_string())
+}
+
 impl<'a> Import<'a> {
     pub fn replacing(request: &'a Request, old: Old, id: Id) -> Import<'a> {
         let (driver, handle) = (old.content.driver.clone(), old.content.handle().cloned().unwrap_or_default());
@@ -36,8 +46,7 @@ impl<'a> Import<'a> {
 
     pub fn content_id(&self) -> Id {
         let old = self.old.as_ref().map(|old| old.object.uid()).unwrap_or_default();
-        let identity = [&*self.id.namespace, &self.id.name, &self.driver, &self.handle, old].join("\0");
-        Kind::Content(self.id.kind.family()).named(format!("import-{:.32}", sha256_hex(&[&identity])))
+        content_id(&self.id, &self.driver, &self.handle, old)
     }
 
     pub(super) async fn history(&self, run: &Run<'_>, notices: &mut Vec<Notice>) -> Result<History> {

@@ -11,11 +11,12 @@ use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, bail, ensure};
 use api::keys::Undeleted;
+use api::quiesce::Verdict;
 use api::{ContentStatus, GroupStatus};
 use kube::ResourceExt;
 
 use super::old::Old;
-use super::pair::Import;
+use super::pair::{Import, successor};
 use super::{CONTENT, NEEDS_RIGHTS, Prepared, Run, SNAPSHOT, danger_from};
 use crate::cluster::manifest::json;
 use crate::domain::bin;
@@ -32,6 +33,9 @@ impl<'a> Run<'a> {
     pub(super) async fn bring_back(mut self, from: &Text, bin: Option<&[Target]>) -> Result<Prepared> {
         let survey = self.survey(from).await?;
         let (mut notices, mut all) = (Vec::new(), orphans::remains(&survey, from));
+        // An interrupted run's snapshot may have been deleted since. The content that it was to replace stands for both.
+        let successors = BTreeSet::from_iter(all.iter().map(|it| successor(it.content, &it.content.snapshot.id)));
+        all.retain(|remains| !successors.contains(&remains.content.meta.id));
         match bin {
             Some(targets) => all = bin::choose(self.cluster, &survey, all, targets)?,
             None => {
@@ -110,7 +114,9 @@ impl<'a> Run<'a> {
             if imports.is_empty() && !is_from_bin && bin::was_expired(&old.content, &old.object) {
                 return Ok(false);
             }
-            let old = if is_from_bin && old.content.is_in_bin() { old } else { old.retained(self.cluster)? };
+            // A member follows its group, which an administrator may have taken out of the bin.
+            let may_be_in_bin = is_from_bin || !imports.is_empty();
+            let old = if may_be_in_bin && old.content.is_in_bin() { old } else { old.retained(self.cluster)? };
             imports.push(self.named(survey, old, taken, &mut set.notices));
         }
         let mut changes = match &imports[..] {
@@ -120,6 +126,11 @@ impl<'a> Run<'a> {
             [single] => self.single(single, &mut set.notices).await?.into(),
             _ => bail!("only a group has members"),
         };
+        changes.extend(imports.iter().filter_map(verdict));
+        let mut abandoned = Vec::new();
+        for id in imports.iter().filter_map(first_try).filter(|id| survey.cache.object(id).is_some()) {
+            abandoned.push(Old::read(self.cluster, &id).await?);
+        }
         let deletable =
             Vec::from_iter(imports.iter().filter(|import| old(import).is_to_be_deletable()).map(Import::content_id));
         let is_deletable = deletable.contains(&imports[0].content_id());
@@ -134,7 +145,7 @@ impl<'a> Run<'a> {
             _ => {}
         }
         // A group's content is the first to be kept from expiry and the last to go, as its members follow it.
-        let mut olds = Vec::from_iter(imports.into_iter().filter_map(|import| import.old));
+        let mut olds = Vec::from_iter(imports.into_iter().filter_map(|import| import.old).chain(abandoned));
         for old in olds.iter_mut().filter(|_| self.dry_run == DryRun::None) {
             old.stop_expiry(self.cluster).await?;
         }
@@ -147,9 +158,18 @@ impl<'a> Run<'a> {
         let (was, spare) = (old.content.snapshot.id.clone(), orphans::spare_name(&old.content));
         let content = old.content.meta.id.clone();
         let mut import = Import::replacing(self.request, old, self.cluster.id(was.kind, &was.name));
-        let is_ours =
-            survey.cache.readable::<Snapshot>(&import.id).is_some_and(|it| it.content_id() == import.content_id());
-        let is_taken = taken.contains(&import.id) || (survey.cache.object(&import.id).is_some() && !is_ours);
+        let is_back_as = |id: &Id| {
+            survey
+                .cache
+                .readable::<Snapshot>(id)
+                .is_some_and(|it| it.content_id() == successor(&self::old(&import).content, id))
+        };
+        // A content is bound only once.
+        let is_spent =
+            survey.cache.readable::<Content>(&import.content_id()).is_some_and(|it| it.snapshot.uid.is_some());
+        let is_taken = taken.contains(&import.id)
+            || is_back_as(&self.cluster.id(was.kind, &spare))
+            || (!is_back_as(&import.id) && (is_spent || survey.cache.object(&import.id).is_some()));
         if is_taken || name::name(&was.name).is_err() {
             notices.push(Notice::Note(format!("The name {} is taken, so {content} comes back as {spare}", was.name)));
             import.id.name = spare.into();
@@ -223,6 +243,21 @@ fn old<'a>(import: &'a Import) -> &'a Old {
     import.old.as_ref().expect("every import here replaces a content")
 }
 
+/// If it comes back under a spare name, the content that an interrupted run would have made for its own.
+fn first_try(import: &Import) -> Option<Id> {
+    let old = &old(import).content;
+    let own_name = import.id.kind.within(&import.id.namespace, &*old.snapshot.id.name);
+    (own_name != import.id).then(|| successor(old, &own_name))
+}
+
+/// Its verdict names the UID that it had, and retention keeps the newest that was quiesced.
+fn verdict(import: &Import) -> Option<Change> {
+    let Old { content, object, .. } = old(import);
+    let mut recorded = bin::snapshot_metadata(object).metadata;
+    recorded.uid = content.snapshot.uid.as_ref().map(ToString::to_string);
+    Verdict::on(&recorded).filter(|it| it.uid.is_some()).map(|it| Change::SetVerdict(import.id.clone(), it))
+}
+
 fn with_handle<'a>(
     survey: &'a Survey,
     family: Family,
@@ -232,9 +267,10 @@ fn with_handle<'a>(
     survey.cache.indexed(Index::Handle { family, driver: driver.clone(), handle: handle.clone() })
 }
 
-/// The contents that have its handle, besides its old one and its new one.
+/// The contents that have its handle, besides its old one and those that were made to replace that.
 fn sharers<'a>(survey: &'a Survey, import: &Import) -> Vec<&'a Content> {
-    let own = [import.content_id(), old(import).content.meta.id.clone()];
+    let own =
+        Vec::from_iter([import.content_id(), old(import).content.meta.id.clone()].into_iter().chain(first_try(import)));
     let all = with_handle(survey, import.id.kind.family(), &import.driver, &import.handle);
     all.filter(|it| !own.contains(&it.meta.id) && (it.policy == Policy::Delete || !it.meta.is_terminating())).collect()
 }

@@ -69,7 +69,8 @@ impl<'a> Executor<'a> {
         }
 
         // Pods are many, and matter only to a deletion.
-        let mut namespaces = BTreeSet::new();
+        let restores_deletion = workloads.iter().filter_map(stop::Stop::on).any(|stop| stop.restores_deletion());
+        let mut namespaces = BTreeSet::from_iter(restores_deletion.then(|| self.namespace.to_owned()));
         for view in &views {
             let (stage, step) = lockstep::stage(&view.record, &view.state, !workloads.is_empty());
             if stage == Stage::Vacating

@@ -31,6 +31,10 @@ pub struct Workload {
     pub has_pods: bool,
     /// Those that are neither ready nor terminating. An ordered StatefulSet does not scale down past them.
     pub has_stuck_pods: bool,
+    /// Whether its policy now deletes the PVCs of the pods that end.
+    pub deletes_claims: bool,
+    /// Whether it may have pods beyond the replicas that it gets back, whose PVCs would go once it has its policy too.
+    pub has_surplus_pods: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -73,13 +77,19 @@ pub fn next(swaps: &[(&Record, &State)], workloads: &[Workload]) -> Round {
 
 fn change(workload: &Workload, stage: Stage) -> Option<Change> {
     match (stage, workload.stop) {
+        // A manifest with no `replicas` has been applied again.
+        (_, Some(Progress::Stopped)) if !workload.wants_pods && workload.deletes_claims => Some(Change::Stop),
         (Stage::Vacating, Some(Progress::Stopped)) if !workload.wants_pods => match workload {
             Workload { is_observed: true, has_stuck_pods: true, .. } => Some(Change::DeleteStuckPods),
             Workload { is_observed: true, has_pods: false, .. } => None,
             _ => Some(Change::AwaitPods),
         },
         (Stage::Vacating, _) => Some(Change::Stop),
-        (_, Some(Progress::Stopped)) if stage >= Stage::Finishing => Some(Change::Start),
+        (_, Some(Progress::Stopped)) if stage >= Stage::Finishing => Some(match workload {
+            Workload { has_surplus_pods: false, .. } => Change::Start,
+            Workload { is_observed: true, has_stuck_pods: true, wants_pods: false, .. } => Change::DeleteStuckPods,
+            _ => Change::AwaitPods,
+        }),
         // Before the volumes, as their records are what a rerun finds.
         (_, Some(Progress::Started)) if stage >= Stage::Releasing => Some(Change::Release),
         _ => None,

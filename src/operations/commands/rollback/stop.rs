@@ -9,18 +9,20 @@ use serde_json::{Value, json};
 
 use super::lockstep::{self, Change, Progress};
 use super::order::Order;
+use crate::cluster::storage::Pvc;
 use crate::cluster::{Cluster, ObjectExt};
 use crate::domain::application::Workload;
 use crate::domain::change::Notice;
 use crate::domain::role::{ROLE, Role};
-use crate::domain::{managers, restarters};
+use crate::domain::{managers, owners, restarters};
 use crate::support::failure::Failure;
 use snapshot_core::api::text::some_of;
 
 /// On a workload, beside the role label: a [`Stop`].
 const STOP: &str = "snapshot-controller/stop";
+const POLICY: &[&str] = &["persistentVolumeClaimRetentionPolicy", "whenScaled"];
 /// The fields of the spec that a stop changes.
-const FIELDS: [&[&str]; 2] = [&["replicas"], &["persistentVolumeClaimRetentionPolicy", "whenScaled"]];
+const FIELDS: [&[&str]; 2] = [&["replicas"], POLICY];
 
 /// What a workload had before it was stopped. This is a stored format: see docs/stored-format.md.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -45,6 +47,10 @@ impl Stop {
         let mut stop: Stop = serde_json::from_str(text).ok()?;
         let has_changed = workload.replicas > 0 || workload.metadata.generation > Some(stop.generation);
         stop.was_disturbed |= has_changed && !stop.is_started;
+        // The stop took this field from its managers, so any that it has now has set it since.
+        if !managers::of_spec_fields(&workload.metadata, &[POLICY]).is_empty() {
+            stop.deletes_claims_when_scaled = workload.deletes_claims_when_scaled;
+        }
         Some(stop)
     }
 
@@ -60,11 +66,21 @@ impl Stop {
         };
         let stop = Stop::on(workload).unwrap_or_else(first);
         Stop {
-            replicas: if stop.is_started { workload.replicas } else { stop.replicas },
+            replicas: if stop.is_started { workload.replicas } else { stop.replicas_for(workload) },
             generation: workload.metadata.generation.unwrap_or_default() + 1,
             is_started: false,
             ..stop
         }
+    }
+
+    /// Never fewer than it has: with its policy back, that would delete PVCs.
+    fn replicas_for(&self, workload: &Workload) -> i32 {
+        self.replicas.max(workload.replicas)
+    }
+
+    /// Whether the next start gives it a policy that deletes PVCs.
+    pub fn restores_deletion(&self) -> bool {
+        self.deletes_claims_when_scaled && !self.is_started
     }
 
     fn patch(&self, replicas: i32, when_scaled: Option<&str>) -> Value {
@@ -132,13 +148,30 @@ fn is_stuck(pod: &Pod) -> bool {
 
 pub fn state(workload: &Workload, pods: &[Pod]) -> lockstep::Workload {
     let own = || pods.iter().filter(|pod| workload.owns(pod));
+    let stop = Stop::on(workload);
+    let has_surplus =
+        |stop: &Stop| !workload.is_observed || own().any(|pod| workload.is_beyond(pod, stop.replicas_for(workload)));
     lockstep::Workload {
         wants_pods: workload.replicas > 0,
-        stop: Stop::on(workload).map(|stop| if stop.is_started { Progress::Started } else { Progress::Stopped }),
+        deletes_claims: workload.deletes_claims_when_scaled,
+        has_surplus_pods: stop.as_ref().is_some_and(|stop| stop.restores_deletion() && has_surplus(stop)),
+        stop: stop.map(|stop| if stop.is_started { Progress::Started } else { Progress::Stopped }),
         is_observed: workload.is_observed,
         has_pods: own().next().is_some(),
         has_stuck_pods: own().any(is_stuck),
     }
+}
+
+/// A pod that ended while the policy was back on owns its PVCs, and a slow garbage collector has yet to delete them.
+async fn disown_from_pods(cluster: &Cluster, workload: &Workload) -> Result<()> {
+    let claims = cluster.api::<Pvc>(workload.namespace());
+    for claim in claims.list("").await?.iter().filter(|claim| workload.template_for(claim.name()).is_some()) {
+        let (pods, others): (Vec<_>, Vec<_>) = owners::all_of(&claim.metadata).iter().partition(|it| it.kind == "Pod");
+        if !pods.is_empty() {
+            claims.patch_seen(&claim.metadata, json!({"metadata": {"ownerReferences": others}})).await?;
+        }
+    }
+    Ok(())
 }
 
 /// Returns what it did, or None for a wait.
@@ -160,8 +193,10 @@ pub async fn apply(
         }
         Change::Stop => (stopping(workload, claims, order), format!("Scaled {name} to 0")),
         Change::Start => {
-            // Never down: with its policy back, that would delete PVCs.
-            let replicas = stop.replicas.max(workload.replicas);
+            if stop.was_disturbed && stop.restores_deletion() {
+                disown_from_pods(cluster, workload).await?;
+            }
+            let replicas = stop.replicas_for(workload);
             let policy = stop.deletes_claims_when_scaled.then_some("Delete");
             (Stop { is_started: true, ..stop }.patch(replicas, policy), format!("Scaled {name} to {replicas}"))
         }

@@ -84,9 +84,17 @@ impl Application {
 
     /// One round of the command.
     fn send(&mut self, model: &Model, mistake: Option<Mistake>) {
-        let StatefulSet { wants_pod, stop, is_disturbed, .. } = self.set;
+        let StatefulSet { wants_pod, deletes_claims, stop, is_disturbed } = self.set;
         let (has_pods, has_stuck_pods) = (self.pod != Pod::None, self.pod == Pod::Pending);
-        let workload = [Workload { wants_pods: wants_pod, stop, is_observed: true, has_pods, has_stuck_pods }];
+        let workload = [Workload {
+            wants_pods: wants_pod,
+            stop,
+            is_observed: true,
+            has_pods,
+            has_stuck_pods,
+            deletes_claims,
+            has_surplus_pods: false,
+        }];
         self.is_warned |= stop.is_some() && is_disturbed && mistake != Some(Mistake::SaysNothing);
         let is_open = |member: &&mut World| member.has_begun || !member.wants_abort;
         let open = self.members.iter_mut().filter(is_open).filter_map(|it| Some((model.record(it)?, it)));
