@@ -25,7 +25,7 @@ check-variables = $(if $(findstring :,$(notdir $(IMAGE))),$(error IMAGE takes no
 
 .PHONY: crds copies static image image-in-container archive sbom dist dist-files
 
-crds: ## Write the CRDs from src/crds and src/scheduler
+crds: ## Write the CRDs from their types in src/api
 	WRITE_CRDS=1 cargo test --package api shipped_crds
 	$(MAKE) copies
 

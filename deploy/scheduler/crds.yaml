@@ -191,6 +191,23 @@ spec:
                     minimum: 0
                     type: integer
                 type: object
+              quiesce:
+                description: >-
+                  If present, even empty, runs the pods' hooks around each cut, in the namespaces
+                  that allow it.
+                properties:
+                  timeout:
+                    description: >-
+                      How long a pod may stay frozen, as in 2min. The default is 30s, and the most
+                      10min.
+                    maxLength: 64
+                    type: string
+                    x-kubernetes-validations:
+                    - message: use whole numbers of y, mo, w, d, h, min and s, as in 36h or 1w3d
+                      rule: self.matches('^([0-9]+(y|mo|w|d|h|min|m|s))+$')
+                    - message: "m could be months or minutes: write mo or min"
+                      rule: "!self.matches('^[0-9]+m$')"
+                type: object
               readyTimeout:
                 description: >-
                   How long the next snapshot waits for one that is not ready, as in 12h. The
@@ -671,6 +688,23 @@ spec:
                     type: object
                 type: object
                 x-kubernetes-map-type: atomic
+              quiesce:
+                description: >-
+                  If present, even empty, runs the pods' hooks around each cut, in the namespaces
+                  that allow it.
+                properties:
+                  timeout:
+                    description: >-
+                      How long a pod may stay frozen, as in 2min. The default is 30s, and the most
+                      10min.
+                    maxLength: 64
+                    type: string
+                    x-kubernetes-validations:
+                    - message: use whole numbers of y, mo, w, d, h, min and s, as in 36h or 1w3d
+                      rule: self.matches('^([0-9]+(y|mo|w|d|h|min|m|s))+$')
+                    - message: "m could be months or minutes: write mo or min"
+                      rule: "!self.matches('^[0-9]+m$')"
+                type: object
               readyTimeout:
                 description: >-
                   How long the next snapshot waits for one that is not ready, as in 12h. The

@@ -170,6 +170,16 @@ fn readers() -> impl Strategy<Value = Reader> {
     prop::sample::select(vec![Reader::Scheduler, Reader::Administrator, Reader::Tenant])
 }
 
+#[test]
+fn an_empty_snapshot_does_not_push_out_a_good_one_when_both_were_out_of_turn() {
+    let mut world = World::new();
+    for step in [Move::Jump(960), Move::Take(1), Move::TakeEmpty] {
+        world.play(step, 0, Reader::Scheduler);
+    }
+    world.expire(&Policy { last: 1, ..Policy::default() }, Reader::Scheduler);
+    assert_eq!(world.backups().len(), 1);
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { cases: 600, failure_persistence: None, ..ProptestConfig::default() })]
 

@@ -92,10 +92,12 @@ fn why_uncounted<'a>(snapshot: &Snapshot<'a>) -> Option<Reason<'a>> {
 }
 
 /// A snapshot stays if the policy keeps it by any clock, so what the right clock keeps always stays. It also stays if
-/// the policy would keep it but for those in doubt: that were taken out of turn, or that failed to verify.
+/// the policy would keep it but for those in doubt: that were taken out of turn, that failed to verify, or both kinds.
 fn thin(snapshots: &[Snapshot], members: &[usize], terms: &Terms, verdicts: &mut [Verdict]) {
     let Terms { policy, zone, now } = *terms;
-    let is_in_doubt = |snapshot: &Snapshot| snapshot.passed == Some(false) || snapshot.times.is_out_of_turn(now);
+    let counts = |snapshot: &Snapshot, (counts_failed, counts_out_of_turn)| {
+        (counts_failed || snapshot.passed != Some(false)) && (counts_out_of_turn || !snapshot.times.is_out_of_turn(now))
+    };
     let newest_that = |passed| {
         let tried = members.iter().filter(|index| snapshots[**index].passed == Some(passed));
         tried.map(|index| (snapshots[*index].times.created, *index)).max()
@@ -105,8 +107,9 @@ fn thin(snapshots: &[Snapshot], members: &[usize], terms: &Terms, verdicts: &mut
         verdicts[index].keep(Reason::LastPassed);
     }
     let mut seen = Vec::new();
-    for (clock, counts_all) in (0..3).flat_map(|clock| [(clock, true), (clock, false)]) {
-        let counted = members.iter().filter(|index| counts_all || !is_in_doubt(&snapshots[**index]));
+    let doubts = [(true, true), (true, false), (false, true), (false, false)];
+    for (clock, doubt) in (0..3).flat_map(|clock| doubts.map(|doubt| (clock, doubt))) {
+        let counted = members.iter().filter(|index| counts(&snapshots[**index], doubt));
         let mut order = Vec::from_iter(counted.map(|index| (snapshots[*index].times.readings(now)[clock], *index)));
         order.sort_by_key(|(time, index)| {
             let times = snapshots[*index].times;

@@ -94,8 +94,11 @@ fn rights(objects: &[Value]) -> BTreeSet<String> {
 async fn the_controllers_roles_are_within_upstreams() -> Result<()> {
     let theirs = rights(&read_manifests(Path::new(&upstream("v8.6.0", "rbac-snapshot-controller.yaml")))?);
     let ours = rights(&kustomize("deploy")?.objects()?);
-    // It allows nothing that their `update` does not.
-    assert_eq!(Vec::from_iter(&ours - &theirs), [r#""ClusterRole" "patch" [""] "persistentvolumeclaims""#]);
+    // The first shows Longhorn's copies. The second allows nothing that their `update` does not.
+    assert_eq!(
+        Vec::from_iter(&ours - &theirs),
+        [r#""ClusterRole" "list" ["longhorn.io"] "volumes""#, r#""ClusterRole" "patch" [""] "persistentvolumeclaims""#]
+    );
     // Upstream's image never uses these, so it works under our roles.
     assert_eq!(
         Vec::from_iter(&theirs - &ours),

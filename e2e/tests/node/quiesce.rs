@@ -184,6 +184,7 @@ async fn the_plugin_quiesces_and_every_view_shows_the_verdict(t: Test) -> Result
         assert!(text.lines().any(|line| line.starts_with(row) && line.ends_with(" yes")), "{text}");
     }
     assert!(plugin(&t, "explain pair-db-data")?.contains("\nQuiesced.\n"));
+    app.pod.remove().await;
     let plan = plugin(&t, "rollback db-data --to pair-db-data --dry-run")?;
     assert!(plan.contains("quiesced"), "{plan}");
 

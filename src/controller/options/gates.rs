@@ -38,7 +38,9 @@ impl Gates {
     /// Fails for a gate that asks the driver's half for something that it does not do.
     pub fn check_for_drivers(&self) -> Result<(), String> {
         match self.0.get(TOPOLOGY) {
-            Some(true) => Err(format!("gate {TOPOLOGY} is not supported: drop it, or use upstream's sidecar")),
+            Some(true) => {
+                Err(format!("--feature-gates: gate {TOPOLOGY} is not supported: drop it, or use upstream's sidecar"))
+            }
             _ => Ok(()),
         }
     }

@@ -310,7 +310,7 @@ fn a_mistake_exits_2_with_its_name_and_the_remedy() {
         (Sidecar, "--feature-gates=VolumeSnapshotTopology=true", "gate VolumeSnapshotTopology is not supported"),
         (
             Controller,
-            "--csi-address=/a --feature-gates=VolumeSnapshotTopology=1",
+            "--feature-gates=VolumeSnapshotTopology=1 --csi-address=/a",
             "VolumeSnapshotTopology is not supported",
         ),
         (Sidecar, "--connection-timeout=1m", "unexpected argument"),

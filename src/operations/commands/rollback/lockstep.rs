@@ -107,7 +107,8 @@ pub fn stage(record: &Record, state: &State, has_downtime: bool) -> (Stage, Step
     let stage = match (&step, leaves) {
         (Step::Write(Write::Retain { .. }), _) if !is_recorded => Stage::Recording,
         (Step::Write(Write::Delete(name)), _) if *name == record.claim => Stage::Vacating,
-        (_, Some(claim)) if claim.is_terminating => Stage::Vacating,
+        // Also after an abort: a pod that was started meanwhile would hold it for ever.
+        _ if claim.is_some_and(|claim| claim.is_terminating) => Stage::Vacating,
         (_, Some(_)) => Stage::Preparing,
         _ if is_urgent => Stage::Binding,
         _ => match claim.filter(|claim| claim.is_too_small).and_then(|claim| claim.volume.clone()) {

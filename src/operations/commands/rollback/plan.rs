@@ -211,8 +211,9 @@ fn retain(record: &Record, state: &State, step: &Move, volume: &Volume, is_due: 
     // A claim that is going away under the right name may be made again at once, and must then find its volume.
     let is_bound = state.bound_claim(volume).is_some_and(|claim| !(claim.is_terminating && claim.name == step.to.name));
     let is_reserved = volume.claim.as_ref() == Some(&step.to.name) && volume.claim_uid.is_none();
-    // Without a `claimRef`, anybody's claim could take it.
-    let reserve_for = (!is_bound && !is_reserved && (is_due || volume.claim.is_none())).then(|| step.to.name.clone());
+    // Without a `claimRef`, anybody's claim could take it. So could a PVC that is made again, while it is reserved for that.
+    let is_exposed = volume.claim.as_ref().is_none_or(|name| *name == record.claim && volume.claim_uid.is_none());
+    let reserve_for = (!is_bound && !is_reserved && (is_due || is_exposed)).then(|| step.to.name.clone());
     (reserve_for.is_some() || volume.reclaim_policy != RETAIN || volume.record.as_deref() != Some(record))
         .then(|| Step::Write(Write::Retain { volume: volume.name.clone(), reserve_for }))
 }

@@ -69,8 +69,10 @@ impl Application {
                 set.deletes_claims = mistake == Some(Mistake::KeepsThePolicy);
             }
             Change::Start => {
-                set.wants_pod |= mistake != Some(Mistake::NeverStarts);
-                (set.deletes_claims, set.stop) = (true, Some(Progress::Started));
+                if mistake != Some(Mistake::NeverStarts) {
+                    (set.wants_pod, set.deletes_claims) = (true, true);
+                }
+                set.stop = Some(Progress::Started);
             }
             Change::Release => set.stop = None,
             Change::DeleteStuckPods if self.pod == Pod::Pending => self.pod = Pod::None,
@@ -232,7 +234,7 @@ fn the_checks_notice_mistakes() {
     for (mistake, starts, fault) in [
         (Mistake::EachSwapByItself, 0, "the pod sees a mix"),
         (Mistake::KeepsThePolicy, 0, "scaling down deletes"),
-        (Mistake::NeverStarts, 0, "does not end as it was"),
+        (Mistake::NeverStarts, 0, "nothing says so"),
         (Mistake::SaysNothing, 1, "nobody is told"),
     ] {
         let found = check(Role::Scratch, starts, Some(mistake)).expect_err("a mistaken plan passed");
