@@ -1,6 +1,7 @@
 //! A recycle bin of 100,000 snapshots, while it waits and then while all of it expires at once.
 
 use anyhow::{Result, ensure};
+use futures::FutureExt;
 use jiff::Timestamp;
 use tokio::time::sleep;
 
@@ -21,7 +22,7 @@ pub async fn measure(bench: &mut Bench) -> Result<()> {
     let run = Run::new(&site, who).await?.warm_up().await?;
     let waiting = Timestamp::now().duration_until(expiry).try_into().unwrap_or(Duration::ZERO);
     ensure!(waiting > Duration::from_secs(30), "the bin was not filled well before it expired");
-    let wait = async { Ok(sleep(waiting - Duration::from_secs(10)).await) };
+    let wait = sleep(waiting - Duration::from_secs(10)).map(Ok);
     bench.record(who, Figure::BinRequests, run.counting(wait).await?.1.len() as f64);
     bench.record(who, Figure::BinMemory, run.usage()?.peak);
 

@@ -26,9 +26,9 @@ impl Format {
     /// Only columns have `headings`. They show a row for each of a list's items, or else one for the document.
     pub fn print_with(&self, document: &Value, headings: bool) -> Result<()> {
         let columns = match self {
-            Format::Json => return write_result(&json(document)),
+            Format::Json => return write_result(json(document)),
             Format::Yaml => return write_result(&yaml(document)?),
-            Format::JsonPath(template) => return write_result(&template.render(document)),
+            Format::JsonPath(template) => return write_result(template.render(document)),
             Format::Columns(columns) => columns,
         };
         let cell = |texts: Vec<String>| Line::from(if texts.is_empty() { "<none>".into() } else { texts.join(",") });

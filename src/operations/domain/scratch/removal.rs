@@ -220,7 +220,8 @@ impl Removal<'_> {
             // A pod can still have the scheduler bind it.
             _ if has_pods => {}
             (Step::SetDelete, Some(volume)) => {
-                if if_allowed(volumes.patch_seen(&volume.metadata, delete_policy()).await)?.is_none() {
+                let patched = if_allowed(volumes.patch_seen(&volume.metadata, delete_policy()).await)?;
+                if patched.is_none() {
                     self.delete(claim, true).await?;
                 }
             }
