@@ -51,6 +51,13 @@ model:
 		-- --include-ignored --nocapture $(or $(ARGS),model::)
 	cargo test --workspace --locked --lib -- --include-ignored --nocapture rollback::model:: scratch::model::
 
+# A million lifecycles with faults, in virtual time, from a new seed unless SIMULATION_SEED is set.
+.PHONY: simulation
+simulation: optimised = $(foreach crate,snapshot-core controller,--config profile.test.package.$(crate).opt-level=2)
+simulation:
+	SIMULATION_LIFECYCLES=$${SIMULATION_LIFECYCLES:-1000000} SIMULATION_SEED=$${SIMULATION_SEED:-$$(date +%s)} \
+		cargo test --package controller --lib --locked $(optimised) -- --nocapture lifecycles::
+
 # ARGS sets its size and seed, as in `make soak ARGS="--lifecycles=1000 --kills=20 --seed=7"`.
 .PHONY: soak
 soak:

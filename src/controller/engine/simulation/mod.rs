@@ -2,6 +2,7 @@
 //!
 //! Each test has a backlog of snapshots taken, and then of the same ones deleted long before the processes start.
 
+mod lifecycles;
 mod world;
 
 use std::time::Duration;
@@ -70,14 +71,19 @@ impl Backlog {
         world.cluster.create(snapshot.into(), now);
     }
 
-    /// One more than the backlog is taken, and must outlast its deletion.
-    fn taken(self, conditions: Conditions, undelete_for: Option<&str>) -> World {
+    /// With a class, and nothing else yet.
+    fn world(&self, conditions: Conditions, policy: Policy, undelete_for: Option<&str>) -> World {
         let mut world = World::new(conditions);
         let (meta, driver) = (Meta::new(Kind::Class(self.family).named("class"), &[]), world.conditions.driver.clone());
         let (parameters, undelete_for) = (Parameters::new(), undelete_for.map(Text::from));
-        let class = Class { meta, driver, policy: Policy::Delete, parameters, is_default: false, undelete_for };
+        let class = Class { meta, driver, policy, parameters, is_default: false, undelete_for };
         world.cluster.create(class.into(), world.now().wall);
+        world
+    }
 
+    /// One more than the backlog is taken, and must outlast its deletion.
+    fn taken(self, conditions: Conditions, undelete_for: Option<&str>) -> World {
+        let mut world = self.world(conditions, Policy::Delete, undelete_for);
         (0..=self.size).for_each(|number| self.add(&mut world, number));
         self.run(&mut world, 14);
         let ready = world.cluster.all::<Snapshot>().filter(|snapshot| snapshot.is_ready());

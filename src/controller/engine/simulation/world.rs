@@ -8,9 +8,9 @@ use connection::{RateLimit, RateLimiter};
 use snapshot_core::api::{Content, Family, GroupApiVersion, Id, Kind, List, Object, Record, Text, Timestamp};
 use snapshot_core::cache::WatchEvent;
 use snapshot_core::drivers::Copies;
-use snapshot_core::fakes::backend::Backend;
+use snapshot_core::fakes::backend::{Backend, failure};
 use snapshot_core::fakes::cluster::Cluster;
-use snapshot_core::plan::{Driver, Groups, Now, Outcome, Settings, Step, WRITE_TIMEOUT, Write};
+use snapshot_core::plan::{Driver, Failure, Groups, Now, Outcome, Rpc, Settings, Step, WRITE_TIMEOUT, Write};
 use snapshot_core::state::{Role, RunningStep};
 
 use crate::csi::Secrets;
@@ -46,8 +46,20 @@ enum Happening {
     /// A step has its effect.
     Serve(usize, Box<RunningStep>),
     Reply(usize, Box<RunningStep>, Outcome),
+    /// A write whose sender has stopped waiting for it.
+    Land(Box<Write>),
     EventSent(usize, Permit),
     Hear(Kind, WatchEvent),
+}
+
+/// What may become of a step.
+#[derive(Clone, Copy)]
+enum Fault {
+    Refused,
+    RequestLost,
+    ReplyLost,
+    /// A write lands after its connection was cut.
+    Late,
 }
 
 pub struct World {
@@ -58,6 +70,11 @@ pub struct World {
     pub traffic: Traffic,
     /// When each snapshot or group got ready, or went.
     pub ends: Vec<Duration>,
+    /// If set, one step in ten meets a fault, and each kind's watch lags by a time of its own.
+    pub dice: Option<fastrand::Rng>,
+    /// The handles that the driver was asked to delete.
+    pub deletions: Vec<Text>,
+    lags: HashMap<Kind, Duration>,
     processes: Vec<Dispatcher>,
     agenda: BTreeMap<(Duration, usize), Happening>,
     happenings: usize,
@@ -67,7 +84,22 @@ pub struct World {
 impl World {
     pub fn new(conditions: Conditions) -> World {
         let (tick, cluster, backend, traffic, ends, processes, agenda, happenings, last_read) = Default::default();
-        World { conditions, tick, cluster, backend, traffic, ends, processes, agenda, happenings, last_read }
+        let (dice, deletions, lags) = Default::default();
+        World {
+            conditions,
+            tick,
+            cluster,
+            backend,
+            traffic,
+            ends,
+            dice,
+            deletions,
+            lags,
+            processes,
+            agenda,
+            happenings,
+            last_read,
+        }
     }
 
     pub fn now(&self) -> Now {
@@ -75,8 +107,18 @@ impl World {
     }
 
     /// Starts the processes on what the cluster holds, and runs until they have nothing left to do or `limit` is up.
+    /// Any that ran before are killed, and their writes that are on their way still land.
     pub fn run(&mut self, limit: Duration) {
-        (self.traffic, self.ends, self.agenda, self.last_read, self.cluster.changes) = Default::default();
+        (self.traffic, self.ends, self.last_read, self.cluster.changes) = Default::default();
+        let outlives = |(at, happening)| match happening {
+            Happening::Land(write) => Some((at, Happening::Land(write))),
+            Happening::Serve(_, running) => match running.step {
+                Step::Write(write) => Some((at, Happening::Land(write.into()))),
+                _ => None,
+            },
+            _ => None,
+        };
+        self.agenda = std::mem::take(&mut self.agenda).into_iter().filter_map(outlives).collect();
         let driver = Role::Driver(self.conditions.driver.clone());
         self.processes = match self.conditions.has_sidecar {
             true => vec![self.start(&[Role::Controller]), self.start(&[driver])],
@@ -93,6 +135,7 @@ impl World {
             (0..self.processes.len()).for_each(|process| self.dispatch(process));
             let timer = self.processes.iter().filter_map(|process| process.next_timer(self.tick)).min();
             match self.agenda.first_entry().filter(|next| timer.is_none_or(|timer| next.key().0 <= timer)) {
+                Some(next) if next.key().0 > end => self.tick = end,
                 Some(next) => {
                     self.tick = next.key().0;
                     let happening = next.remove();
@@ -175,8 +218,15 @@ impl World {
         let now = self.now();
         match happening {
             Happening::Serve(process, running) => {
-                let outcome = self.serve(&running.step);
+                let outcome = match self.fault() {
+                    Some(fault) => self.spoil(&running.step, fault),
+                    None => self.serve(&running.step),
+                };
                 self.after(self.half_way(&running.step), Happening::Reply(process, running, outcome));
+                self.publish();
+            }
+            Happening::Land(write) => {
+                self.cluster.write(&write, now.wall);
                 self.publish();
             }
             Happening::Reply(process, running, outcome) => {
@@ -195,10 +245,43 @@ impl World {
         }
     }
 
+    fn fault(&mut self) -> Option<Fault> {
+        let all = [Fault::Refused, Fault::RequestLost, Fault::ReplyLost, Fault::Late];
+        all.get(self.dice.as_mut()?.usize(..10 * all.len())).copied()
+    }
+
+    /// Up to `most`; zero in a world without faults.
+    fn some_time(dice: &mut Option<fastrand::Rng>, most: Duration) -> Duration {
+        most.mul_f64(dice.as_mut().map_or(0.0, |dice| dice.f64().powi(3)))
+    }
+
+    fn spoil(&mut self, step: &Step, fault: Fault) -> Outcome {
+        match (fault, step) {
+            (Fault::Refused, Step::Call(call)) => return Outcome::Answer(self.backend.refuse(call)),
+            (Fault::Refused, _) => return Outcome::Refused("refused".into()),
+            (Fault::Late, Step::Write(write)) => {
+                let delay = Self::some_time(&mut self.dice, WRITE_TIMEOUT - self.conditions.latency);
+                self.after(delay, Happening::Land(write.clone().into()));
+            }
+            (Fault::ReplyLost | Fault::Late, _) => drop(self.serve(step)),
+            (Fault::RequestLost, _) => {}
+        }
+        if let Step::Call(_) = step {
+            Outcome::Answer(failure(Failure::Open))
+        } else {
+            Outcome::InDoubt("cut off".into())
+        }
+    }
+
     fn serve(&mut self, step: &Step) -> Outcome {
         self.traffic.lists += usize::from(step.listing().is_some());
         match step {
-            Step::Call(call) => Outcome::Answer(self.backend.serve(call, false)),
+            Step::Call(call) => {
+                if let Rpc::Delete { handle, .. } = &call.rpc {
+                    self.deletions.push(handle.clone());
+                }
+                Outcome::Answer(self.backend.serve(call, self.dice.as_mut().is_some_and(fastrand::Rng::bool)))
+            }
             Step::Write(write) => self.cluster.write(write, self.now().wall),
             Step::ListCopies(_) => Outcome::Copies(Copies::Seen(List::default())),
             _ => self.cluster.read(step),
@@ -215,7 +298,8 @@ impl World {
                 _ => {}
             }
             let kind = change.iter().flatten().next().unwrap().meta().id.kind;
-            self.after(self.conditions.latency / 2, Happening::Hear(kind, event));
+            let lag = *self.lags.entry(kind).or_insert_with(|| Self::some_time(&mut self.dice, Duration::from_secs(5)));
+            self.after(self.conditions.latency / 2 + lag, Happening::Hear(kind, event));
         }
     }
 }
