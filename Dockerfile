@@ -17,8 +17,9 @@ RUN set -eu; \
     fi; \
     target="$cpu-unknown-linux-gnu"; \
     rustup target add "$target"; \
+    cargo install --locked cargo-auditable@0.7.7; \
     RUSTFLAGS="-C target-feature=+crt-static -C linker=$cpu-linux-gnu-gcc" \
-      cargo build --release --locked --target "$target" \
+      cargo auditable build --release --locked --target "$target" \
         --bin snapshot-controller --bin csi-snapshotter --bin snapshot-scheduler --bin kubectl-volumesnapshot; \
     mv "target/$target/release" /release
 

@@ -32,10 +32,13 @@ crds: ## Write the CRDs from their types in src/api
 copies: ## Write the copies that deploy/copies.txt lists
 	cd deploy && grep -v '^#' copies.txt | xargs -n 2 cp
 
+# cargo-auditable puts the list of their dependencies into the binaries, where image scanners read it.
 static:
 	$(check-variables)
 ifndef BINARIES
-	RUSTFLAGS='-C target-feature=+crt-static' cargo build --release --locked --target $(triple)
+	cargo install --locked --root target/tools cargo-auditable@0.7.7
+	PATH="$(CURDIR)/target/tools/bin:$$PATH" RUSTFLAGS='-C target-feature=+crt-static' \
+		cargo auditable build --release --locked --target $(triple)
 endif
 
 build-image = $(or $(ENGINE),$(error no working docker, podman or buildah: install one, or set ENGINE)) build \
