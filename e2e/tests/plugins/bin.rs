@@ -291,8 +291,7 @@ async fn at_the_moment_of_expiry_it_comes_back_or_is_said_to_be_gone(t: Test) {
     end_period(&old).await;
     let doctor = t.admin.run(&format!("volumesnapshot doctor -n {}", t.namespace)).await;
     assert!(doctor.stdout.contains("interrupted undelete"), "{doctor:?}");
-    command.release().await.fails(&["run this command again"]);
-    t.admin.run("volumesnapshot undelete early --wait").await.prints(&["/early ready"]);
+    command.release().await.prints(&["/early ready"]);
     assert_eq!(t.restore("copy", &t.object(kind::SNAPSHOT, "early")).await.read(), "early");
     assert!(t.driver.calls(Rpc::Delete, &volume.handle).is_empty());
 }
