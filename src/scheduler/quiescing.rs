@@ -12,6 +12,7 @@ use kube::api::ApiResource;
 use quiesce::{Patience, Prepared, Refusal, Report, Request, Survey};
 use snapshot_core::api::Text;
 use tokio::task::spawn_local;
+use tokio::time::timeout;
 
 use crate::cache::{SeriesKey, SnapshotApi, Watched};
 use crate::executor::Outcome;
@@ -21,6 +22,11 @@ use crate::records::ScheduleId;
 
 /// How the name of each of our holders begins.
 pub const HOLDER: &str = "snapshot-scheduler/";
+
+/// How many sets may begin together. More would queue at the kubelet and the controller while they are frozen.
+pub const STARTING_SETS: usize = 2;
+/// A set that takes longer waits for a hook or a driver, and so makes room for the next.
+const HEAD_START: Duration = Duration::from_millis(400);
 
 /// A series that has yet to get its snapshot of this slot.
 struct Due {
@@ -110,7 +116,14 @@ impl Job {
             }
         }
         match &*survey {
-            Ok(survey) => Box::pin(self.take(survey, drafts)).await,
+            Ok(survey) => {
+                let place = this.starting_sets.acquire().await;
+                let mut take = Box::pin(self.take(survey, drafts));
+                if timeout(HEAD_START, &mut take).await.is_err() {
+                    drop(place);
+                    take.await;
+                }
+            }
             Err(refusal) => Box::pin(self.take_unquiesced(refusal, drafts)).await,
         }
     }

@@ -13,7 +13,7 @@ use anyhow::Result;
 use futures::{StreamExt, stream};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::PersistentVolumeClaim;
-use tokio::sync::watch;
+use tokio::sync::{Semaphore, watch};
 use tokio::task::spawn_local;
 use tokio::time::{Instant, sleep, timeout};
 
@@ -73,6 +73,7 @@ pub struct Reconciler {
     pub pace: Pace<(Text, Work)>,
     progress: RefCell<HashMap<Rc<ScheduleId>, Progress>>,
     pub has_stopped: watch::Sender<bool>,
+    pub starting_sets: Semaphore,
     /// The names under which this process is quiescing now.
     pub holders: watch::Sender<HashSet<String>>,
     pub freezes: Rc<RefCell<Freezes>>,
@@ -102,6 +103,7 @@ impl Reconciler {
             pace,
             progress: RefCell::default(),
             has_stopped: Default::default(),
+            starting_sets: Semaphore::new(crate::quiescing::STARTING_SETS),
             holders: Default::default(),
             freezes,
         })
