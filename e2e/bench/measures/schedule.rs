@@ -75,7 +75,7 @@ async fn slot(claims: usize) -> Result<Slot> {
     let mut requests = cluster.audit.since(mark);
     requests.retain(|it| it.account == scheduler::ACCOUNT);
     let lists = requests.iter().filter(|it| it.verb == "list" && it.resource == "persistentvolumeclaims");
-    let lists = lists.filter(|it| it.uri.contains("continue=&")).count() as f64;
+    let lists = lists.filter(|it| !it.uri.contains("continue=")).count() as f64;
     requests.retain(|it| it.resource == "volumesnapshots" && it.is_write());
     let creations = Vec::from_iter(requests.iter().filter(|it| it.verb == "create").map(|it| it.received));
     ensure!(
