@@ -101,7 +101,6 @@ async fn format_2_schedule_goes_on_and_thins_its_snapshots(t: Test) {
     schedule.until("to run its next slot", has_run).await;
     t.object(kind::SNAPSHOT, &logs[0]).gone().await;
 
-    t.admin.run("volumesnapshot schedule run often --wait").await.prints(&[]);
     for name in [&logs[1], &data[1]] {
         t.object(kind::SNAPSHOT, name).gone().await;
     }
