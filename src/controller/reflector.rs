@@ -84,7 +84,7 @@ pub async fn list<Done: Future>(
 }
 
 /// The same for any resource.
-pub async fn pages<T: Send + 'static, Done: Future>(
+pub async fn pages<T, Done: Future>(
     client: &Client,
     collection: &Request,
     all: ListParams,
