@@ -56,8 +56,10 @@ impl Write for &Queue {
         if state.lines.len() + line.len() > CAPACITY {
             state.dropped += 1;
         } else {
+            if state.lines.is_empty() {
+                self.changed.notify_all();
+            }
             state.lines.extend_from_slice(line);
-            self.changed.notify_all();
         }
         Ok(line.len())
     }

@@ -104,6 +104,10 @@ impl Dispatcher {
         ends.chain(self.waits.next_timer()).chain(self.requests.next_due()).chain(self.next_expiry(now)).min()
     }
 
+    pub fn requests_in_flight(&self) -> usize {
+        self.requests.in_flight()
+    }
+
     fn next_expiry(&self, now: Duration) -> Option<Duration> {
         let (until, _) = self.expiries.first()?;
         Some(now + time::age(self.state.server_time(now), (*until).into()))

@@ -3,6 +3,7 @@
 //! One task owns all the state, so nothing changes between a plan and the start of its step, and nothing needs a lock.
 //! Steps run as tasks of their own. A key that had to queue is planned afresh when its turn comes.
 
+mod batching;
 mod dispatch;
 mod handle;
 mod leadership;
@@ -23,6 +24,7 @@ use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 
+pub use self::batching::Batching;
 use self::dispatch::{Dispatcher, Job};
 pub use self::handle::Handle;
 use self::handle::Input;
@@ -85,7 +87,7 @@ impl Engine {
     }
 
     /// The future ends with an error if a step panics, or once every handle is dropped.
-    pub fn start(mut self) -> (Handle, impl Future<Output = anyhow::Result<()>>) {
+    pub fn start(mut self, batching: Batching) -> (Handle, impl Future<Output = anyhow::Result<()>>) {
         let (sender, mut inputs) = mpsc::channel(INPUT_BUFFER);
         let run = async move {
             loop {
@@ -110,6 +112,7 @@ impl Engine {
                 self.trust.take_if(|_| self.dispatcher.state.trust == Trust::Contradicted);
                 self.dispatcher.dispatch(now);
                 self.start_jobs();
+                batching.set_requests_in_flight(self.dispatcher.requests_in_flight());
                 for (role, pending) in self.dispatcher.end_leaderships(now) {
                     self.actors.remove(&role).and_then(|actor| actor.resigner?.send(pending).ok());
                 }

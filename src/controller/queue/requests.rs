@@ -10,8 +10,8 @@ use super::fair_queue::FairQueue;
 use super::pace::Pace;
 use super::retry_budget::RetryBudget;
 
-/// The requests in flight that all namespaces share.
-const SHARED: usize = 16;
+/// The requests in flight that all namespaces share. With more, a small API server falls behind on its watches.
+const SHARED: usize = 20;
 /// Background work leaves the rest of those to urgent work.
 const SHARED_BY_BACKGROUND: usize = SHARED / 2;
 /// A webhook that is slow for one namespace can take every shared slot, so each may have this many in any case...
@@ -228,6 +228,10 @@ impl<Event> Requests<Event> {
         if permit.lane == Lane::Retry {
             self.retry_budget.refund(ending as u32);
         }
+    }
+
+    pub fn in_flight(&self) -> usize {
+        self.in_flight.total
     }
 
     /// Retries do not count: they may never end.

@@ -15,7 +15,7 @@ use tokio::task::JoinSet;
 
 use self::roles::Roles;
 use self::watches::Watches;
-use crate::engine::Engine;
+use crate::engine::{Batching, Engine};
 use crate::metrics::Metrics;
 use crate::options::{self, Options, Program};
 use connection::{Candidate, RateLimiter};
@@ -30,13 +30,17 @@ pub fn main(program: Program) -> ExitCode {
         .unwrap_or_else(|error| error.exit());
     let _flush = logging::init(&options.logging);
     options.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
-    let result =
-        tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Into::into).and_then(|runtime| {
-            let result = runtime.block_on(run(options));
-            // A name look-up that hangs must not hold up the exit.
-            runtime.shutdown_background();
-            result
-        });
+    let (batching, mut runtime) = (Batching::default(), tokio::runtime::Builder::new_current_thread());
+    runtime.enable_all().on_thread_park({
+        let batching = batching.clone();
+        move || batching.pause()
+    });
+    let result = runtime.build().map_err(Into::into).and_then(|runtime| {
+        let result = runtime.block_on(run(options, batching));
+        // A name look-up that hangs must not hold up the exit.
+        runtime.shutdown_background();
+        result
+    });
     result.map_or_else(
         |error| {
             tracing::error!("{error:#}");
@@ -46,7 +50,7 @@ pub fn main(program: Program) -> ExitCode {
     )
 }
 
-async fn run(options: Options) -> Result<()> {
+async fn run(options: Options, batching: Batching) -> Result<()> {
     let program = if options.controller.is_some() { "snapshot-controller" } else { "csi-snapshotter" };
     tracing::info!(version = env!("CARGO_PKG_VERSION"), "starting {program}");
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
@@ -54,7 +58,7 @@ async fn run(options: Options) -> Result<()> {
     let (mut tasks, mut roles) = (Tasks::new(), Tasks::new());
 
     let work = async {
-        start(program, &options, stopping, &mut tasks).await?.spawn(&options, &mut roles);
+        start(program, &options, batching, stopping, &mut tasks).await?.spawn(&options, &mut roles);
         tokio::select! {
             Some(ended) = tasks.join_next() => ended?,
             Some(ended) = roles.join_next() => ended?,
@@ -72,12 +76,18 @@ async fn run(options: Options) -> Result<()> {
 }
 
 /// Everything up to a filled cache.
-async fn start(program: &str, options: &Options, stopping: watch::Receiver<bool>, tasks: &mut Tasks) -> Result<Roles> {
+async fn start(
+    program: &str,
+    options: &Options,
+    batching: Batching,
+    stopping: watch::Receiver<bool>,
+    tasks: &mut Tasks,
+) -> Result<Roles> {
     let metrics = Arc::new(Metrics::new()?);
     let max_calls = options.drivers.as_ref().map_or(0, |drivers| drivers.max_calls);
     let limiter = Arc::new(RateLimiter::new(options.rate_limit.as_ref()));
     let engine = Engine::new(settings(options), options.controller.is_some(), max_calls, limiter.clone(), &metrics)?;
-    let (engine, running) = engine.start();
+    let (engine, running) = engine.start(batching);
     tasks.spawn(running);
 
     // Charts probe from the first second, so this comes before any wait.

@@ -116,7 +116,7 @@ async fn a_slow_webhook_delays_no_other_namespace(t: Test) -> Result<()> {
     let slow = |_: &Value| Verdict::AllowAfter(Duration::from_secs(29));
     let webhook = Webhook::start(&t.cluster, &t, &["volumesnapshots"], json!({"timeoutSeconds": 30}), slow).await?;
     join_all((0..60).map(async |n| t.snapshot(&format!("s{n}"), &volume).await)).await;
-    until("the webhook to hold many requests", || webhook.calls() >= 16).await;
+    until("the webhook to hold many requests", || webhook.calls() >= 20).await;
 
     other.snapshot("first", &healthy).await.ready().await;
     let writes = t.requests().into_iter().filter(|request| request.is_write() && request.resource == "volumesnapshots");
