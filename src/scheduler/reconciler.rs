@@ -31,6 +31,8 @@ use snapshot_core::api::text::fit;
 
 const SHORTEST_REST: Duration = Duration::from_millis(200);
 const LONGEST_REST: Duration = Duration::from_secs(2);
+/// Each pass looks over all series, and a larger slot also lasts longer. So a larger cluster gets fewer passes.
+const REST_PER_SERIES: Duration = Duration::from_micros(400);
 /// With no change, there is a pass whenever the wall clock reaches a multiple of so many seconds, as each slot is.
 /// A timer set for the next slot would be wrong after the clock stepped.
 const CLOCK_PERIOD: i64 = 10;
@@ -125,8 +127,15 @@ impl Reconciler {
                 }
             }
             // Passes take a tenth of the time at most, but one that was held up does not put off the next for long.
-            sleep((began.elapsed() * 9).clamp(SHORTEST_REST, LONGEST_REST)).await;
+            let rest = (began.elapsed() * 9).max(self.rest_for_size().unwrap_or_default());
+            sleep(rest.clamp(SHORTEST_REST, LONGEST_REST)).await;
         }
+    }
+
+    /// None while a sweep is under way, as each pass takes only a slice of that.
+    fn rest_for_size(&self) -> Option<Duration> {
+        let rest = |ledger: &Ledger| ledger.is_swept().then(|| REST_PER_SERIES * ledger.entries.len() as u32);
+        self.progress.borrow().values().map(|progress| rest(&progress.ledger)).sum()
     }
 
     /// Starts nothing more, and thaws what it has frozen.
