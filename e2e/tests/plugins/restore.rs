@@ -158,7 +158,7 @@ async fn another_namespace_gets_a_volume_and_nothing_of_the_snapshot(t: Test) {
     assert!(staging.list(kind::PVC).await.is_empty());
     let busy =
         t.driver.on(Rpc::Restore, &t.driver.snapshots(&volume.handle)[0].id, Act::fail(Code::Unavailable, "busy"));
-    let slow = format!("{line} --wait --timeout 1s");
+    let slow = format!("{line} --timeout 1s");
     t.admin.run(&slow).await.fails(&["timed out", "--abort"]);
     t.admin.run(&format!("volumesnapshot rollback data --abort --yes -n {}", staging.namespace)).await.prints(&[]);
     assert_eq!(t.list(kind::PVC).await.len(), 1);

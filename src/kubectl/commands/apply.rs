@@ -17,6 +17,7 @@ use operations::domain::change::{self, Change, ChangeSet};
 use snapshot_core::api::{Family, Kind};
 
 #[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("waiting").multiple(true))]
 pub struct ApplyFlags {
     /// Labels for the new object
     #[arg(long, value_name = "KEY=VALUE,...", value_delimiter = ',', value_parser = labels::label)]
@@ -24,9 +25,10 @@ pub struct ApplyFlags {
     /// Wait until it is ready to use
     #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", default_value = "false")]
     #[arg(action = clap::ArgAction::Set, value_name = "BOOL", hide_possible_values = true, hide_default_value = true)]
+    #[arg(group = "waiting")]
     wait: bool,
     /// How long to wait; 0 for no limit
-    #[arg(long, value_name = "DURATION", default_value = "10m", requires = "wait", value_parser = arguments::duration)]
+    #[arg(long, value_name = "DURATION", default_value = "10m", requires = "waiting", value_parser = arguments::duration)]
     pub timeout: Duration,
     #[command(flatten)]
     pub output: OutputFlags,

@@ -42,7 +42,7 @@ pub struct Restore {
     #[arg(long)]
     force: bool,
     /// Make it in another namespace, and wait for it. This takes rights on PersistentVolumes
-    #[arg(long, value_name = "NAMESPACE", value_parser = arguments::namespace)]
+    #[arg(long, value_name = "NAMESPACE", group = "waiting", value_parser = arguments::namespace)]
     to_namespace: Option<String>,
     /// An annotation for the new PVC; may be repeated
     #[arg(long, value_name = "KEY=VALUE", value_parser = arguments::pod::annotation)]
