@@ -20,10 +20,6 @@ pub fn scenarios() -> Vec<Scenario> {
     ]
 }
 
-fn plugin(t: &Test, line: &str) -> Result<String> {
-    t.kubectl(&Vec::from_iter(["volumesnapshot"].into_iter().chain(line.split(' ')))).succeeds()
-}
-
 /// The StatefulSet `db`, whose PVCs go when it is scaled down.
 fn stateful_set(t: &Test, replicas: usize, volumes: &[&str], mut pod: Value) -> Value {
     let (labels, claim) = (json!({"app": "db"}), t.claim_manifest("", json!({}))["spec"].take());
@@ -56,17 +52,18 @@ async fn a_dropped_table_comes_back_as_the_readme_shows(t: Test) -> Result<()> {
     eventually("some orders", async || if orders().await > 5 { Ok(()) } else { Err(()) }).await;
 
     t.node.rolled_out("kube-system", "snapshot-scheduler").await;
-    plugin(&t, &format!("schedule create hourly --cron=@yearly --keep-last=5 -l app=db --class {}", t.class.name))?;
+    t.plugin(&format!("schedule create hourly --cron=@yearly --keep-last=5 -l app=db --class {}", t.class.name))
+        .succeeds()?;
     let taken = orders().await;
-    plugin(&t, "schedule run hourly --wait")?;
+    t.plugin("schedule run hourly --wait").succeeds()?;
     let accident = next_second().await.to_string();
     sql("drop table orders; create table since as select 'written since'").await;
-    plugin(&t, "schedule run hourly --wait")?;
+    t.plugin("schedule run hourly --wait").succeeds()?;
 
     let blocks = Page::read("README.md")?.blocks;
     let shown = &blocks.iter().find(|block| block.text.contains("statefulset/db")).expect("the README's rollback").text;
     let command = shown.lines().find_map(|line| line.strip_prefix("$ kubectl volumesnapshot ")).expect("a command");
-    let output = plugin(&t, &format!("{} --yes --image {BUSYBOX}", command.replace("14:02", &accident)))?;
+    let output = t.plugin(&format!("{} --yes --image {BUSYBOX}", command.replace("14:02", &accident))).succeeds()?;
     println!("{output}");
     for part in shown.lines().skip(1).filter(|line| !line.starts_with("Go ahead?")).flat_map(|line| line.split("...")) {
         assert!(output.contains(part.trim()), "the README shows {part:?}");
@@ -74,7 +71,7 @@ async fn a_dropped_table_comes_back_as_the_readme_shows(t: Test) -> Result<()> {
     assert_eq!(sql(&format!("select count(*) from orders where id <= {taken}")).await, taken.to_string());
     assert_eq!(sql("select to_regclass('since') is null").await, "t");
 
-    plugin(&t, "rollback statefulset/db --undo --yes")?;
+    t.plugin("rollback statefulset/db --undo --yes").succeeds()?;
     assert_eq!(sql("select to_regclass('orders') is null, * from since").await, "t|written since");
     Ok(())
 }
@@ -99,10 +96,10 @@ async fn a_stateful_set_that_helm_made_goes_back_and_takes_an_upgrade(t: Test) -
     };
     deploy(1, 3)?;
     on_each("echo good $HOSTNAME >/data/file").await;
-    plugin(&t, &format!("create before-upgrade -l app=db --class {} --wait", t.class.name))?;
+    t.plugin(&format!("create before-upgrade -l app=db --class {} --wait", t.class.name)).succeeds()?;
     on_each("echo bad >/data/file").await;
 
-    plugin(&t, &format!("rollback statefulset/db --to before-upgrade --yes --image {BUSYBOX}"))?;
+    t.plugin(&format!("rollback statefulset/db --to before-upgrade --yes --image {BUSYBOX}")).succeeds()?;
     let set = t.object(kind::STATEFUL_SET, "db").get().await;
     assert_eq!(set["status"]["readyReplicas"], 3);
     assert_eq!(set["spec"]["persistentVolumeClaimRetentionPolicy"]["whenScaled"], "Delete");

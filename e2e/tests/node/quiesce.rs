@@ -144,8 +144,9 @@ async fn ended(child: Child) -> Result<(i32, String)> {
     Ok((output.status.code().unwrap_or(-1), String::from_utf8([output.stdout, output.stderr].concat())?))
 }
 
-fn plugin(t: &Test, line: &str) -> Result<String> {
-    let output = t.kubectl(&Vec::from_iter(["volumesnapshot"].into_iter().chain(line.split(' ')))).output()?;
+/// Both streams, whether or not it succeeds.
+fn output_of(t: &Test, line: &str) -> Result<String> {
+    let output = t.plugin(line).output()?;
     Ok(String::from_utf8([output.stdout, output.stderr].concat())?)
 }
 
@@ -180,17 +181,17 @@ async fn the_plugin_quiesces_and_every_view_shows_the_verdict(t: Test) -> Result
     assert!(t.list(kind::LEASE).await.is_empty());
 
     for (line, row) in [("list", "session-db-data"), ("status", "db-data")] {
-        let text = plugin(&t, line)?;
+        let text = output_of(&t, line)?;
         assert!(text.lines().any(|line| line.starts_with(row) && line.ends_with(" yes")), "{text}");
     }
-    assert!(plugin(&t, "explain pair-db-data")?.contains("\nQuiesced.\n"));
+    assert!(output_of(&t, "explain pair-db-data")?.contains("\nQuiesced.\n"));
     app.pod.remove().await;
-    let plan = plugin(&t, "rollback db-data --to pair-db-data --dry-run")?;
+    let plan = output_of(&t, "rollback db-data --to pair-db-data --dry-run")?;
     assert!(plan.contains("quiesced"), "{plan}");
 
     // The pod that read the copies has no hook.
     t.volume("idle").await;
-    let text = plugin(&t, &format!("create more --pvc idle,pair-db-data --quiesce --class {}", t.class.name))?;
+    let text = output_of(&t, &format!("create more --pvc idle,pair-db-data --quiesce --class {}", t.class.name))?;
     assert!(text.contains("more-idle at rest") && text.contains("not quiesced: pod read-pair has no hook"), "{text}");
     Ok(())
 }
@@ -251,7 +252,7 @@ async fn nothing_is_frozen_for_a_snapshot_that_would_be_refused(t: Test) -> Resu
     app.says("rights", "--quiesce --as=taker", 1, "create pods/exec").await?;
 
     let image = t.class_with("image", json!({"driver": t.node.longhorn.name(), "parameters": {"type": "bi"}})).await;
-    let text = plugin(&t, &format!("create image --pvc db-data --quiesce --force --class {}", image.name))?;
+    let text = output_of(&t, &format!("create image --pvc db-data --quiesce --force --class {}", image.name))?;
     assert!(text.contains("does not show when it cuts"), "{text}");
     app.hook(json!({"metadata": {"annotations": {"post.hook.backup.velero.io/command": "[thaw]"}}})).await;
     app.says("json", "--quiesce", 1, "post.hook.backup.velero.io/command is no JSON array").await?;
@@ -323,14 +324,16 @@ async fn a_killed_plugin_is_shown_and_its_thaw_is_finished(t: Test) -> Result<()
     session.writes().await;
     for view in ["doctor", "status"] {
         let shows = |text: &String| text.contains("volumesnapshot thaw by-scheduler -n") && text.contains(THAW);
-        eventually(view, async || plugin(&t, view).map(|text| if shows(&text) { Ok(()) } else { Err(text) }).unwrap())
-            .await;
+        eventually(view, async || {
+            output_of(&t, view).map(|text| if shows(&text) { Ok(()) } else { Err(text) }).unwrap()
+        })
+        .await;
     }
-    assert!(plugin(&t, "list")?.contains("unconfirmed"));
+    assert!(output_of(&t, "list")?.contains("unconfirmed"));
     let (_, text) = by_next.create("next", "--quiesce").await?;
     assert!(text.contains("left pod by-next without its thaw"), "{text}");
     by_next.writes().await;
-    assert!(plugin(&t, "thaw by-hand")?.contains("pod/by-hand thawed"));
+    assert!(output_of(&t, "thaw by-hand")?.contains("pod/by-hand thawed"));
     by_hand.writes().await;
 
     by_scheduler.sh("[ -e /tmp/frozen ]").await;
@@ -423,7 +426,7 @@ async fn a_schedule_quiesces_once_its_namespace_consents(t: Test) -> Result<()> 
     t.node.apply("deploy/scheduler")?;
     t.node.rolled_out("kube-system", "snapshot-scheduler").await;
     let app = App::writer(&t, "db", velero(FREEZE, THAW)).await;
-    let text = plugin(
+    let text = output_of(
         &t,
         &format!(
             "schedule create s --cron=@yearly --keep-last=1 --quiesce --quiesce-timeout=1m --class={}",
@@ -434,7 +437,7 @@ async fn a_schedule_quiesces_once_its_namespace_consents(t: Test) -> Result<()> 
     let schedule = t.object(kind::SCHEDULE, "s");
     schedule.until("to be seen", |it| it["status"]["matchedClaims"] == 2).await;
     let run = async |verdicts: &[&str]| {
-        plugin(&t, "schedule run s --wait").unwrap();
+        output_of(&t, "schedule run s --wait").unwrap();
         eventually("the verdicts", async || {
             let mut all = Vec::from_iter(t.list(kind::SNAPSHOT).await.iter().map(verdict));
             all.sort();
@@ -457,7 +460,7 @@ async fn a_schedule_quiesces_once_its_namespace_consents(t: Test) -> Result<()> 
     app.hook(velero("echo no lock >&2; exit 1", THAW)).await;
     run(&["failed", "failed", "quiesced", "quiesced"]).await;
     says("exited with 1: no lock").await;
-    assert!(plugin(&t, "status --check")?.contains("no lock"));
+    assert!(output_of(&t, "status --check")?.contains("no lock"));
     app.writes().await;
     schedule.remove().await;
     Ok(())

@@ -106,6 +106,11 @@ impl Test {
         let (own, command) = args.split_at(args.iter().position(|arg| *arg == "--").unwrap_or(args.len()));
         self.node.kubectl(&[own, &["--namespace", &self.namespace], command].concat())
     }
+
+    /// `kubectl volumesnapshot` with these words.
+    pub fn plugin(&self, line: &str) -> Command {
+        self.kubectl(&Vec::from_iter(["volumesnapshot"].into_iter().chain(line.split(' '))))
+    }
 }
 
 impl Deref for Test {

@@ -55,8 +55,7 @@ async fn a_deleted_namespace_comes_back_with_two_commands(t: Test) -> Result<()>
     });
     let kind = Kind::new("snapshot-controller.io/v1", "ClusterSnapshotSchedule");
     let schedule = t.api.create(merged(e2e::sandbox::manifest(kind, "", "nightly"), json!({"spec": spec}))).await;
-    let plugin =
-        |line: &str| t.kubectl(&Vec::from_iter(["volumesnapshot"].into_iter().chain(line.split(' ')))).succeeds();
+    let plugin = |line: &str| t.plugin(line).succeeds();
     let run = || -> Result<Value> {
         let made: Value =
             serde_json::from_str(&plugin("schedule run csnapsched/nightly --wait --timeout=2m -o json")?)?;
