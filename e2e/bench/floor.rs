@@ -3,6 +3,7 @@
 //! It hears of the snapshot from the reply to its create, and has no driver to call and nothing to tidy.
 
 use anyhow::Result;
+use futures::future::try_join_all;
 use jiff::Timestamp;
 use tokio::sync::Semaphore;
 
@@ -22,6 +23,13 @@ pub struct Floor {
 impl Floor {
     pub async fn new(cluster: &Cluster) -> Result<Self> {
         Ok(Self { api: cluster.api_as(Account::Direct).await?, places: Semaphore::new(SNAPSHOTS_AT_ONCE) })
+    }
+
+    /// What a controller must read at its start: each kind in one piece from the server's cache. Nothing is decoded.
+    pub async fn list(&self) -> Result<()> {
+        let paths =
+            [kind::SNAPSHOT, kind::CONTENT, kind::PVC, kind::PV].map(|kind| kind.path("") + "?resourceVersion=0");
+        Ok(try_join_all(paths.iter().map(|path| self.api.drain(path))).await.map(drop)?)
     }
 
     /// Five writes, of which the first two go together.

@@ -73,6 +73,17 @@ impl<'a> Run<'a> {
         self.servers().iter().try_for_each(|server| server.start())
     }
 
+    /// Starts it and takes one snapshot. The time runs from the start.
+    pub async fn start_and_take(&self) -> Result<Batch> {
+        let began = Instant::now();
+        match &self.actor {
+            Actor::Floor(floor) => floor.list().await?,
+            Actor::Processes(_) => self.start()?,
+        }
+        let (before, batch) = (began.elapsed(), self.take(&self.site.claims[..1]).await?);
+        Ok(Batch { took: before + batch.took, ..batch })
+    }
+
     /// Starts it, and sees one snapshot come and go.
     pub async fn warm_up(self) -> Result<Self> {
         self.start()?;

@@ -54,6 +54,18 @@ impl Site {
         Ok(Usage::of([self.cluster.api_server.pid(), self.cluster.etcd.pid()].into_iter())?.cpu)
     }
 
+    /// Waits until the control plane has digested the seed, or the last contender's lists.
+    pub async fn rest(&self) {
+        eventually("the control plane to be idle", async || {
+            let before = self.control_plane_cpu()?;
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            let cores = self.control_plane_cpu()? - before;
+            anyhow::ensure!(cores < 0.2, "it uses {cores:.1} cores");
+            Ok(())
+        })
+        .await
+    }
+
     pub async fn patch_claims(&self, patch: &Value) {
         let patches = stream::iter(&self.claims);
         patches.for_each_concurrent(8, async |claim| drop(claim.patch(patch.clone()).await)).await

@@ -11,7 +11,7 @@ use e2e::api::Fields;
 
 pub async fn measure(bench: &mut Bench) -> Result<()> {
     let site = stocked("stock", bench.count(10_000)).await?;
-    for who in bench.turns(bench.rounds).into_iter().filter(|who| *who != Contender::Floor) {
+    for who in bench.turns(bench.rounds) {
         start_over(bench, &site, who, [Figure::StockStart, Figure::StockWrites, Figure::StockMemory]).await?;
     }
     Ok(())
@@ -49,11 +49,8 @@ async fn start_over<'a>(
     [start, writes, memory]: [Figure; 3],
 ) -> Result<Run<'a>> {
     let run = Run::new(site, who).await?;
-    let start_and_take = async {
-        run.start()?;
-        run.take(&site.claims[..1]).await
-    };
-    let (batch, requests) = run.counting(start_and_take).await?;
+    site.rest().await;
+    let (batch, requests) = run.counting(run.start_and_take()).await?;
     // The names of its content and of its events contain one of these.
     let of_the_new = [batch.snapshots[0].name(), batch.snapshots[0].uid(), &site.claims[0].name];
     let others = requests.iter().filter(|request| !of_the_new.iter().any(|mark| request.name.contains(mark)));

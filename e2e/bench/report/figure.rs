@@ -132,6 +132,8 @@ impl Figure {
                 | Burst
                 | BurstControlPlaneCpu
                 | BurstHalf
+                | StockStart
+                | GrownStart
                 | GrownLatency
         )
     }

@@ -69,6 +69,13 @@ impl Api {
         Ok(String::from_utf8_lossy(&body.to_bytes()).into())
     }
 
+    /// Reads an answer to its end, and keeps none of it.
+    pub async fn drain(&self, path: &str) -> Result<(), Error> {
+        let mut body = self.send(Method::GET, path, None).await?;
+        while body.frame().await.transpose().map_err(Error::unanswered)?.is_some() {}
+        Ok(())
+    }
+
     async fn send(&self, method: Method, path: &str, body: Option<&Value>) -> Result<Incoming, Error> {
         let content_type = match method {
             Method::PATCH if path.contains("fieldManager=") => "application/apply-patch+yaml",
