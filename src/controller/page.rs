@@ -50,7 +50,7 @@ impl<T> Page<T> {
         Page::read(body.into_data_stream().map_err(ApiError::from), decode).await
     }
 
-    /// serde_json's own reader would need a thread, and takes a byte at a time, which makes a start twice as costly.
+    /// serde_json's own reader would need a thread, and takes a byte at a time: two fifths of the CPU of a start.
     /// So we step through the list's punctuation here, and give serde each value whole.
     async fn read(chunks: impl Chunks, decode: impl Decode<T>) -> Result<Page<T>, ApiError> {
         let mut json = Reader { chunks, buffer: BytesMut::new() };
