@@ -35,6 +35,8 @@ fn with_period(period: &str) -> Value {
 async fn delete(snapshot: &Handle) -> Handle {
     snapshot.ready().await;
     let content = snapshot.content().await;
+    // Tidying can come late, and would cost a command's write a second try.
+    content.until("to be tidy", |content| content.annotation(BEING_CREATED).is_none()).await;
     snapshot.remove().await;
     content
 }
