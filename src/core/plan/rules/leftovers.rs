@@ -58,8 +58,8 @@ pub fn principal(proxy: &Content) -> Option<Id> {
     Some(Kind::Content(Family::Single).named(name))
 }
 
-/// Deletes a proxy once its principal is gone: until then a sidecar may repeat the create call, and cut the leftover
-/// anew. One that has lost its purpose goes without the finalizer, and so with no call.
+/// Deletes a proxy once the sidecar has let its principal go: until then it may repeat the create call, and cut the
+/// leftover anew. One that has lost its purpose goes without the finalizer, and so with no call.
 pub fn follow(view: &View, proxy: &Content, principal: &Id) -> Flow {
     let Some(handle) = proxy.handle().filter(|_| !proxy.meta.is_terminating()) else { return DONE };
     let content = view.get::<Content>(principal)?.filter(|content| proxy_id(content) == proxy.meta.id);
@@ -68,7 +68,9 @@ pub fn follow(view: &View, proxy: &Content, principal: &Id) -> Flow {
         update(proxy, Content::release)?;
     }
     if proxy.is_protected() {
-        if content.is_some() {
+        // Another's finalizer may keep the principal for long after that.
+        let is_let_go = |it: &Content| it.meta.is_terminating() && !it.is_protected() && !it.has_call_in_doubt();
+        if !content.is_none_or(is_let_go) {
             return DONE;
         }
         // Upstream's sidecar makes no call for a content with no handle in its status, and sleeps through a deletion

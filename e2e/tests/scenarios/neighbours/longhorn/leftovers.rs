@@ -11,6 +11,7 @@ pub fn scenarios() -> Vec<Scenario> {
     vec![
         shared(a_backup_takes_its_snapshot_along),
         shared(a_snapshot_that_is_cut_after_its_error_goes),
+        shared(anothers_finalizer_on_the_content_keeps_nothing_in_the_volume),
         shared(one_that_is_imported_or_retained_stays),
         exclusive(one_that_is_retained_while_the_sidecar_is_down_stays).only(WITH_A_SIDECAR),
         exclusive(one_whose_call_fails_after_the_deletion_goes).only(WITH_A_SIDECAR),
@@ -53,6 +54,20 @@ async fn a_snapshot_that_is_cut_after_its_error_goes(t: Test) -> Result<()> {
     assert_eq!(inside(&t, &volume).len(), 1);
 
     snapshot.delete().await;
+    t.nothing_left(&[&volume]).await;
+    Ok(())
+}
+
+async fn anothers_finalizer_on_the_content_keeps_nothing_in_the_volume(t: Test) -> Result<()> {
+    let (t, volume, class) = backups(&t, "Delete").await;
+    let backup = t.snapshot_in("a", &volume, &class).await;
+    t.settled(&backup).await;
+    let content = backup.content().await;
+    content.add_finalizer("example.com/audit").await;
+
+    backup.delete().await;
+    until("the backup and its snapshot to go", || t.driver.snapshots(&volume.handle).is_empty()).await;
+    content.remove_finalizer("example.com/audit").await;
     t.nothing_left(&[&volume]).await;
     Ok(())
 }
