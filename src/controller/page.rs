@@ -206,7 +206,7 @@ mod tests {
         for items in ["[]", "[ ]", "null"] {
             assert!(with(items).unwrap().objects.is_empty());
         }
-        for items in ["{}", "0", "\"\"", "none", "[,]", "[{},]"] {
+        for items in ["{}", "0", "\"\"", "true", "none", "[,]", "[{},]"] {
             assert!(with(items).is_err(), "{items}");
         }
     }
