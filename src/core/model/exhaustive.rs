@@ -237,6 +237,8 @@ worlds! {
         with_bin(&[&[DELETE], &[SetPolicy("s", Policy::Retain), SetPolicy("s", Policy::Delete)]]);
     bin_imported_by_hand: direct ONE_CRASH ONE_FAILURE, pair NO_FAULT ONE_CRASH,
         with_bin(&[&[DELETE, CopyContent("s")]]);
+    leftover_of_a_content_that_another_keeps: direct NO_FAULT ONE_FAILURE, pair NO_FAULT ONE_CRASH,
+        with_claim(&[&[TAKE, AddFinalizer(ContentOf("s"), FOREIGN), DELETE]]).copying_late(Program::Controller).without_lists();
     bin_during_a_copy: direct NO_FAULT ONE_FAILURE, pair - ONE_CRASH,
         with_bin(&[&CLONE, &[DELETE]]).copying_late(Program::Controller);
     bin_etcd_restored: direct ONE_CRASH ONE_FAILURE, pair - ONE_CRASH,
