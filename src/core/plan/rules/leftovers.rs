@@ -59,13 +59,16 @@ pub fn principal(proxy: &Content) -> Option<Id> {
 }
 
 /// Deletes a proxy once the sidecar has let its principal go: until then it may repeat the create call, and cut the
-/// leftover anew. One that has lost its purpose goes without the finalizer, and so with no call.
+/// leftover anew. One that has lost its purpose goes without the finalizer, and so with no further call.
 pub fn follow(view: &View, proxy: &Content, principal: &Id) -> Flow {
-    let Some(handle) = proxy.handle().filter(|_| !proxy.meta.is_terminating()) else { return DONE };
+    let Some(handle) = proxy.handle() else { return DONE };
     let content = view.get::<Content>(principal)?.filter(|content| proxy_id(content) == proxy.meta.id);
     let is_wanted = content.is_none_or(|content| content.policy == Policy::Delete && content.is_leaving());
     if !(is_wanted && is_only_owner(view, &proxy.meta.id, &proxy.driver, handle)) {
         update(proxy, Content::release)?;
+    }
+    if proxy.meta.is_terminating() {
+        return DONE;
     }
     if proxy.is_protected() {
         // Another's finalizer may keep the principal for long after that.

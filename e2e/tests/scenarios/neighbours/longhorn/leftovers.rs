@@ -13,6 +13,7 @@ pub fn scenarios() -> Vec<Scenario> {
         shared(a_snapshot_that_is_cut_after_its_error_goes),
         shared(anothers_finalizer_on_the_content_keeps_nothing_in_the_volume),
         shared(one_that_is_imported_or_retained_stays),
+        shared(one_that_is_imported_while_its_deletion_fails_stays).only(&[Mode::OurController]),
         exclusive(one_that_is_retained_while_the_sidecar_is_down_stays).only(WITH_A_SIDECAR),
         exclusive(one_whose_call_fails_after_the_deletion_goes).only(WITH_A_SIDECAR),
         exclusive(one_that_is_imported_behind_a_lagging_watch_stays).only(&[Mode::Direct]),
@@ -88,6 +89,23 @@ async fn one_that_is_imported_or_retained_stays(t: Test) -> Result<()> {
     content.gone().await;
     stays("both are in the volume", async || inside(&t, &volume) == before).await;
     assert_eq!((before.len(), t.driver.deleted(&volume.handle).len()), (2, 1));
+    Ok(())
+}
+
+async fn one_that_is_imported_while_its_deletion_fails_stays(t: Test) -> Result<()> {
+    let (t, volume, class) = backups(&t, "Delete").await;
+    let backup = t.snapshot_in("a", &volume, &class).await;
+    t.settled(&backup).await;
+    let before = inside(&t, &volume);
+    let refusal = t.driver.on(Rpc::Delete, &before[0], Act::fail(Code::Internal, "the volume is busy"));
+    backup.remove().await;
+    refusal.hit(1).await;
+
+    t.import("keep", &before[0], "Retain").await.ready().await;
+    let only_the_import = async || Some(t.contents().await).filter(|all| all.len() != 1).map_or(Ok(()), Err);
+    eventually("the deletion to be called off", only_the_import).await;
+    refusal.end();
+    stays("it is in the volume", async || inside(&t, &volume) == before).await;
     Ok(())
 }
 
