@@ -212,9 +212,14 @@ impl World {
     fn is_needed(&self, content: &Content) -> bool {
         self.cluster.snapshot_of(content).is_some_and(|snapshot| {
             let is_alive = |snapshot: &Snapshot| !snapshot.meta.is_terminating();
+            // A member that has lost its owner reference keeps only its group's name, which a later group can take.
+            let is_namesake = |group: &Snapshot| {
+                let is_other_cut = |handle: &Text| !handle.ends_with(&group.meta.uid.to_string());
+                snapshot.owners.is_empty() && !group.is_import() && content.group_handle().is_some_and(is_other_cut)
+            };
             let mut parts = self.cluster.members_of(snapshot).chain([snapshot]);
             is_alive(snapshot)
-                || self.cluster.owner_of(snapshot).is_some_and(is_alive)
+                || self.cluster.owner_of(snapshot).is_some_and(|group| is_alive(group) && !is_namesake(group))
                 || parts.any(|part| part.meta.has(names::PROVISIONER_RESTORING))
         })
     }
