@@ -251,10 +251,10 @@ impl Dispatcher {
         key: Key,
         role: Role,
         Action { step, events, .. }: Action,
-        permit: Option<Permit>,
+        mut permit: Option<Permit>,
         now: Now,
     ) {
-        permit.iter().for_each(|permit| self.requests.begin(permit, now.tick));
+        permit.iter_mut().for_each(|permit| self.requests.begin(permit, now.tick));
         self.occupied.extend(Occupied::by(&step).map(|subject| (subject, Vec::new())));
         self.workqueue.begin(&key, now.tick);
         let (is_write, snapshot) =
@@ -274,7 +274,7 @@ impl Dispatcher {
         };
         let was_read = matches!((&running.step, ending), (Step::Read(_), Ending::Read));
         match &permit {
-            Some(permit) => self.requests.end(permit, ending),
+            Some(permit) => self.requests.end(permit, ending, now.tick),
             None => self.leaderships.values_mut().for_each(|leadership| leadership.call_limiter.leave(&key)),
         }
         self.woken.extend(Occupied::by(&running.step).and_then(|it| self.occupied.remove(&it)).into_iter().flatten());
@@ -300,8 +300,8 @@ impl Dispatcher {
         }
     }
 
-    pub fn finish_event(&mut self, permit: &Permit) {
-        self.requests.end(permit, Ending::Written);
+    pub fn finish_event(&mut self, permit: &Permit, now: Now) {
+        self.requests.end(permit, Ending::Written, now.tick);
     }
 
     /// Drops the roles that have wound down, and says of each for how long its writes can still land.
@@ -344,9 +344,9 @@ impl Dispatcher {
         self.requests.queue_event((role.clone(), record), &namespace, now.tick);
     }
 
-    fn send_event(&mut self, role: Role, record: EventRecord, permit: Permit, now: Now) {
+    fn send_event(&mut self, role: Role, record: EventRecord, mut permit: Permit, now: Now) {
         if self.leaderships.contains_key(&role) {
-            self.requests.begin(&permit, now.tick);
+            self.requests.begin(&mut permit, now.tick);
             self.jobs.push((role, Job::Event(record, permit)));
         }
     }

@@ -105,7 +105,7 @@ impl Engine {
                     Trigger::Done(Done::Step(running_step, outcome, secrets)) => {
                         self.dispatcher.finish(*running_step, outcome, secrets, now)
                     }
-                    Trigger::Done(Done::Event(permit)) => self.dispatcher.finish_event(&permit),
+                    Trigger::Done(Done::Event(permit)) => self.dispatcher.finish_event(&permit, now),
                     Trigger::Input(input) => self.take(input, now),
                     Trigger::Timer => {}
                 }

@@ -2,6 +2,7 @@
 
 mod call_limiter;
 mod fair_queue;
+mod in_flight;
 mod pace;
 mod requests;
 mod retry_budget;

@@ -1,24 +1,16 @@
 //! Who may send the next request to the API server.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::time::Duration;
 
 use snapshot_core::api::Text;
 use snapshot_core::plan::Key;
 
 use super::fair_queue::FairQueue;
+use super::in_flight::InFlight;
 use super::pace::Pace;
 use super::retry_budget::RetryBudget;
 
-/// The requests in flight that all namespaces share. With more, a small API server falls behind on its watches.
-const SHARED: usize = 20;
-/// Background work leaves the rest of those to urgent work.
-const SHARED_BY_BACKGROUND: usize = SHARED / 2;
-/// A webhook that is slow for one namespace can take every shared slot, so each may have this many in any case...
-const GUARANTEED: usize = 2;
-/// ...up to this many in all. An API server allows as few as 100 streams on a connection, and watches need some.
-const MOST: usize = 64;
-const MOST_HISTORY_READS: usize = 8;
 /// Background work lets the short gaps between one snapshot's urgent steps go by...
 const LINGER: Duration = Duration::from_millis(50);
 /// ...and gives way to urgent work for this long, but no longer.
@@ -50,6 +42,8 @@ pub enum Lane {
 pub struct Permit {
     pub lane: Lane,
     namespace: Text,
+    /// The tick at which its request left.
+    sent: Duration,
 }
 
 pub enum Sender<Event> {
@@ -75,41 +69,6 @@ pub struct Requests<Event> {
     /// Whether the last request was urgent. The other lanes get every second turn at most while urgent work waits, or
     /// they could use up a low rate limit.
     was_urgent: bool,
-}
-
-#[derive(Default)]
-struct InFlight {
-    /// All but history reads.
-    total: usize,
-    background: usize,
-    history: usize,
-    by_namespace: HashMap<Text, usize>,
-}
-
-impl InFlight {
-    fn has_room(&self, namespace: &Text) -> bool {
-        self.total < SHARED || self.is_guaranteed(namespace)
-    }
-
-    fn has_background_room(&self, namespace: &Text) -> bool {
-        (self.total < SHARED && self.background < SHARED_BY_BACKGROUND) || self.is_guaranteed(namespace)
-    }
-
-    fn is_guaranteed(&self, namespace: &Text) -> bool {
-        self.total < MOST && self.by_namespace.get(namespace).is_none_or(|count| *count < GUARANTEED)
-    }
-
-    fn count(&mut self, Permit { lane, namespace }: &Permit, change: isize) {
-        let add = |count: &mut usize| *count = count.saturating_add_signed(change);
-        match lane {
-            Lane::History => return add(&mut self.history),
-            Lane::Background => add(&mut self.background),
-            _ => {}
-        }
-        add(&mut self.total);
-        add(self.by_namespace.entry(namespace.clone()).or_default());
-        self.by_namespace.retain(|_, count| *count > 0);
-    }
 }
 
 impl<Event> Requests<Event> {
@@ -179,12 +138,12 @@ impl<Event> Requests<Event> {
             Sender::Key(key) => drop(self.queued.remove(&(key.clone(), lane))),
             Sender::Event(_) => self.queued_events -= 1,
         }
-        Some((sender, Permit { lane, namespace }))
+        Some((sender, Permit { lane, namespace, sent: now }))
     }
 
     /// The urgent lane whose turn it is, of those that can send.
     fn urgent_lane(&self) -> Option<Lane> {
-        if self.in_flight.total >= MOST {
+        if self.in_flight.is_full() {
             return None;
         }
         let has_room = |namespace: &Text, _: &Key| self.in_flight.has_room(namespace);
@@ -211,8 +170,9 @@ impl<Event> Requests<Event> {
     }
 
     /// A write that follows a read begins with that read's permit, and takes its token on credit.
-    pub fn begin(&mut self, permit: &Permit, now: Duration) {
-        self.in_flight.count(permit, 1);
+    pub fn begin(&mut self, permit: &mut Permit, now: Duration) {
+        permit.sent = now;
+        self.in_flight.begin(permit.lane, &permit.namespace);
         self.pace.spend(now);
         self.was_urgent = matches!(permit.lane, Lane::BeforeCall | Lane::InProgress | Lane::New);
         match permit.lane {
@@ -223,20 +183,20 @@ impl<Event> Requests<Event> {
         }
     }
 
-    pub fn end(&mut self, permit: &Permit, ending: Ending) {
-        self.in_flight.count(permit, -1);
+    pub fn end(&mut self, permit: &Permit, ending: Ending, now: Duration) {
+        self.in_flight.end(permit.lane, &permit.namespace, now.saturating_sub(permit.sent));
         if permit.lane == Lane::Retry {
             self.retry_budget.refund(ending as u32);
         }
     }
 
     pub fn in_flight(&self) -> usize {
-        self.in_flight.total
+        self.in_flight.total()
     }
 
     /// Retries do not count: they may never end.
     pub fn is_idle(&self) -> bool {
-        !self.has_urgent() && self.background.is_empty() && self.in_flight.total == 0
+        !self.has_urgent() && self.background.is_empty() && self.in_flight.total() == 0
     }
 
     fn has_urgent(&self) -> bool {
@@ -244,18 +204,18 @@ impl<Event> Requests<Event> {
     }
 
     fn history_due(&self) -> Option<Duration> {
-        (self.in_flight.history < MOST_HISTORY_READS && !self.history.is_empty()).then_some(Duration::ZERO)
+        (self.in_flight.has_history_room() && !self.history.is_empty()).then_some(Duration::ZERO)
     }
 
     fn background_due(&self) -> Option<Duration> {
-        let queue = (self.in_flight.total < MOST).then_some(&self.background)?;
+        let queue = (!self.in_flight.is_full()).then_some(&self.background)?;
         let (since, _) = queue.peek(|namespace, _| self.in_flight.has_background_room(namespace))?;
-        let is_quiet = !self.has_urgent() && self.in_flight.total == self.in_flight.background;
+        let is_quiet = !self.has_urgent() && self.in_flight.is_all_background();
         Some(*since + if is_quiet { LINGER } else { PATIENCE })
     }
 
     fn retry_due(&self) -> Option<Duration> {
-        let queue = (self.in_flight.total < MOST).then_some(&self.retries)?;
+        let queue = (!self.in_flight.is_full()).then_some(&self.retries)?;
         queue.peek(|namespace, _| self.in_flight.has_room(namespace)).map(|_| self.retry_budget.due())
     }
 }
@@ -271,6 +231,7 @@ pub enum Ending {
 
 #[cfg(test)]
 mod tests {
+    use std::collections::VecDeque;
     use std::sync::Arc;
 
     use connection::{RateLimit, RateLimiter};
@@ -278,6 +239,7 @@ mod tests {
     use snapshot_core::plan::Reconciler;
 
     use super::*;
+    use crate::queue::in_flight::{GUARANTEED, MOST, MOST_HISTORY_READS, SHARED};
 
     const START: Duration = Duration::ZERO;
 
@@ -296,7 +258,9 @@ mod tests {
     /// Starts all that may go.
     fn start(requests: &mut Requests<&str>, now: Duration) -> Vec<Permit> {
         std::iter::from_fn(|| {
-            requests.admit(now).map(|(_, permit)| permit).inspect(|permit| requests.begin(permit, now))
+            let (_, mut permit) = requests.admit(now)?;
+            requests.begin(&mut permit, now);
+            Some(permit)
         })
         .collect()
     }
@@ -343,11 +307,38 @@ mod tests {
         let mut requests = limited(None);
         queue(&mut requests, "slow", Lane::InProgress, 100);
         queue(&mut requests, "copies", Lane::History, 100);
-        assert_eq!(start(&mut requests, START).len(), SHARED + MOST_HISTORY_READS);
+        assert_eq!(start(&mut requests, START).len(), SHARED.start() + MOST_HISTORY_READS);
         queue(&mut requests, "other", Lane::New, 100);
         assert_eq!(start(&mut requests, START).len(), GUARANTEED);
         (0..100).for_each(|number| queue(&mut requests, &number.to_string(), Lane::New, 2));
-        assert_eq!(start(&mut requests, START).len(), MOST - SHARED - GUARANTEED);
+        assert_eq!(start(&mut requests, START).len(), MOST - SHARED.start() - GUARANTEED);
+    }
+
+    /// Sends a backlog of one namespace, and returns the most that was in flight. A reply takes `round_trip` on the
+    /// way, and `work` in a server that does one request at a time.
+    fn most_in_flight(requests: &mut Requests<&str>, round_trip: u64, work: u64) -> usize {
+        queue(requests, "a", Lane::New, 1000);
+        let [round_trip, work] = [round_trip, work].map(Duration::from_millis);
+        let (mut now, mut busy_until, mut replies, mut most) = (START, START, VecDeque::new(), 0);
+        loop {
+            for permit in start(requests, now) {
+                busy_until = busy_until.max(now) + work;
+                replies.push_back((busy_until + round_trip, permit));
+            }
+            most = most.max(replies.len());
+            let Some((arrival, permit)) = replies.pop_front() else { return most };
+            now = arrival;
+            requests.end(&permit, Ending::Written, now);
+        }
+    }
+
+    #[test]
+    fn a_distant_server_gets_more_requests_at_once_and_one_that_we_keep_busy_does_not() {
+        let mut requests = limited(None);
+        assert_eq!(most_in_flight(&mut requests, 1, 10), 20);
+        assert_eq!(most_in_flight(&mut requests, 75, 0), 30);
+        assert_eq!(most_in_flight(&mut requests, 5000, 1), 40);
+        assert_eq!(most_in_flight(&mut requests, 1, 1), 20);
     }
 
     #[test]
@@ -357,8 +348,9 @@ mod tests {
         let mut sent_in = |second: u64, ending| {
             let mut sent = 0;
             for millisecond in (0..1000).step_by(10) {
-                for permit in start(&mut requests, Duration::from_millis(second * 1000 + millisecond)) {
-                    requests.end(&permit, ending);
+                let now = Duration::from_millis(second * 1000 + millisecond);
+                for permit in start(&mut requests, now) {
+                    requests.end(&permit, ending, now);
                     sent += 1;
                 }
             }

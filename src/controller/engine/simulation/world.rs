@@ -235,7 +235,7 @@ impl World {
                 }
                 self.processes[process].finish(*running, outcome, Secrets::default(), now)
             }
-            Happening::EventSent(process, permit) => self.processes[process].finish_event(&permit),
+            Happening::EventSent(process, permit) => self.processes[process].finish_event(&permit, now),
             Happening::Hear(kind, event) => {
                 for process in self.processes.iter_mut().filter(|it| it.state.is_controller() || is_for_sidecars(kind))
                 {
