@@ -272,7 +272,10 @@ impl<'a> Walk<'a> {
 
     async fn verify(&mut self, snapshot: &'static str, kill: Option<usize>) {
         let by = if self.rng.bool() { self.user.clone() } else { self.t.admin.clone() };
-        let line = format!("volumesnapshot verify {snapshot} -- grep -q '^{}$' /data/check", self.snapshots[snapshot]);
+        // A snapshot from a plain manifest records no class, and a rollback that was killed may have left no PVC to ask.
+        let class = if self.claim().exists().await { String::new() } else { format!("--storage-class {}", self.class) };
+        let data = &self.snapshots[snapshot];
+        let line = format!("volumesnapshot verify {snapshot} {class} -- grep -q '^{data}$' /data/check");
         if let Some(Err(output)) = self.run(&by, &line, kill).await.map(Output::success) {
             assert!(self.free.is_some() && !output.stderr.contains(&format!("{snapshot} failed")), "{output:#?}");
         }
