@@ -6,6 +6,8 @@ use std::time::Duration;
 
 /// In bytes, of the lines that wait. Further ones are dropped.
 const CAPACITY: usize = 1 << 20;
+/// After a write, further lines gather for this long. To wake this thread for each would cost more than to write it.
+const PAUSE: Duration = Duration::from_millis(20);
 
 #[derive(Default)]
 pub struct Queue {
@@ -33,6 +35,8 @@ impl Queue {
             state.is_writing = false;
             state.dropped += lost as u64;
             self.changed.notify_all();
+            drop(state);
+            std::thread::sleep(PAUSE);
         }
     }
 
