@@ -21,8 +21,8 @@ use crate::collection;
 use crate::page::{Decode, Page};
 
 /// Each page costs the API server a walk over all that is left, so a longer list gets longer pages, not more of them.
-const PAGES: usize = 20;
-const PAGE_SIZES: RangeInclusive<usize> = 500..=10_000;
+const PAGES: usize = 5;
+const PAGE_SIZES: RangeInclusive<usize> = 500..=25_000;
 const LIST_TIMEOUT: Duration = Duration::from_secs(60);
 const PROBE_TIMEOUT: Duration = Duration::from_secs(10);
 /// A watch that the server ends by itself has lasted about this long.

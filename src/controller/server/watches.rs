@@ -10,7 +10,7 @@ use futures::future::{select_all, try_join, try_join_all};
 use kube::Client;
 use snapshot_core::api::{Family, GroupApiVersion, Kind, Version, names};
 use snapshot_core::plan::Groups;
-use tokio::sync::oneshot;
+use tokio::sync::{Notify, oneshot};
 use tokio::time::{Instant, sleep};
 
 use super::Tasks;
@@ -105,23 +105,30 @@ impl Watches {
     }
 
     async fn list_singles(&self, freshness: Freshness) -> Result<Vec<Listed>, Lost> {
-        let list = |kind, freshness| self.list(kind, GroupApiVersion::default(), freshness);
+        let list = |kind| self.list(kind, GroupApiVersion::default(), freshness, || ());
         let mut others = vec![Kind::Content(Family::Single), Kind::Class(Family::Single)];
         if let Some(controller) = &self.controller {
             others.extend([Kind::Volume].into_iter().chain(controller.distributed.then_some(Kind::Node)));
         }
-        // In this order, no restore can go unseen: see `State::begin_listing`.
-        let snapshots_then_claims = async {
-            Ok(match self.controller {
-                Some(_) => vec![
-                    list(Kind::Snapshot(Family::Single), freshness).await?,
-                    list(Kind::Claim, Freshness::Live).await?,
-                ],
-                None => Vec::new(),
-            })
+        let others = try_join_all(others.into_iter().map(list));
+        try_join(self.list_snapshots_and_claims(freshness), others)
+            .await
+            .map(|(first, others)| [first, others].concat())
+    }
+
+    /// The claims must be no older than the snapshots, or a restore can go unseen: see `State::begin_listing`. All pages
+    /// of a list show the moment of the first, so the claims need wait only for that.
+    async fn list_snapshots_and_claims(&self, freshness: Freshness) -> Result<Vec<Listed>, Lost> {
+        if self.controller.is_none() {
+            return Ok(Vec::new());
+        }
+        let (groups, page) = (GroupApiVersion::default(), Notify::new());
+        let snapshots = self.list(Kind::Snapshot(Family::Single), groups, freshness, || page.notify_one());
+        let claims = async {
+            page.notified().await;
+            self.list(Kind::Claim, groups, Freshness::Live, || ()).await
         };
-        let others = try_join_all(others.into_iter().map(|kind| list(kind, freshness)));
-        try_join(snapshots_then_claims, others).await.map(|(first, others)| [first, others].concat())
+        try_join(snapshots, claims).await.map(|(snapshots, claims)| vec![snapshots, claims])
     }
 
     /// Follows the group API as it comes and goes. Single snapshots go on meanwhile.
@@ -135,7 +142,7 @@ impl Watches {
             let version = self.wait_for_group_api(&kinds).await;
             let began = Instant::now();
             let groups = async {
-                let listed = try_join_all(kinds.iter().map(|kind| self.list(*kind, version, freshness))).await?;
+                let listed = try_join_all(kinds.iter().map(|kind| self.list(*kind, version, freshness, || ()))).await?;
                 self.engine.set_groups(Groups::On(version)).await;
                 tracing::info!(api = Kind::Class(Family::Group).api_version(version), "group snapshots are on");
                 self.watch(listed).await
@@ -190,11 +197,21 @@ impl Watches {
         Kind::of_family(family).into_iter().filter(is_ours).collect()
     }
 
-    async fn list(&self, kind: Kind, groups: GroupApiVersion, freshness: Freshness) -> Result<Listed, Lost> {
+    async fn list(
+        &self,
+        kind: Kind,
+        groups: GroupApiVersion,
+        freshness: Freshness,
+        on_page: impl Fn(),
+    ) -> Result<Listed, Lost> {
         let node = self.node.as_ref().filter(|_| matches!(kind, Kind::Content(_)));
         let label_selector = node.map(|node| format!("{}={node}", names::MANAGED_BY));
         let source = Source { label_selector, ..Source::new(kind.everywhere(), groups) };
-        match reflector::fill(&self.client, &source, freshness, |event| self.engine.tell(kind, event)).await {
+        let tell = |event| {
+            on_page();
+            self.engine.tell(kind, event)
+        };
+        match reflector::fill(&self.client, &source, freshness, tell).await {
             Ok(version) => Ok((source, version)),
             Err(error) => Err((source, error)),
         }

@@ -276,8 +276,8 @@ impl State {
 
 /// Watches.
 impl State {
-    /// Stops all plans until [`State::end_listing`]. In between, every watched kind must be listed anew, and claims
-    /// after snapshots: the list skips any restore's finalizer that came and went, but not a claim that is still Pending.
+    /// Stops all plans until [`State::end_listing`]. In between, every watched kind must be listed anew, and the claims
+    /// must be no older than the snapshots: a list skips a restore's finalizer that came and went, but not its Pending claim.
     pub fn begin_listing(&mut self) {
         (self.trust, self.groups) = (Trust::Listing, Groups::Unknown);
         self.begin_epoch();

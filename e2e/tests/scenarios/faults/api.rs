@@ -19,6 +19,7 @@ pub fn scenarios() -> Vec<Scenario> {
         exclusive(only_a_ready_server_forbids_a_secret).ours(),
         exclusive(retry_after_is_obeyed).ours(),
         exclusive(an_expired_watch_misses_nothing).ours(),
+        exclusive(claims_are_not_listed_before_snapshots).only(&[Mode::Direct]),
         exclusive(an_undecodable_object_harms_only_itself).ours(),
     ]
 }
@@ -164,6 +165,26 @@ async fn an_expired_watch_misses_nothing(t: Test) -> Result<()> {
     unseen.ready().await;
     restored.gone().await;
     assert_eq!(t.driver.snapshots(&source.handle).len(), 0);
+    assert_still_works(&t, &system, &volume, &older).await;
+    Ok(())
+}
+
+/// Claims from before the snapshots could lack a restore whose finalizer has since come and gone.
+async fn claims_are_not_listed_before_snapshots(t: Test) -> Result<()> {
+    let (proxy, system) = proxied(&t, t.deploy()).await?;
+    let (volume, older, _) = taken(&t, "data").await;
+    let lists = |kind| proxy.requests().iter().filter(|request| request.is(Verb::List, kind)).count();
+    let (claim_lists, volume_lists) = (lists(kind::PVC), lists(kind::PV));
+
+    let held = proxy.rule(|request| request.is(Verb::List, kind::SNAPSHOT).then_some(Fault::Hold));
+    proxy.once(Verb::Event, kind::CONTENT, Fault::Refuse(410));
+    older.content().await.patch(json!({"metadata": {"labels": {"seen": "never"}}})).await;
+    until("everything to be listed again", || held.hits() > 0 && lists(kind::PV) > volume_lists).await;
+    tokio::time::sleep(Duration::from_millis(500)).await;
+    assert_eq!(lists(kind::PVC), claim_lists);
+
+    held.end();
+    until("the claims to be listed", || lists(kind::PVC) > claim_lists).await;
     assert_still_works(&t, &system, &volume, &older).await;
     Ok(())
 }
