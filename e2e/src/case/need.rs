@@ -57,8 +57,11 @@ impl Need {
             Self::RealProvisioner => unless(paths::real_provisioner().is_some(), "PEER has no csi-provisioner"),
             Self::Faketime => unless(tools::libfaketime().is_some(), "libfaketime is not installed").or_else(|| {
                 let program = paths::from_env("PRODUCT")?.join("snapshot-controller");
-                let libraries = Command::new("ldd").arg(program).succeeds().unwrap_or_default();
-                unless(libraries.contains("libc.so"), "libfaketime cannot move the clock of PRODUCT's static binaries")
+                let libraries = Command::new("ldd").arg(program).output().ok()?.stdout;
+                unless(
+                    String::from_utf8_lossy(&libraries).contains("libc.so"),
+                    "libfaketime cannot move the clock of PRODUCT's static binaries",
+                )
             }),
             Self::Postgres => unless(tools::postgres().is_some(), "PostgreSQL is not installed"),
             Self::Program(name) => unless(tools::installed(name).is_some(), &format!("{name} is not on PATH")),

@@ -19,8 +19,9 @@ pub fn scenarios() -> Vec<Scenario> {
 /// `kubectl volumesnapshot LINE -- COMMAND`, with an image that the node has.
 fn plugin(t: &Test, line: &str, command: &[&str]) -> std::process::Command {
     let (verb, rest) = line.split_once(' ').expect("a command has arguments");
-    let words = ["volumesnapshot", verb, "--image", BUSYBOX].into_iter().chain(rest.split(' '));
-    t.kubectl(&Vec::from_iter(words.chain(["--"]).chain(command.iter().copied())))
+    let mut plugin = t.plugin(&format!("{verb} --image {BUSYBOX} {rest} --"));
+    plugin.args(command);
+    plugin
 }
 
 async fn claims(t: &Test) -> Vec<String> {
