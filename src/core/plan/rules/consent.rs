@@ -69,6 +69,9 @@ pub fn give_up(view: &View, content: &Content, consent: Consent) -> Flow {
     if content.being_deleted && !must_delete {
         return DONE;
     }
+    if let Consent::Deleted(snapshot) = consent {
+        members::list_if_unfinished(view, snapshot, content).new_work()?;
+    }
     // With two restores at once, only its Pending claim shows that the second runs, and our watch may lag.
     let sources = holds::sources(view.cache, content).into_iter();
     let doubtful = sources.filter(|id| matches!(consent, Consent::PassedFinalizer) || view.was_restored_from(id));

@@ -96,6 +96,15 @@ pub fn make(view: &View, group: &Snapshot, content: &Content) -> Flow {
     DONE
 }
 
+/// Lists the members of a group that was deleted while it made them. The last create may have landed late and unanswered,
+/// and our watch may lag. Call it once no write can land any more.
+pub fn list_if_unfinished(view: &View, group: &Snapshot, content: &Content) -> Flow {
+    if !content.is_dynamic_group() || group.is_ready() || content.status.members.is_empty() {
+        return DONE;
+    }
+    view.list(group.meta.id.neighbours(Kind::Snapshot(Family::Single)))
+}
+
 /// Gives the member of an unready group its content, and that the status which the driver gave for it.
 pub fn make_content(view: &View, member: &Snapshot) -> Flow {
     if !member.is_made_by_group() || member.is_ready() {

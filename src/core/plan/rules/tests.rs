@@ -535,6 +535,12 @@ fn a_new_leader_lists_the_members_before_it_deletes_a_group() {
 }
 
 #[test]
+fn a_group_that_was_still_making_members_lists_them_before_it_goes() {
+    let unready = group().deleted().with(|case| (case.member, case.snapshot.status.ready) = (None, Some(false)));
+    check(OfSnapshot, [(unready, "list snapshots, mark, delete g-content, wait: deleting")]);
+}
+
+#[test]
 fn a_sidecar_that_sleeps_through_a_deletion_is_woken_once() {
     let deleted = |seconds| {
         single().deleted().marked().with(|case| (case.has_sidecar, case.content.meta.deleted) = (true, ago(seconds)))
