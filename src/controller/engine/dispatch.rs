@@ -47,7 +47,7 @@ pub enum Job {
     /// Its end goes to [`Dispatcher::finish`].
     Step(Box<RunningStep>, Secrets),
     /// Its end goes to [`Dispatcher::finish_event`].
-    Event(EventRecord, Permit),
+    Event(Box<EventRecord>, Permit),
 }
 
 struct Running {
@@ -347,7 +347,7 @@ impl Dispatcher {
     fn send_event(&mut self, role: Role, record: EventRecord, mut permit: Permit, now: Now) {
         if self.leaderships.contains_key(&role) {
             self.requests.begin(&mut permit, now.tick);
-            self.jobs.push((role, Job::Event(record, permit)));
+            self.jobs.push((role, Job::Event(Box::new(record), permit)));
         }
     }
 
