@@ -8,6 +8,7 @@ pub fn tests() -> Vec<Case> {
         shared(naming_a_class_unblocks_a_snapshot),
         shared(giving_up_a_restore_unblocks_a_deletion),
         shared(a_failing_driver_can_be_waited_for_or_given_up),
+        shared(a_backup_that_waits_for_its_turn_says_so),
         shared(a_content_that_outlives_its_snapshot_is_explained),
         shared(a_member_goes_with_its_group),
         shared(a_refused_write_shows_through_the_controllers_events),
@@ -67,6 +68,20 @@ async fn giving_up_a_restore_unblocks_a_deletion(t: Test) {
     assert!(left.text("/message").contains(PROVISIONER_FINALIZER), "{left}");
     user.follow(&left["remedies"][1]).await;
     snapshot.gone().await;
+}
+
+async fn a_backup_that_waits_for_its_turn_says_so(t: Test) {
+    let longhorn = t.using(&t.stage.longhorn).await;
+    let (class, volume) = (longhorn.class_with("bak", json!({})).await, longhorn.volume("data").await);
+    let uploading = longhorn.driver.keep_unready(&volume.handle);
+    for name in ["a", "b", "c", "d", "e"] {
+        longhorn.snapshot_in(name, &volume, &class).await.content().await;
+    }
+    let sixth = longhorn.snapshot_in("sixth", &volume, &class).await;
+    let waiting = explained(&t.admin, "sixth", "backup_limit").await;
+    uploading.end();
+    t.admin.follow(&waiting["remedies"][0]).await;
+    assert!(sixth.get().await.is_ready());
 }
 
 async fn a_failing_driver_can_be_waited_for_or_given_up(t: Test) {

@@ -1,6 +1,6 @@
 //! The relations that the cache indexes, so that neither a plan nor a wake-up scans.
 
-use crate::api::{Family, Id, Kind, Object, SnapshotSource, Text, names};
+use crate::api::{Family, Id, Kind, Object, SnapshotSource, Text, Time, names};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Index {
@@ -20,6 +20,8 @@ pub enum Index {
     Handle { family: Family, driver: Text, handle: Text },
     /// The member contents of this backend group.
     PartOf { driver: Text, group_handle: Text },
+    /// Contents of this backend volume that are neither ready nor failing, by the time at which they were made.
+    UnderWay { volume: Text, since: Time },
     /// Persistent volumes of this backend volume.
     Volume { driver: Text, handle: Text },
 }
@@ -49,6 +51,10 @@ pub fn of(object: &Object) -> Vec<Index> {
                 content.group_handle().cloned().map(|group_handle| Index::PartOf { driver: driver(), group_handle }),
             );
             keys.extend(content.class_id().filter(|_| !content.is_ready()).map(Index::Needs));
+            if content.is_cut_by_call() && !content.is_ready() && content.status.error.is_none() {
+                let since = content.meta.created;
+                keys.extend(content.volumes().iter().cloned().map(|volume| Index::UnderWay { volume, since }));
+            }
         }
         Object::Claim(claim) => {
             keys.extend(claim.restores().into_iter().flat_map(|id| [Index::Restores(id.clone()), Index::AnyRestore]));

@@ -13,7 +13,7 @@ use std::collections::{BTreeMap, BTreeSet};
 pub use index::Index;
 use objects::Objects;
 
-use crate::api::{Id, Kind, Meta, Object, Record, Scope, Text, Uid, Unreadable, Version};
+use crate::api::{Id, Kind, Meta, Object, Record, Scope, Text, Time, Uid, Unreadable, Version};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Cache {
@@ -104,8 +104,18 @@ impl Cache {
     }
 
     pub fn indexed_ids(&self, key: Index) -> impl Iterator<Item = &Id> {
-        let first = (key.clone(), Kind::Snapshot(crate::api::Family::Single).named(Text::default()));
-        self.index.range(first..).take_while(move |(found, _)| *found == key).map(|(_, id)| id)
+        self.index_from(key.clone()).take_while(move |(found, _)| *found == key).map(|(_, id)| id)
+    }
+
+    /// The contents of the backend volume that were made at `since` or later, and are neither ready nor failing.
+    pub fn under_way(&self, volume: &Text, since: Time) -> impl Iterator<Item = &Id> {
+        self.index_from(Index::UnderWay { volume: volume.clone(), since })
+            .take_while(move |(found, _)| matches!(found, Index::UnderWay { volume: of, .. } if of == volume))
+            .map(|(_, id)| id)
+    }
+
+    fn index_from(&self, key: Index) -> impl Iterator<Item = &(Index, Id)> {
+        self.index.range((key, Kind::Snapshot(crate::api::Family::Single).named(Text::default()))..)
     }
 
     pub fn indexed<'a, T: Record + 'a>(&'a self, key: Index) -> impl Iterator<Item = &'a T> {

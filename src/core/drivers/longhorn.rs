@@ -66,6 +66,12 @@ impl Profile for Longhorn {
         Some(250)
     }
 
+    /// A replica remembers only its last five finished backups, and the manager asks after each every 2 s. If more end
+    /// in between, it finds the others no more, and marks them as failed.
+    fn backup_limit(&self, parameters: &BTreeMap<String, String>) -> Option<usize> {
+        matches!(type_of(parameters), "bak" | "bs").then_some(5)
+    }
+
     /// A backup is read from a snapshot inside the volume, which Longhorn keeps. And a create that fails after 90 s
     /// stays queued, so its snapshot is cut later.
     fn leftover(&self, content: &Content, name: &str) -> Option<Text> {
@@ -93,8 +99,7 @@ impl Profile for Longhorn {
 
     /// A backup is restored at its own size, and reported at the size that was asked for.
     fn restore_size(&self, handle: Option<&str>, parameters: &BTreeMap<String, String>) -> RestoreSize {
-        let of_class = || parameters.get("type").map_or("bak", String::as_str);
-        match handle.map_or_else(of_class, |handle| handle.split("://").next().unwrap_or_default()) {
+        match handle.map_or(type_of(parameters), |handle| handle.split("://").next().unwrap_or_default()) {
             "snap" => RestoreSize::OfHostVolume,
             "bak" | "bs" => RestoreSize::OfSnapshot,
             _ => RestoreSize::Any,
@@ -109,6 +114,11 @@ impl Profile for Longhorn {
     fn kept_volume_caveat(&self) -> Option<&'static str> {
         Some("recurring jobs that were set on the Longhorn volume, and not by its class or PVC, stay with it")
     }
+}
+
+/// What a class with these parameters makes. It is also the scheme of the handles.
+fn type_of(parameters: &BTreeMap<String, String>) -> &str {
+    parameters.get("type").map_or("bak", String::as_str)
 }
 
 fn is_backup(handle: &str) -> bool {

@@ -54,6 +54,11 @@ pub trait Profile: Sync {
         None
     }
 
+    /// How many backups of one volume may be under way at once, for a class with these parameters.
+    fn backup_limit(&self, _parameters: &BTreeMap<String, String>) -> Option<usize> {
+        None
+    }
+
     /// The handle of what the content's create calls, under the CSI name `name`, may have made besides its snapshot.
     fn leftover(&self, _content: &Content, _name: &str) -> Option<Text> {
         None

@@ -11,7 +11,7 @@ use super::pending_write::{PendingWrite, Takeover};
 use super::settings::{Driver, Groups, Now, Settings};
 use super::step::Step;
 use super::wait::Reason;
-use crate::api::{Content, Family, Id, Meta, Record, Scope, Text, Timestamp};
+use crate::api::{Content, Family, Id, List, Meta, Record, Scope, Text, Timestamp};
 use crate::cache::Cache;
 use crate::drivers::Copies;
 
@@ -40,6 +40,8 @@ pub struct Leader<'a> {
     pub takeover: &'a Takeover,
     /// The snapshots from which a restore has begun, or may have without our seeing it.
     pub restored: &'a BTreeSet<Id>,
+    /// The backend volumes of each content that a key is creating, and that the cache may not have yet.
+    pub creating: &'a BTreeMap<Key, List<Text>>,
     /// The drivers that the process is connected to. It calls each, or else another holds that lease and does.
     pub connected: &'a BTreeSet<Text>,
     /// By the API server's clock.

@@ -41,6 +41,11 @@ pub enum Reason {
     ReleasingSource(Id),
     /// A claim's own wait: a snapshot of it is being taken.
     SourceInUse,
+    /// The claim's volume has as many backups under way as its driver can follow.
+    BackupLimit {
+        claim: Id,
+        limit: usize,
+    },
     /// No sidecar has acted on the content.
     Untouched {
         content: Id,
@@ -208,6 +213,7 @@ impl Reason {
             Reason::HoldingSource(_) => "holding_source",
             Reason::ReleasingSource(_) => "releasing_source",
             Reason::SourceInUse => "source_in_use",
+            Reason::BackupLimit { .. } => "backup_limit",
             Reason::Untouched { .. } => "no_sidecar",
             Reason::Queued { .. } => "queued",
             Reason::Cutting { .. } => "cutting",
@@ -261,7 +267,7 @@ impl Reason {
                 (0, Normal, "SnapshotDeletePending")
             }
             Reason::Copying { .. } => (0, Warning, "SnapshotDeletePending"),
-            Reason::DriverBusy { .. } => (0, Normal, waiting),
+            Reason::DriverBusy { .. } | Reason::BackupLimit { .. } => (0, Normal, waiting),
             Reason::Unreadable { id, .. } => (0, Warning, validation_event(id)),
             Reason::ApiFailed { event, .. } => (2, Warning, *event),
             Reason::CallInDoubt { .. } => (2, Warning, "SnapshotDeletePending"),
@@ -332,6 +338,11 @@ impl fmt::Display for Reason {
                 write!(f, "Waiting for the finalizer to be taken off {claim}; see that PVC's events")
             }
             Reason::SourceInUse => f.write_str("A snapshot of this PVC is being taken"),
+            Reason::BackupLimit { claim, limit } => write!(
+                f,
+                "The snapshot is not cut yet, as {limit} other backups of {claim} have just begun, and its driver fails \
+                 when more end together. It starts as soon as it has its turn"
+            ),
             Reason::Untouched { content, driver } => write!(
                 f,
                 "Nothing has acted on {content} for driver {driver}; check that the driver runs, and so does the pod that calls it, \

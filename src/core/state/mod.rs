@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::api::{Content, Family, Id, Kind, Meta, Object, Record, Snapshot, Text, Timestamp, Version, names};
+use crate::api::{Content, Family, Id, Kind, List, Meta, Object, Record, Snapshot, Text, Timestamp, Version, names};
 use crate::cache::{Cache, Change, Known, WatchEvent};
 use crate::plan::wake::{self, Wakes};
 use crate::plan::{
@@ -68,6 +68,8 @@ pub struct State {
     pub wanting: BTreeMap<Listing, BTreeSet<Key>>,
     /// See [`Leader::restored`].
     pub restored: BTreeSet<Id>,
+    /// See [`Leader::creating`].
+    pub creating: BTreeMap<Key, List<Text>>,
     /// What the API server's clock showed at tick zero, going by its last reply. Until there is one, it is 1970.
     pub server_start: Timestamp,
 }
@@ -112,13 +114,19 @@ impl State {
     }
 
     pub fn plan(&self, key: &Key, now: Now) -> Plan {
-        let State { cache, key_states, settings, drivers, restored, connected, groups, .. } = self;
+        let State { cache, key_states, settings, drivers, restored, creating, connected, groups, .. } = self;
         let Some(takeover) = self.role_of(key).and_then(|role| self.takeovers.get(&role)) else { return Plan::Settled };
         if self.trust != Trust::Trusted || (key.id.kind.family() == Family::Group && *groups == Groups::Unknown) {
             return Plan::Wait(Box::new(Wait { reason: Reason::Relisting, until: None }));
         }
-        let leader =
-            Some(Leader { key_states, takeover, restored, connected, server_time: self.server_time(now.tick) });
+        let leader = Some(Leader {
+            key_states,
+            takeover,
+            restored,
+            creating,
+            connected,
+            server_time: self.server_time(now.tick),
+        });
         let copies = key_states.get(key).and_then(|state| state.copies.as_ref());
         plan::plan(&View { key, now, cache, settings, drivers, groups: *groups, copies, leader })
     }
@@ -168,6 +176,9 @@ impl State {
     pub fn begin(&mut self, key: Key, step: Step, now: Now) -> RunningStep {
         self.stop_wanting(&key);
         self.key_state(&key).begin(&step);
+        if let Step::Write(Write::Create(Object::Content(content))) = &step {
+            self.creating.insert(key.clone(), content.volumes().into());
+        }
         let sharers = step.listing().map(|listing| self.share(&key, listing)).unwrap_or_default();
         let known = step.target().map(|id| self.cache.known(id));
         let position = if let Step::List(scope) = &step { self.cache.position(scope.kind) } else { None };
@@ -188,6 +199,7 @@ impl State {
     }
 
     pub fn finish(&mut self, running: RunningStep, outcome: Outcome, now: Now) -> Wakes {
+        self.creating.remove(&running.key);
         if running.epoch == self.epoch && running.is_contradicted_by(&outcome) {
             self.trust = Trust::Contradicted;
         }

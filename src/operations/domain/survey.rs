@@ -135,8 +135,22 @@ impl Survey {
             let volumes = claims.iter().filter_map(|claim| survey.cache.readable::<Claim>(claim)?.volume_id());
             survey.get(cluster, volumes.collect::<Vec<_>>()).await?;
             survey.list(cluster, Kind::Class(family).everywhere()).await?;
+            survey.add_backups_under_way(cluster, &snapshot).await?;
         }
         Ok(survey)
+    }
+
+    /// Adds the contents that may be ahead of the snapshot, if its driver limits how many backups run at once.
+    async fn add_backups_under_way(&mut self, cluster: &Cluster, snapshot: &Snapshot) -> Result<()> {
+        let class = snapshot.class_id().and_then(|id| self.cache.readable::<Class>(&id));
+        let limit = class.and_then(|class| drivers::profile(&class.driver).backup_limit(&class.parameters));
+        if limit.is_none() || !snapshot.is_protected() {
+            return Ok(());
+        }
+        let scope = snapshot.meta.id.neighbours(snapshot.meta.id.kind);
+        self.list(cluster, scope.clone()).await?;
+        let unready = self.cache.all::<Snapshot>(scope).filter(|other| !other.is_ready());
+        self.get(cluster, unready.map(Snapshot::content_id).collect::<Vec<_>>()).await
     }
 
     pub async fn get(&mut self, cluster: &Cluster, ids: impl IntoIterator<Item = Id>) -> Result<()> {

@@ -2,7 +2,7 @@
 //!
 //! | Reconciler | Starts in | Goes on in |
 //! |---|---|---|
-//! | Snapshot, alive | [`snapshot`] | [`template`], [`origin`], [`members`], [`status`] |
+//! | Snapshot, alive | [`snapshot`] | [`template`], [`backup_limit`], [`origin`], [`members`], [`status`] |
 //! | Snapshot, deleted | [`removal`] | [`consent`], [`holds`], [`bin`], [`copies`], [`leftovers`] |
 //! | Content | [`content`] | [`bin`], [`consent`], [`holds`], [`copies`] |
 //! | Claim | [`claim`] | [`template`] |
@@ -12,6 +12,7 @@
 
 mod backend;
 mod backend_deletion;
+mod backup_limit;
 mod bin;
 mod call;
 mod claim;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::status::{self, fail, fail_to_bind};
 use super::template::{ContentTemplate, template};
-use super::{bin, claim, consent, members, origin};
+use super::{backup_limit, bin, claim, consent, members, origin};
 use crate::api::{Content, ContentSource, Family, Kind, Meta, Node, Policy, Reference, Snapshot, Text, Volume, names};
 use crate::plan::flow::{Amend, DONE, Flow, run, update, wait};
 use crate::plan::{Cause, Event, Reason, View, Write, parameters};
@@ -50,6 +50,7 @@ fn take(view: &View, snapshot: &Snapshot) -> Flow {
     })
     .new_work()?;
     template.sources.iter().try_for_each(|source| claim::wait_until_held(view, source.claim))?;
+    backup_limit::wait_for_turn(view, &template)?;
     members::make_sure_it_lives(view, snapshot)?;
     let family = snapshot.meta.family();
     if family == Family::Group {

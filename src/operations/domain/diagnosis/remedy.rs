@@ -157,6 +157,7 @@ fn for_reason(reason: &Reason, id: &Id, cache: &Cache) -> Vec<Remedy> {
             ]
         }
         Reason::SourceInUse
+        | Reason::BackupLimit { .. }
         | Reason::Queued { .. }
         | Reason::Cutting { .. }
         | Reason::Uploading { .. }

@@ -316,6 +316,7 @@ fn reasons_that_only_a_running_controller_has_still_get_a_command() {
         (Reason::WriteInDoubt, follow),
         (Reason::SourceInUse, wait),
         (Reason::NextCall, wait),
+        (Reason::BackupLimit { claim: Kind::Claim.named("data"), limit: 5 }, wait),
         (Reason::Relisting, follow),
         (Reason::DriverBusy { driver: "d".into(), error: "aborted".into() }, wait),
         (Reason::GroupsUnknown, "kubectl get volumegroupsnapshots"),

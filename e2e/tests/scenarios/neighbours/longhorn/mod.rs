@@ -1,5 +1,6 @@
 //! Longhorn's driver. In the modes with a sidecar, that runs under Longhorn's account.
 
+mod bursts;
 mod copies;
 mod leftovers;
 
@@ -12,7 +13,7 @@ pub fn scenarios() -> Vec<Scenario> {
         exclusive(a_create_that_waits_its_turn_draws_no_warning).only(&[Mode::Direct]),
         exclusive(its_sidecar_arguments_work).only(&[Mode::Pair, Mode::OurSidecar, Mode::Upstream]),
     ];
-    [own, copies::scenarios(), leftovers::scenarios()].into_iter().flatten().collect()
+    [own, bursts::scenarios(), copies::scenarios(), leftovers::scenarios()].into_iter().flatten().collect()
 }
 
 async fn each_type_is_taken_restored_and_deleted(t: Test) -> Result<()> {
