@@ -74,14 +74,19 @@ async fn a_backup_that_waits_for_its_turn_says_so(t: Test) {
     let longhorn = t.using(&t.stage.longhorn).await;
     let (class, volume) = (longhorn.class_with("bak", json!({})).await, longhorn.volume("data").await);
     let uploading = longhorn.driver.keep_unready(&volume.handle);
-    for name in ["a", "b", "c", "d", "e"] {
-        longhorn.snapshot_in(name, &volume, &class).await.content().await;
+    for number in 0..30 {
+        longhorn.snapshot_in(&format!("backup-{number}"), &volume, &class).await;
     }
-    let sixth = longhorn.snapshot_in("sixth", &volume, &class).await;
-    let waiting = explained(&t.admin, "sixth", "backup_limit").await;
+    // Which of them wait, and for how long, is up to the controller.
+    let (last, remedy) = eventually("one to be explained as waiting", async || {
+        let last = t.list(kind::SNAPSHOT).await.into_iter().rfind(|it| it["status"].is_null()).expect("some wait");
+        let mut told = t.admin.run(&format!("volumesnapshot explain {} -o json", last.name())).await.prints(&[]).json();
+        if told["reason"] == "backup_limit" { Ok((t.api.handle(&last), told["remedies"][0].take())) } else { Err(told) }
+    })
+    .await;
     uploading.end();
-    t.admin.follow(&waiting["remedies"][0]).await;
-    assert!(sixth.get().await.is_ready());
+    t.admin.follow(&remedy).await;
+    assert!(last.get().await.is_ready());
 }
 
 async fn a_failing_driver_can_be_waited_for_or_given_up(t: Test) {

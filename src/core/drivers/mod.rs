@@ -54,7 +54,7 @@ pub trait Profile: Sync {
         None
     }
 
-    /// How many backups of one volume may be under way at once, for a class with these parameters.
+    /// How many backups of one volume may begin together, for a class with these parameters.
     fn backup_limit(&self, _parameters: &BTreeMap<String, String>) -> Option<usize> {
         None
     }

@@ -41,7 +41,7 @@ pub enum Reason {
     ReleasingSource(Id),
     /// A claim's own wait: a snapshot of it is being taken.
     SourceInUse,
-    /// The claim's volume has as many backups under way as its driver can follow.
+    /// As many snapshots of the claim have just begun as its driver can follow.
     BackupLimit {
         claim: Id,
         limit: usize,
@@ -340,8 +340,8 @@ impl fmt::Display for Reason {
             Reason::SourceInUse => f.write_str("A snapshot of this PVC is being taken"),
             Reason::BackupLimit { claim, limit } => write!(
                 f,
-                "The snapshot is not cut yet, as {limit} other backups of {claim} have just begun, and its driver fails \
-                 when more end together. It starts as soon as it has its turn"
+                "The snapshot is not cut yet, as {limit} others of {claim} have just begun, and its driver can fail \
+                 backups when more run together. It starts as soon as it has its turn"
             ),
             Reason::Untouched { content, driver } => write!(
                 f,

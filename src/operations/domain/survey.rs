@@ -147,9 +147,12 @@ impl Survey {
         if limit.is_none() || !snapshot.is_protected() {
             return Ok(());
         }
-        let scope = snapshot.meta.id.neighbours(snapshot.meta.id.kind);
-        self.list(cluster, scope.clone()).await?;
-        let unready = self.cache.all::<Snapshot>(scope).filter(|other| !other.is_ready());
+        self.list(cluster, snapshot.meta.id.neighbours(Kind::Snapshot(Family::Single))).await?;
+        self.groups = cluster.groups().await?;
+        if self.groups.is_some() {
+            self.list(cluster, snapshot.meta.id.neighbours(Kind::Snapshot(Family::Group))).await?;
+        }
+        let unready = self.cache.objects().filter_map(Snapshot::of).filter(|other| !other.is_ready());
         self.get(cluster, unready.map(Snapshot::content_id).collect::<Vec<_>>()).await
     }
 

@@ -50,7 +50,7 @@ fn take(view: &View, snapshot: &Snapshot) -> Flow {
     })
     .new_work()?;
     template.sources.iter().try_for_each(|source| claim::wait_until_held(view, source.claim))?;
-    backup_limit::wait_for_turn(view, &template)?;
+    backup_limit::wait_for_turn(view, snapshot, &template)?;
     members::make_sure_it_lives(view, snapshot)?;
     let family = snapshot.meta.family();
     if family == Family::Group {

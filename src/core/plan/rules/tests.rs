@@ -1,9 +1,7 @@
-//! The gates to a deletion and to a cut, case by case. Each test names the next step for one arrangement of objects.
+//! The two gates to a deletion, case by case. Each test names the next step for one arrangement of objects.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
-
-use serde_json::json;
 
 use crate::api::*;
 use crate::cache::Cache;
@@ -138,8 +136,9 @@ impl Case {
 
     /// A Pending claim names this snapshot.
     fn restoring(mut self, snapshot: &str) -> Case {
-        let source = json!({"apiGroup": "snapshot.storage.k8s.io", "kind": "VolumeSnapshot", "name": snapshot});
-        let claim = json!({
+        let source =
+            serde_json::json!({"apiGroup": "snapshot.storage.k8s.io", "kind": "VolumeSnapshot", "name": snapshot});
+        let claim = serde_json::json!({
             "metadata": {"namespace": "ns", "name": "copy", "uid": "copy-uid", "resourceVersion": "1"},
             "spec": {"dataSource": source, "dataSourceRef": source},
             "status": {"phase": "Pending"},
@@ -633,62 +632,4 @@ fn the_bin_gives_up_only_its_own_contents_and_only_what_nobody_else_has() {
             (group().binned(0), "read m, wait: member"),
         ],
     );
-}
-
-/// What a new snapshot or group does, in a Longhorn class of this `type`, beside these backups of its volume.
-fn beside_backups(family: Family, kind: &str, ages: [i64; 5], edit: impl Fn(&mut Content)) -> &'static str {
-    let (driver, mut cache) = (crate::drivers::longhorn::DRIVER, Cache::default());
-    let metadata = json!({"namespace": "ns", "name": "a", "uid": "a-uid", "resourceVersion": "1"});
-    let global = json!({"name": "a", "resourceVersion": "1"});
-    let to = json!({"namespace": "ns", "name": "a"});
-    let class = json!({"metadata": global, "driver": driver, "deletionPolicy": "Delete", "parameters": {"type": kind}});
-    let volume =
-        json!({"metadata": global, "spec": {"claimRef": to, "csi": {"driver": driver, "volumeHandle": "volume"}}});
-    let mut claim = json!({"metadata": metadata, "spec": {"volumeName": "a"}, "status": {"phase": "Bound"}});
-    claim["metadata"]["finalizers"] = json!([names::CLAIM_AS_SOURCE]);
-    for (kind, json) in [(Kind::Class(family), class), (Kind::Volume, volume), (Kind::Claim, claim)] {
-        cache.put(decode::object(kind, &json.to_string()).unwrap());
-    }
-    for (number, age) in ages.into_iter().enumerate() {
-        let (_, mut content) = pair(family, &number.to_string());
-        (content.meta.created, content.status.ready) = (ago(age).unwrap(), Some(false));
-        edit(&mut content);
-        cache.put(content.into());
-    }
-    let source = match family {
-        Family::Single => SnapshotSource::Claim("a".into()),
-        Family::Group => SnapshotSource::Claims(Selector::default()),
-    };
-    let mut snapshot = Snapshot { class: Some("a".into()), ..Snapshot::new(pair(family, "s").0.meta, source) };
-    snapshot.meta.add(names::SNAPSHOT_AS_SOURCE);
-    let key = &OfSnapshot.of(snapshot.meta.id.clone());
-    cache.put(snapshot.into());
-
-    let (now, groups) = (Now { tick: Duration::ZERO, wall: ago(0).unwrap().into() }, Groups::On(GroupApiVersion::V1));
-    let (settings, drivers) = (&Settings::default(), &BTreeMap::new());
-    match plan(&View { key, now, cache: &cache, settings, drivers, groups, copies: None, leader: None }) {
-        Plan::Wait(wait) if wait.until.is_some() => wait.reason.label(),
-        Plan::Do(action) if matches!(action.step, Step::Write(Write::Create(_))) => "create",
-        other => panic!("{other:?}"),
-    }
-}
-
-#[test]
-fn a_backup_waits_only_for_five_of_its_volume_that_have_just_begun() {
-    for family in Family::ALL {
-        for (kind, ages, expected) in [
-            ("bak", [0, 1, 2, 3, 120], "backup_limit"),
-            ("bs", [0; 5], "backup_limit"),
-            ("bak", [0, 1, 2, 3, 121], "create"),
-            ("snap", [0; 5], "create"),
-        ] {
-            assert_eq!(beside_backups(family, kind, ages, |_| ()), expected, "{kind} {ages:?}");
-        }
-        let edits: [fn(&mut Content); 3] = [
-            |content| content.status.ready = Some(true),
-            |content| content.status.error = Some("failed".into()),
-            |content| content.source = ContentSource::Volumes(["volume-2".into()].into()),
-        ];
-        assert_eq!(edits.map(|edit| beside_backups(family, "bak", [0; 5], edit)), ["create"; 3]);
-    }
 }

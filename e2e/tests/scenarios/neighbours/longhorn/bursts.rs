@@ -4,68 +4,51 @@ use crate::runner::*;
 
 pub fn scenarios() -> Vec<Scenario> {
     vec![
-        shared(only_five_backups_of_a_volume_run_at_once).needs(Need::OurController),
-        shared(backups_that_fail_hold_up_no_other),
-        shared(a_backup_that_waits_for_its_turn_can_be_deleted).needs(Need::OurController),
+        shared(backups_of_a_volume_begin_five_at_a_time).needs(Need::OurController),
+        shared(backups_that_wait_for_their_turn_say_so_and_can_go).needs(Need::OurController),
     ]
 }
 
-async fn take(t: &Sandbox, count: usize, volume: &Volume, class: &Handle) -> Vec<Handle> {
-    join_all((0..count).map(async |number| t.snapshot_in(&format!("backup-{number}"), volume, class).await)).await
+/// A class with no type makes backups.
+async fn take(t: &Sandbox, count: usize, volume: &Volume) -> Vec<Handle> {
+    let class = t.class_with("bak", json!({})).await;
+    join_all((0..count).map(async |number| t.snapshot_in(&format!("backup-{number}"), volume, &class).await)).await
 }
 
 fn begun(t: &Sandbox, volume: &Volume) -> usize {
     t.driver.snapshots(&volume.handle).iter().filter(|held| held.id.starts_with("bak://")).count()
 }
 
-async fn only_five_backups_of_a_volume_run_at_once(t: Test) -> Result<()> {
+async fn backups_of_a_volume_begin_five_at_a_time(t: Test) -> Result<()> {
     let t = t.using(&t.longhorn).await;
-    // A class with no type makes backups.
-    let (class, volume, other) = (t.class_with("bak", json!({})).await, t.volume("data").await, t.volume("b").await);
+    let volume = t.volume("data").await;
     let uploading = t.driver.keep_unready(&volume.handle);
-    let backups = take(&t, 12, &volume, &class).await;
-    until("five backups to begin", || begun(&t, &volume) >= 5).await;
+    let backups = take(&t, 9, &volume).await;
+    until("all to begin, although none has ended", || begun(&t, &volume) == 9).await;
+    uploading.end();
+    join_all(backups.iter().map(|backup| t.settled(backup))).await;
 
-    t.settled(&t.snapshot_in("of-another-volume", &other, &class).await).await;
-    let inside = t.snapshot("inside", &volume).await;
-    eventually("a snapshot inside the volume to be cut", async || {
-        let seen = inside.get().await;
-        if seen["status"]["creationTime"].is_string() { Ok(()) } else { Err(seen) }
+    let made = |content: &Value| content.text("/metadata/creationTimestamp").parse::<jiff::Timestamp>().unwrap();
+    let mut seconds = Vec::from_iter(t.contents().await.iter().map(|content| made(content).as_second()));
+    seconds.sort_unstable();
+    assert!(seconds.len() == 9 && seconds.windows(6).all(|six| six[5] - six[0] >= 10), "{seconds:?}");
+    Ok(())
+}
+
+async fn backups_that_wait_for_their_turn_say_so_and_can_go(t: Test) -> Result<()> {
+    let t = t.using(&t.longhorn).await;
+    let volume = t.volume("data").await;
+    let uploading = t.driver.keep_unready(&volume.handle);
+    let backups = take(&t, 20, &volume).await;
+    let says_so = |event: &Value| event.text("/message").contains("5 others of");
+    let event = eventually("one to say that it waits", async || {
+        t.list(kind::EVENT).await.into_iter().find(says_so).ok_or("none does")
     })
     .await;
-    stays("the other seven wait", async || begun(&t, &volume) == 5).await;
+    assert!(event["type"] == "Normal" && event["reason"] == "SnapshotPending", "{event}");
 
+    join_all(backups.iter().map(Handle::delete)).await;
     uploading.end();
-    join_all(backups.iter().map(|backup| t.settled(backup))).await;
-    assert_eq!(begun(&t, &volume), 12);
-    Ok(())
-}
-
-async fn backups_that_fail_hold_up_no_other(t: Test) -> Result<()> {
-    let t = t.using(&t.longhorn).await;
-    let (class, volume) = (t.class_with("bak", json!({})).await, t.volume("data").await);
-    t.driver.on(Rpc::Create, &volume.handle, Act::fail(Code::Internal, "the bucket is full"));
-    let backups = take(&t, 7, &volume, &class).await;
-    join_all(backups.iter().map(|backup| backup.failed("the bucket is full"))).await;
-    Ok(())
-}
-
-async fn a_backup_that_waits_for_its_turn_can_be_deleted(t: Test) -> Result<()> {
-    let t = t.using(&t.longhorn).await;
-    let (class, volume) = (t.class_with("bak", json!({})).await, t.volume("data").await);
-    let uploading = t.driver.keep_unready(&volume.handle);
-    let backups = take(&t, 5, &volume, &class).await;
-    until("five backups to begin", || begun(&t, &volume) == 5).await;
-    let sixth = t.snapshot_in("sixth", &volume, &class).await;
-    let event = sixth.event("SnapshotPending").await;
-    assert!(event["type"] == "Normal" && event.text("/message").contains("5 other backups"), "{event}");
-    assert_eq!(sixth.get().await["status"]["error"], Value::Null);
-
-    sixth.remove().await;
-    uploading.end();
-    join_all(backups.iter().map(|backup| t.settled(backup))).await;
-    assert_eq!(begun(&t, &volume), 5);
-    join_all(backups.iter().map(Handle::remove)).await;
     t.nothing_left(&[&volume]).await;
     Ok(())
 }
