@@ -56,7 +56,11 @@ impl World {
             SaysWhy.demands(self.is_told(id, id), id, "stays with no event")
         } else if snapshot.is_ready() {
             SaysWhy.demands(snapshot.status.error.is_none(), id, "ready with an error")?;
-            NoLoss.demands(content.is_some(), id, "says ready for good, and has no content")?;
+            NoLoss.demands(
+                content.and_then(Content::handle).is_some(),
+                id,
+                "says ready for good, and has no handle",
+            )?;
             let volumes =
                 content.filter(|_| id.kind.family() == Family::Group).map_or(0, |content| content.volumes().len());
             // An earlier group of this name may have left a member that a user has disowned.
@@ -65,10 +69,16 @@ impl World {
             };
             let members = self.cluster.members_of(snapshot).filter(|member| member.is_ready() && !member.is_import());
             let members = members.filter(|member| !member.owners.is_empty() || is_cut_with_it(member));
-            Settles.demands(members.count() == volumes, id, "has not one ready member per volume")
+            Settles.demands(
+                members.count() == volumes || self.may_be_ready_early(snapshot),
+                id,
+                "has not one ready member per volume",
+            )
         } else if let Some(group) = self.cluster.owner_of(snapshot) {
             Settles.demands(
-                group.meta.is_terminating() || self.is_obstructed(group),
+                group.meta.is_terminating()
+                    || self.is_obstructed(group)
+                    || (content.is_none() && self.may_be_ready_early(group)),
                 id,
                 "a member that never gets ready",
             )
@@ -79,6 +89,13 @@ impl World {
             let mut with_members = members.chain([snapshot]);
             SaysWhy.demands(with_members.any(|it| it.status.error.is_some()), id, "cannot get ready, and has no error")
         }
+    }
+
+    /// Not promised: a write that calls a group ready can reach a restored etcd, which has undone its members.
+    fn may_be_ready_early(&self, group: &Snapshot) -> bool {
+        let saved = self.etcd_backup.as_ref().and_then(|(cluster, _)| cluster.get::<Snapshot>(&group.meta.id));
+        let was_being_taken = saved.is_some_and(|saved| saved.meta.uid == group.meta.uid && !saved.is_ready());
+        self.etcd_was_restored() && was_being_taken && group.is_ready()
     }
 
     /// Whether a wait of the object's has an event for those who look at `subject`.

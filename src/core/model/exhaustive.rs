@@ -284,6 +284,8 @@ worlds! {
         with_group_class(&[TakeGroup("g")], &[&[RemoveOwners(Member("a"))], &[Force(Group("g")), Delete(ContentOf("g"))]]);
     group_etcd_restored: direct NO_FAULT ONE_FAILURE, pair - ONE_CRASH,
         with_group_class(&[TakeGroup("g"), SaveEtcd], &[&[Delete(Group("g")), RestoreEtcd]]);
+    group_cut_before_etcd_is_restored: direct NO_FAULT NO_FAULT, pair - -,
+        with_group_class(&[], &[&[TakeGroup("g"), SaveEtcd, RestoreEtcd]]);
     groups_not_known_yet: direct ONE_CRASH ONE_FAILURE, pair - ONE_CRASH,
         with_group_class(&[], &[&[TakeGroup("g")]]).with_groups(GroupApi::Slow);
     member_deleted_with_groups_unknown: direct ONE_CRASH ONE_FAULT, pair ONE_CRASH ONE_FAILURE,

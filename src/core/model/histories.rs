@@ -13,7 +13,7 @@ use super::moves::Move;
 use super::verdict::Verdict;
 use super::world::{DIRECT, GroupApi, PAIR, Rules, SPLIT, Sabotage, World};
 use super::{is_deep, seed};
-use crate::api::{Family, Policy};
+use crate::api::{Family, Policy, Snapshot};
 use crate::plan::Driver;
 
 /// Any list of these is a history, so that a failing one can be shrunk by leaving some out.
@@ -178,6 +178,28 @@ fn keep_the_promises() {
         search(seed, cases, None).unwrap_or_else(|counterexample| panic!("MODEL_SEED={seed}: {counterexample}"));
     println!("{cases} histories from MODEL_SEED={seed}: {tally:?}");
     assert!(tally.faults.min(tally.cut).min(tally.deleted * 4) > cases as usize, "too little happened: {tally:?}");
+}
+
+#[test]
+fn a_group_fails_if_it_is_cut_again_from_other_volumes() {
+    let driver = Driver { lists: true, busy: false };
+    let rules = Rules {
+        programs: DIRECT,
+        driver,
+        uploads: false,
+        tidy: true,
+        groups: GroupApi::Served,
+        see_copies: &[],
+        skew: 0,
+        sabotage: None,
+    };
+    let mut world = World::given(rules, &GIVEN);
+    for actions in [[TakeGroup("g"), SaveEtcd], [RestoreEtcd, Delete(Target::Claim("b"))]] {
+        actions.into_iter().try_for_each(|action| world.play(&Move::UserAction(action))).unwrap();
+        world.settle(&mut Vec::new()).unwrap();
+    }
+    let statuses = Vec::from_iter(world.cluster.all::<Snapshot>().map(|it| (it.is_ready(), it.status.error.is_some())));
+    assert_eq!(statuses, [(false, true)]);
 }
 
 #[test]

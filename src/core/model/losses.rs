@@ -55,7 +55,10 @@ impl World {
             // A restore of etcd can take the handle off a content, and the backend still knows what it cut for that.
             let cut_for = |content: &Content| {
                 let mut cuts = self.backend.cuts.iter();
-                cuts.find(|(_, cut)| cut.origin.as_ref().is_some_and(|(_, uid)| *uid == content.meta.uid))
+                cuts.find(|(handle, cut)| {
+                    cut.origin.as_ref().is_some_and(|(_, uid)| *uid == content.meta.uid)
+                        || (self.etcd_was_restored() && content.member_of.as_ref() == Some(handle))
+                })
             };
             let content = self.cluster.content_of(snapshot);
             let handle = content.and_then(|content| content.handle().or(cut_for(content).map(|(handle, _)| handle)));

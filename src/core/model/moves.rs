@@ -106,7 +106,8 @@ impl World {
                 .map(|member| Move::Collect(member.meta.id.clone())),
         );
 
-        let timers = self.processes.iter().flat_map(|process| process.timers.values());
+        let timers = self.processes.iter().flat_map(|process| &process.timers);
+        let timers = timers.filter(|(key, _)| !self.has_other_volumes(&key.id)).map(|(_, tick)| tick);
         let next = timers.chain(self.late.iter().map(|(_, deadline)| deadline)).min();
         moves.extend(next.filter(|next| is_idle && self.can_wait_until(**next)).map(|next| Move::Wait(*next)));
         moves

@@ -70,7 +70,7 @@ impl World {
             _ if self.cluster.object(&class_id(snapshot.meta.family())).is_none() => true,
             // A content reached a restored etcd, for a member that the restore has undone. Its successor has a new UID.
             _ if self.etcd_was_restored() && self.cluster.members_of(snapshot).any(is_displaced) => true,
-            _ if has_content => false,
+            _ if has_content => self.has_other_volumes(&snapshot.content_id()),
             // Its status reached a restored etcd, and tells of a content that the restore has undone.
             _ if self.etcd_was_restored() && snapshot.status.cut_at.is_some() => true,
             SnapshotSource::Claim(name) => !claims.any(|claim| claim.meta.id.name == *name && is_usable(claim)),
@@ -79,6 +79,17 @@ impl World {
                 selected.is_empty() || !selected.into_iter().all(is_usable)
             }
         }
+    }
+
+    /// Whether this content of a group has failed, because the backend cut other volumes under its name before etcd was
+    /// restored. Every further call gets the same answer.
+    pub fn has_other_volumes(&self, id: &Id) -> bool {
+        let has_failed = |content: &&Content| content.is_dynamic_group() && content.status.error.is_some();
+        let differs = |content: &Content| {
+            let cut = content.handle().and_then(|handle| self.backend.cuts.get(handle));
+            !content.is_leaving() && cut.is_some_and(|cut| cut.volumes[..] != *content.volumes())
+        };
+        self.etcd_was_restored() && self.cluster.get(id).filter(has_failed).is_some_and(differs)
     }
 
     /// As a call reaches the driver.

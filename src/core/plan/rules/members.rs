@@ -107,10 +107,12 @@ pub fn list_if_unfinished(view: &View, group: &Snapshot, content: &Content) -> F
 
 /// Gives the member of an unready group its content, and that the status which the driver gave for it.
 pub fn make_content(view: &View, member: &Snapshot) -> Flow {
-    if !member.is_made_by_group() || member.is_ready() {
+    // A restore of etcd can undo a content's status, just before the write arrives that calls its member or group ready.
+    let is_blank = || view.cache.readable::<Content>(&member.content_id()).is_some_and(|it| it.handle().is_none());
+    if !member.is_made_by_group() || (member.is_ready() && !is_blank()) {
         return DONE;
     }
-    let is_being_taken = |group: &&Snapshot| !group.is_ready() && !group.meta.is_terminating();
+    let is_being_taken = |group: &&Snapshot| (!group.is_ready() || is_blank()) && !group.meta.is_terminating();
     let Some(group) = group_of(view, member)?.filter(is_being_taken) else { return DONE };
     let Some(whole) = view.get::<Content>(&group.content_id())?.filter(|whole| group.is_bound_to(whole)) else {
         return DONE;
