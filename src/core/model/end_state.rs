@@ -162,8 +162,13 @@ impl World {
         NoLoss.demands(is_backed, id, "its backend snapshot is gone")?;
         if content.snapshot.uid.is_none() {
             Settles.demands(content.is_ready(), id, "an import that never gets ready")?;
+            // One that stands for a leftover is there to delete that, and waits for as long as the snapshot is held.
+            let is_its_snapshots = |other: &Content| {
+                *id.name == format!("leftover-{}", other.meta.uid)
+                    && self.cluster.snapshot_of(other).is_some_and(|it| it.meta.is_terminating() && self.is_held(it))
+            };
             return NoLoss.demands(
-                !content.is_protected(),
+                !content.is_protected() || self.cluster.all().any(is_its_snapshots),
                 id,
                 "withdrawing this import would delete its backend snapshot",
             );
