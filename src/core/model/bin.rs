@@ -10,7 +10,7 @@ use super::actions::UserAction::{self, *};
 use super::actions::{PERIOD, Target};
 use super::histories::GIVEN;
 use super::moves::Move;
-use super::world::{DIRECT, GroupApi, PAIR, Rules, World};
+use super::world::{DIRECT, PAIR, Rules, World};
 use super::{is_deep, seed};
 use crate::api::{Family, Policy, Text};
 use crate::plan::Driver;
@@ -64,17 +64,8 @@ fn it_loses_nothing_sooner_and_in_the_end_holds_nothing_more() {
     let delayed = std::cell::Cell::new(0);
     let histories = (select(&[DIRECT, PAIR]), prop::collection::vec(actions(), 0..30));
     let result = TestRunner::new(config).run(&histories, |(programs, actions)| {
-        let (driver, groups) = (Driver { lists: false, busy: false }, GroupApi::Served);
-        let rules = Rules {
-            programs,
-            driver,
-            uploads: false,
-            tidy: true,
-            groups,
-            see_copies: programs,
-            skew: 0,
-            sabotage: None,
-        };
+        let driver = Driver { lists: false, busy: false };
+        let rules = Rules { programs, driver, see_copies: programs, ..Rules::PLAIN };
         let start = |bin: &[UserAction]| Run {
             world: World::given(rules, &[&GIVEN, bin].concat()),
             cut_after: BTreeMap::new(),

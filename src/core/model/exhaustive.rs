@@ -9,7 +9,6 @@ use super::world::{DIRECT, GroupApi, PAIR, Rules};
 use crate::api::Family;
 use crate::api::Policy;
 use crate::api::names::CLAIM_AS_SOURCE;
-use crate::plan::Driver;
 
 const CLASS: UserAction = AddClass(Family::Single, Policy::Delete);
 const BIN: UserAction = AnnotateClass(Family::Single, "1h");
@@ -21,18 +20,8 @@ const CLONE: [UserAction; 5] =
     [Restore("r", Snapshot("s")), StartCopy("r"), FinishCopy("r"), Delete(Claim("r")), FinishBackendCopy("r")];
 
 fn script(given: &[&[UserAction]], users: &[&[UserAction]]) -> Script {
-    let rules = Rules {
-        programs: DIRECT,
-        driver: Driver { lists: true, busy: false },
-        uploads: false,
-        tidy: true,
-        groups: GroupApi::Served,
-        see_copies: &[],
-        skew: 0,
-        sabotage: None,
-    };
     Script {
-        rules,
+        rules: Rules::PLAIN,
         given: given.concat(),
         users: users.iter().map(|actions| actions.to_vec()).collect(),
         looking_for: None,

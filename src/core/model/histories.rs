@@ -182,18 +182,7 @@ fn keep_the_promises() {
 
 #[test]
 fn a_group_fails_if_it_is_cut_again_from_other_volumes() {
-    let driver = Driver { lists: true, busy: false };
-    let rules = Rules {
-        programs: DIRECT,
-        driver,
-        uploads: false,
-        tidy: true,
-        groups: GroupApi::Served,
-        see_copies: &[],
-        skew: 0,
-        sabotage: None,
-    };
-    let mut world = World::given(rules, &GIVEN);
+    let mut world = World::given(Rules::PLAIN, &GIVEN);
     for actions in [[TakeGroup("g"), SaveEtcd], [RestoreEtcd, Delete(Target::Claim("b"))]] {
         actions.into_iter().try_for_each(|action| world.play(&Move::UserAction(action))).unwrap();
         world.settle(&mut Vec::new()).unwrap();

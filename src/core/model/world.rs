@@ -35,6 +35,18 @@ pub struct Rules {
 }
 
 impl Rules {
+    /// Direct mode, with a driver that does just what CSI says, at once.
+    pub const PLAIN: Rules = Rules {
+        programs: DIRECT,
+        driver: Driver { lists: true, busy: false },
+        uploads: false,
+        tidy: true,
+        groups: GroupApi::Served,
+        see_copies: &[],
+        skew: 0,
+        sabotage: None,
+    };
+
     pub fn driver_name(&self) -> Text {
         if self.see_copies.is_empty() { "driver" } else { longhorn::DRIVER }.into()
     }
